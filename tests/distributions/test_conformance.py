@@ -1,0 +1,264 @@
+"""The contract, for every class in every mode."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tree
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import integrate
+
+import tf_action_dists as tfad
+from tests.distributions.cases import CASES, Finite, row
+from tests.modes import MODES, run, with_gradient
+
+every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+every_mode = pytest.mark.parametrize("mode", MODES)
+
+
+def contains(space, action):
+    return space.contains(tree.map_structure(np.asarray, action))
+
+
+def everything(case, x, y):
+    d, other = case.make(x, seed=3), case.make(y)
+    sample, sample_logp = d.sample_logp()
+    actions = {"sample": d.sample(), "again": sample, "greedy": d.deterministic_sample()}
+    scores = {
+        "drawn": d.sampled_action_logp(),
+        "own": sample_logp,
+        "stored": case.make(d.inputs).logp(d.sample()),
+        "entropy": d.entropy(),
+        "kl": d.kl(other),
+        "self_kl": d.kl(case.make(x)),
+        "parts": tf.add_n(tree.flatten(d.logp_parts(d.sample()))),
+        "entropy_parts": tf.add_n(tree.flatten(d.entropy_parts())),
+    }
+    return actions, scores, (d.multi_entropy(), d.multi_kl(other))
+
+
+@every_case
+@pytest.mark.parametrize(
+    ("mode", "lead"),
+    [*((m, (5,)) for m in (*MODES, "xla")), ("eager", ()), ("graph", (2, 3)), ("eager", (2, 3))],
+    ids=str,
+)
+def test_values(case, mode, lead):
+    x, y = case.inputs(*lead), case.inputs(*lead, seed=1)
+    actions, scores, multi = run(mode, lambda x, y: everything(case, x, y), x, y)
+
+    assert {(s.shape, s.dtype.name) for s in scores.values()} == {(lead, "float32")}
+    tree.map_structure(assert_array_equal, actions["sample"], actions["again"])
+    # XLA may fuse, and so round, two copies of one formula differently.
+    assert_allclose(scores["self_kl"], 0, atol=1e-6 if mode == "xla" else 0)
+    assert_allclose(scores["entropy_parts"], scores["entropy"], atol=1e-5)
+    for value, key in zip(multi, ("entropy", "kl"), strict=True):
+        assert_allclose(value.reshape(*lead, -1).sum(-1), scores[key], atol=1e-5)
+    for i in np.ndindex(lead):
+        oracle = case.oracle(x[i].astype(float))
+        assert contains(case.space, row(actions["sample"], i))
+        assert contains(case.space, row(actions["greedy"], i))
+        expected = oracle.logp(row(actions["sample"], i))
+        for key in ("drawn", "own", "stored", "parts"):
+            assert_allclose(scores[key][i], expected, atol=1e-4, err_msg=key)
+        if not case.estimated and not any(i[:-1]):
+            assert_allclose(scores["entropy"][i], oracle.entropy(), atol=1e-5)
+            assert_allclose(
+                scores["kl"][i], oracle.kl(case.oracle(y[i].astype(float))), rtol=1e-5, atol=1e-5
+            )
+
+
+@every_case
+@pytest.mark.parametrize("mode", ["eager", "xla"])
+def test_draws_follow_the_oracle(case, mode):
+    x = case.inputs(1)
+    draws = run(mode, lambda x: case.make(x, seed=11).sample(), np.repeat(x, 20_000, 0))
+    assert case.oracle(x[0].astype(float)).fit(draws) > 1e-3
+
+
+@pytest.mark.parametrize(
+    "case", [c for c in CASES if isinstance(c.oracle(c.inputs()), Finite)], ids=lambda c: c.name
+)
+def test_discrete_mass_is_one_and_greedy_is_likeliest(case):
+    x = case.inputs(1)
+    table = case.oracle(x[0]).table
+    d = case.make(x)
+    actions = np.array(list(table)).reshape(-1, *case.space.shape)
+    assert_allclose(np.exp(d.logp(actions)).sum(), 1, atol=1e-5)
+    assert tuple(np.ravel(d.deterministic_sample())) == max(table, key=table.get)
+
+
+@pytest.mark.parametrize(
+    ("d", "low", "high"),
+    [
+        (lambda x: tfad.DiagGaussian(x), -15, 15),
+        (lambda x: tfad.SquashedGaussian(x, None, 35, 45), 35, 45),
+        (lambda x: tfad.Beta(x, None, -2, 2), -2, 2),
+        (lambda x: tfad.Dirichlet(x + 1), 0, 1),
+    ],
+)
+def test_density_integrates_to_one(d, low, high):
+    d, grid = d(np.array([[0.3, -0.4]])), np.linspace(low, high, 20001)
+    actions = np.stack([grid, 1 - grid], 1) if isinstance(d, tfad.Dirichlet) else grid[:, None]
+    assert_allclose(integrate.trapezoid(np.exp(d.logp(actions)), grid), 1, atol=1e-4)
+
+
+def objective(case, x, y, action):
+    """Weighted so that no term's gradient can hide behind another's."""
+    p, q = case.make(x), case.make(y)
+    value = p.logp(action)
+    return value if case.estimated else value + 0.7 * p.entropy() + 1.3 * p.kl(q) + 1.9 * q.kl(p)
+
+
+@every_case
+@pytest.mark.parametrize("mode", [*MODES, "xla"])
+def test_gradients_match_finite_differences(case, mode):
+    x, y = case.inputs(2, dtype=float), case.inputs(2, seed=1, dtype=float)
+    action = run("graph", lambda x: case.make(x, seed=0).sample(), x)
+    steps = 1e-5 * np.eye(case.width)[:, None]
+    ahead, behind = run(
+        "graph",
+        lambda x: tf.unstack(objective(case, x, y, action), 2),
+        np.stack([x + steps, x - steps]),
+    )
+    expected = ((ahead - behind) / 2e-5).T
+
+    def gradient(x, y):
+        return with_gradient(lambda x: objective(case, x, y, action), x)[1]
+
+    assert_allclose(
+        run(mode, gradient, x.astype("f"), y.astype("f")), expected, rtol=2e-4, atol=5e-5
+    )
+    if mode == "graph":
+        assert_allclose(run(mode, gradient, x, y), expected, atol=1e-7)
+
+
+@every_case
+def test_second_derivatives_match_finite_differences(case):
+    x, y, v = (case.inputs(1, seed=seed, dtype=float) for seed in range(3))
+    action = case.make(x, seed=0).sample()
+    action = tree.map_structure(np.asarray, action)
+
+    def both(x):
+        def gradient(x):
+            return with_gradient(lambda x: objective(case, x, y, action), x)[1]
+
+        return gradient(x), with_gradient(lambda x: gradient(x) * v, x)[1]
+
+    gradients, products = run("graph", both, np.concatenate([x, x + 1e-5 * v, x - 1e-5 * v]))
+    assert_allclose(products[0], (gradients[1] - gradients[2]) / 2e-5, atol=1e-6)
+
+
+@every_case
+def test_seed_fixes_the_draw_in_every_mode(case):
+    x = case.inputs(40)
+    draws = [tree.flatten(run(mode, lambda x: case.make(x, seed=7).sample(), x)) for mode in MODES]
+    for draw in draws[1:]:
+        tree.map_structure(lambda a, b: assert_allclose(a, b, atol=1e-5), draws[0], draw)
+    if case.name != "deterministic":
+        assert not np.allclose(draws[0][0], tree.flatten(case.make(x, seed=8).sample())[0])
+
+
+@pytest.mark.parametrize(
+    "case", [c for c in CASES if c.name != "deterministic"], ids=lambda c: c.name
+)
+@pytest.mark.parametrize("jit", [None, False, True], ids=["eager", "function", "xla"])
+def test_unseeded_draws_are_fresh(case, jit):
+    def draw(x):
+        return tree.flatten(case.make(x).sample())[0]
+
+    draw = draw if jit is None else tf.function(draw, jit_compile=jit)
+    x = tf.constant(case.inputs(40))
+    assert not np.array_equal(draw(x), draw(x))
+
+
+@every_case
+@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16, tf.float64], ids=lambda t: t.name)
+def test_float_types(case, dtype):
+    x = tf.cast(case.inputs(3), dtype)
+    action = tree.map_structure(np.asarray, case.make(x, seed=0).sample())
+    y = case.inputs(3, seed=1)
+
+    def score(x):
+        return with_gradient(lambda x: objective(case, x, tf.cast(y, x.dtype), action), x)
+
+    value, gradient = run("graph", score, x)
+    assert value.dtype == (np.float64 if dtype == tf.float64 else np.float32)
+    assert gradient.dtype == dtype.as_numpy_dtype
+    assert np.isfinite(gradient.astype(float)).all()
+    expected = [case.oracle(np.asarray(x[i]).astype(float)).logp(row(action, i)) for i in range(3)]
+    assert_allclose(case.make(x).logp(action), expected, atol=1e-9 if dtype == tf.float64 else 1e-4)
+
+
+@every_case
+@pytest.mark.parametrize("mode", ["eager", "graph", "xla"])
+def test_nan_stays_in_its_row_and_out_of_actions(case, mode):
+    x = case.inputs(3)
+    action = run("graph", lambda x: case.make(x, seed=0).sample(), x)
+    x[0], x[1, 0] = np.nan, np.nan
+
+    def outputs(x):
+        d = case.make(x)
+        return d.sample(), d.deterministic_sample(), d.sampled_action_logp(), d.logp(action)
+
+    sample, greedy, *scores = run(mode, outputs, x)
+    for score in scores:
+        assert np.isnan(score).tolist() == [True, True, False]
+    assert all(contains(case.space, row(a, i)) for a in (sample, greedy) for i in range(3))
+
+
+@every_case
+@pytest.mark.parametrize("mode", ["eager", "graph"])
+def test_zero_padding_is_finite(case, mode):
+    zeros = tree.map_structure(lambda a: np.zeros((2, *np.shape(a)), "f"), case.space.sample())
+    value, gradient = run(
+        mode, lambda x: with_gradient(lambda x: case.make(x).logp(zeros), x), case.inputs(2)
+    )
+    assert np.isfinite(value).all() and np.isfinite(gradient).all()
+
+
+@every_case
+def test_graph_draw_is_shared_between_cond_branches(case):
+    def outputs(x, flag):
+        d = case.make(x)
+        action = tf.cond(flag, d.sample, d.deterministic_sample)
+        logp = tf.cond(flag, d.sampled_action_logp, lambda: 0 * x[:, 0])
+        return logp, case.make(x).logp(action)
+
+    assert_allclose(*run("graph", outputs, case.inputs(30), True), atol=1e-5)
+
+
+@every_case
+def test_empty_batch_and_unknown_action_shape_in_a_graph(case):
+    def outputs(x):
+        d = case.make(x)
+        vague = tree.map_structure(
+            lambda a: tf.compat.v1.placeholder_with_default(a, None), d.sample()
+        )
+        return d.logp(vague), d.sampled_action_logp(), d.entropy()
+
+    assert_allclose(*run("graph", outputs, case.inputs(4))[:2], atol=1e-5)
+    assert {a.shape for a in run("graph", outputs, case.inputs(0))} == {(0,)}
+
+
+@every_case
+def test_tuples_sum_to_logp(case):
+    d = case.make(case.inputs(4), seed=0)
+    actions, logps = d.action_tuple(d.sample()), d.log_probs_tuple(d.sample())
+    assert actions == tfad.ActionSpec.from_space(case.space).to_tuple(d.sample())
+    assert logps.continuous.shape == actions.continuous.shape
+    assert logps.discrete.shape == actions.discrete.shape
+    assert_allclose(logps.continuous.sum(1) + logps.discrete.sum(1), d.logp(d.sample()), atol=1e-5)
+
+
+@every_case
+@every_mode
+def test_validate_passes_good_input_and_names_nan(case, mode):
+    def score(x):
+        d = case.make(x, seed=0, validate=True)
+        return d.logp(d.sample())
+
+    x = case.inputs(2)
+    assert np.isfinite(run(mode, score, x)).all()
+    x[1, 0] = np.nan
+    with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="inputs hold NaN"):
+        run(mode, score, x)

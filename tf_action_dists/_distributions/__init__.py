@@ -1,0 +1,1 @@
+"""The action distributions: thin classes over `_numerics`, a file for each."""

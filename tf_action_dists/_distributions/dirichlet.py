@@ -1,0 +1,59 @@
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+import tensorflow as tf
+
+from .. import _spaces
+from .._numerics import dirichlet
+from .._numerics.batch import Plan
+from .._spaces import Leaf
+from .arguments import leaf_of, make_plan, width_of
+from .base import on_demand
+from .leaf import LeafDistribution
+
+
+@functools.lru_cache(256)
+def simplex_leaf(n: int) -> Leaf:
+    return dataclasses.replace(_spaces.typeless_box(0, 1, n), kind="simplex")
+
+
+class Dirichlet(LeafDistribution):
+    """Shares that sum to 1, with concentration `exp(inputs) + 1e-7`. The greedy action is the mean.
+
+    Given an `action_space` of several axes, each vector along the last is its own Dirichlet.
+    """
+
+    _KINDS = ("simplex",)
+    epsilon = dirichlet.EPSILON
+
+    def __init__(
+        self,
+        inputs: Any,
+        model: Any = None,
+        *,
+        action_space: Any = None,
+        seed: Any = None,
+        validate: bool = False,
+    ) -> None:
+        inputs = self._inputs(inputs)
+        leaf = self._bound_leaf or (
+            simplex_leaf(width_of(inputs)) if action_space is None else leaf_of(action_space)
+        )
+        self._start(inputs, model, leaf, self._plan(leaf), seed=seed, validate=validate)
+
+    @classmethod
+    def _make_plan(cls, leaf: Leaf, **options: Any) -> Plan:
+        return make_plan(leaf, dirichlet.Dirichlet, leaf.shape[-1], leaf.size // leaf.shape[-1])
+
+    @on_demand
+    def dist(self) -> Any:
+        """TensorFlow Probability's equivalent."""
+        import tensorflow_probability as tfp
+
+        family: Any = self._batch.family
+        flat = self._parameter(lambda p: family.layout.untable(p.a))
+        shape = tf.concat([tf.shape(flat)[:-1], self._leaf.shape], 0)
+        return tfp.distributions.Dirichlet(tf.reshape(flat, shape))

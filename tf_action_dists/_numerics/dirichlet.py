@@ -1,0 +1,137 @@
+"""Independent Dirichlet vectors.
+
+The textbook formulas subtract log-gammas that grow as a log a, which leaves no digit of float32
+at a concentration of e^20. Here those terms are cancelled by hand, with `special.Stirling`:
+for concentrations a, their sum A and the mean m = a / A,
+
+    log p(x) = -Σ a (ρ - 1 - log ρ) - Σ log x + norm(a),   ρ = x / m
+    norm(a)  = ½ (Σ log a - log A) - (n - 1) ½ log 2π + r(A) - Σ r(a)
+    E[log x] = log m + bias,                               bias = d(a) / a - d(A) / A
+
+Tables are `[n, rows * vectors]`, and gradients are stated with respect to log a.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from . import noise
+from .family import Family
+from .layouts import Even
+from .ops import IMPOSSIBLE, clamp, indicator, pass_through, replace_nan, with_gradient
+from .special import HALF_LOG_2PI, Stirling, stirling
+
+EPSILON = 1e-7
+_MAX_LOGIT = 50.0
+_OFF_SIMPLEX = "an action is out of range: it is negative or does not sum to 1"
+
+
+class Concentration(NamedTuple):
+    a: tf.Tensor
+    log_a: tf.Tensor
+    total: tf.Tensor
+    mean: tf.Tensor
+    each: Stirling  # of a
+    whole: Stirling  # of its sum
+    norm: tf.Tensor
+    bias: tf.Tensor
+
+
+def _tiny(x: tf.Tensor) -> float:
+    """Shares below this are lost to underflow, or nearly."""
+    return 1e-35 if x.dtype == tf.float32 else 1e-300
+
+
+class Dirichlet(Family):
+    def __init__(self, n: int, vectors: int) -> None:
+        self.support, self.n = (n, vectors), n
+        self.width = self.size = n * vectors
+        self.layout = Even(n, vectors)
+
+    def prepare(self, inputs: tf.Tensor, scale: tf.Tensor | None) -> Concentration:
+        layout = self.layout
+        logits = layout.table(inputs)
+        # Shifting a whole vector avoids overflow and keeps its mean; it is a point by then.
+        grown = tf.exp(logits - tf.stop_gradient(tf.nn.relu(layout.max(logits) - _MAX_LOGIT)))
+        a = grown + EPSILON
+        log_a = with_gradient(tf.math.log(a), [inputs], lambda g: [layout.untable(g * grown / a)])
+        total = layout.sum(a)
+        each, whole = stirling(a), stirling(total)
+        norm = layout.sum(0.5 * log_a - each.r) - 0.5 * tf.math.log(total) + whole.r
+        norm -= (self.n - 1) * HALF_LOG_2PI
+        bias = each.d / a - whole.d / total
+        return Concentration(a, log_a, total, a / total, each, whole, norm, bias)
+
+    def _action(self, table: tf.Tensor) -> tf.Tensor:
+        return replace_nan(self.layout.untable(table), 1 / self.n)
+
+    def sample(self, p: Concentration, seed: tf.Tensor) -> tf.Tensor:
+        # Gamma(a) = Gamma(a + 1) U^(1/a), in logarithms because small a makes it underflow.
+        boost = tf.math.log(noise.uniform(p.a, noise.fold(seed, 0))) / p.a
+        boost -= tf.stop_gradient(self.layout.max(boost))
+        weights = noise.gamma(p.a + 1, seed) * tf.exp(boost)
+        return self._action(weights / self.layout.sum(weights))
+
+    def mode(self, p: Concentration) -> tf.Tensor:
+        return self._action(p.mean)
+
+    def _score(self, p: Concentration, x: tf.Tensor) -> tf.Tensor:
+        layout, tiny = self.layout, _tiny(x)
+        lost = indicator(x <= tiny, x)
+        x = tf.maximum(x, tiny)
+        log_x, ratio = tf.math.log(x), x / p.mean
+        log_ratio = tf.math.log(ratio)
+        # A lost share scores the average density over [0, tiny], which is 1 / a of that at its
+        # end. This keeps the gradient unbiased over the distribution's own stored draws.
+        terms = p.a * (log_ratio - (ratio - 1)) - log_x - lost * p.log_a
+
+        def backward(g: tf.Tensor) -> list[tf.Tensor]:
+            g = layout.from_rows(g)
+            return [g * (p.a * (log_ratio - p.bias) - lost), g * (p.a - 1)]
+
+        return with_gradient(layout.to_rows(layout.sum(terms) + p.norm), [p.log_a, log_x], backward)
+
+    def sample_logp(self, p: Concentration, x: tf.Tensor) -> tf.Tensor:
+        x = clamp(self.layout.table(x), 0.0, 2.0)
+        return self._score(p, x / tf.maximum(self.layout.sum(x), 0.5))
+
+    def logp(self, p: Concentration, x: tf.Tensor) -> tf.Tensor:
+        logp = self.sample_logp(p, x)
+        off = self.action_faults(x)[_OFF_SIMPLEX]
+        return pass_through(logp + indicator(off, logp) * IMPOSSIBLE, logp)
+
+    def entropy(self, p: Concentration) -> tf.Tensor:
+        layout, n = self.layout, self.n
+        # -E[log p], where E[ρ] = 1 and E[log ρ] = bias.
+        terms = p.log_a - (p.a - 1) * p.bias
+        entropy = layout.sum(terms) - n * tf.math.log(p.total) - p.norm
+
+        def backward(g: tf.Tensor) -> list[tf.Tensor]:
+            shared = p.whole.t - n - n * p.whole.t / p.total
+            return [layout.from_rows(g) * (p.mean * shared + 1 - p.each.t + p.each.t / p.a)]
+
+        return with_gradient(layout.to_rows(entropy), [p.log_a], backward)
+
+    def kl(self, p: Concentration, q: Concentration) -> tf.Tensor:
+        layout = self.layout
+        ratio, gap = p.mean / q.mean, p.a - q.a
+        excess, log_ratio = ratio - 1, tf.math.log(ratio)
+        kl = layout.sum(q.a * (excess - log_ratio) + gap * p.bias) + (p.norm - q.norm)
+
+        def backward(g: tf.Tensor) -> list[tf.Tensor]:
+            g = layout.from_rows(g)
+            shared = (p.total - q.total) * p.whole.t / p.total
+            return [
+                g * (gap * p.each.t / p.a - p.mean * shared + q.a * excess),
+                g * q.a * (q.bias - p.bias - log_ratio),
+            ]
+
+        return with_gradient(layout.to_rows(tf.maximum(kl, 0.0)), [p.log_a, q.log_a], backward)
+
+    def action_faults(self, x: tf.Tensor) -> dict[str, tf.Tensor]:
+        table = self.layout.table(x)
+        # Both sums are 1 only if no share is negative. The slack admits rounded recordings.
+        error = tf.abs(self.layout.sum(table) - 1) + tf.abs(self.layout.sum(tf.abs(table)) - 1)
+        return {_OFF_SIMPLEX: self.layout.to_rows(error > 0.04)}

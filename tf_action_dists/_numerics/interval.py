@@ -1,0 +1,72 @@
+"""Bounds of continuous actions, as the float type at hand can represent them."""
+
+from __future__ import annotations
+
+import numpy as np
+import tensorflow as tf
+
+from .ops import IMPOSSIBLE, clamp, constant, indicator, pass_through, replace_nan, with_gradient
+
+OUT_OF_BOUNDS = "an action is out of range: it lies beyond its bounds"
+Bounds = tuple[tuple[float, ...], tuple[float, ...]]
+
+_EPS = float(np.finfo(np.float32).eps)
+
+
+class Interval:
+    def __init__(self, bounds: Bounds) -> None:
+        self.low, self.high = (np.array(bound, np.float64) for bound in bounds)
+        self.span = self.high - self.low
+
+    def ends(self, like: tf.Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """The bounds, rounded inward so that a clipped action is inside the true ones."""
+        dtype = like.dtype.as_numpy_dtype
+        with np.errstate(over="ignore"):
+            low, high = self.low.astype(dtype), self.high.astype(dtype)
+        return (
+            np.where(low < self.low, np.nextafter(low, dtype(np.inf)), low),
+            np.where(high > self.high, np.nextafter(high, dtype(-np.inf)), high),
+        )
+
+    def project(self, x: tf.Tensor) -> tf.Tensor:
+        """The nearest action inside; NaN becomes the one nearest to zero."""
+        low, high = self.ends(x)
+        x = replace_nan(x, np.clip(0, low, high))
+        if np.isinf(low).all() and np.isinf(high).all():
+            return x
+        return clamp(x, constant(low, x), constant(high, x))
+
+    def outside(self, x: tf.Tensor) -> tf.Tensor:
+        """Where `x` is past a bound by more than rounding can explain."""
+        slack = 1e-4 * self.span + 4 * _EPS * np.maximum(abs(self.low), abs(self.high))
+        return tf.abs(x - constant(self.low + self.span / 2, x)) > constant(
+            self.span / 2 + slack, x
+        )
+
+    def rule_out(self, logp: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+        return pass_through(logp + indicator(self.outside(x), logp) * IMPOSSIBLE, logp)
+
+    def log_gaps(self, x: tf.Tensor, *, even: bool) -> tuple[tf.Tensor, tf.Tensor]:
+        """log(x - low) and log(high - x), finite on the bounds and past them.
+
+        A gap counts as at least the rounding error at its bound, or, if `even`, at the coarser
+        of the two bounds.
+        """
+        eps = float(np.finfo(x.dtype.as_numpy_dtype).eps)
+        at_low, at_high = abs(self.low), abs(self.high)
+        if even:
+            at_low = at_high = np.maximum(at_low, at_high)
+
+        def log_gap(gap: tf.Tensor, magnitude: np.ndarray, sign: float) -> tf.Tensor:
+            margin = np.maximum(magnitude, eps * self.span) * eps / 4
+            kept = clamp(gap, constant(margin, x), constant(2 * self.span, x))
+            return with_gradient(
+                tf.math.log(kept),
+                [x],
+                lambda g: [g * indicator(tf.equal(gap, kept), g) / (sign * kept)],
+            )
+
+        return (
+            log_gap(x - constant(self.low, x), at_low, 1.0),
+            log_gap(constant(self.high, x) - x, at_high, -1.0),
+        )

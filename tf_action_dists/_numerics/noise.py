@@ -1,0 +1,72 @@
+"""Random numbers. Every draw is a pure function of a seed, so kernels hold no random state."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .ops import with_gradient
+
+# Seeds are pairs of int32, the only kind that XLA takes.
+_ANY_SEED = {"shape": [2], "minval": -(2**31), "maxval": 2**31 - 1}
+
+
+def as_seed(seed: Any) -> tf.Tensor:
+    """A fresh seed for None, else one made from an int or a pair."""
+    if seed is None:
+        return _fresh_seed()
+    if isinstance(seed, numbers.Integral):
+        return tf.constant(np.array([int(seed) % 2**64], "<u8").view("<i4"))
+    seed = tf.convert_to_tensor(seed)
+    if seed.dtype.is_integer and seed.shape.rank == 0:
+        return tf.stack([tf.cast(seed, tf.int32), 0])
+    if seed.dtype.is_integer and seed.shape.is_compatible_with([2]):
+        return tf.cast(seed, tf.int32)
+    raise TypeError(f"seed must be an int or a pair of ints, not {seed!r}.")
+
+
+def _fresh_seed() -> tf.Tensor:
+    # These honour tf.random.set_seed. A seeded stateful op would too, but in eager mode
+    # TensorFlow then caches a new kernel for each call, and never frees it.
+    first, second = tf.compat.v1.random.get_seed(None)
+    if first is not None and tf.executing_eagerly():
+        return tf.constant(np.array([first, second], np.int32))
+    return tf.raw_ops.RandomUniformInt(**_ANY_SEED, seed=first or 0, seed2=second or 0)
+
+
+def fold(seed: tf.Tensor, stream: Any) -> tf.Tensor:
+    """A seed independent of `seed` and of its other streams. `stream` is a count from zero."""
+    count = tf.cast(stream, tf.int32) if tf.is_tensor(stream) else stream
+    salted = tf.bitwise.bitwise_xor(seed, (count + 1) * np.array([0, 1], np.int32))
+    return tf.raw_ops.StatelessRandomUniformInt(**_ANY_SEED, seed=salted)
+
+
+def normal(like: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.StatelessRandomNormal(shape=tf.shape(like), seed=seed, dtype=like.dtype)
+
+
+def uniform(like: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """Uniform on (0, 1), ends excluded."""
+    u = tf.raw_ops.StatelessRandomUniform(shape=tf.shape(like), seed=seed, dtype=like.dtype)
+    return u + np.finfo(like.dtype.as_numpy_dtype).eps / 2
+
+
+def gumbel(like: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    return -tf.math.log(-tf.math.log(uniform(like, seed)))
+
+
+def gamma(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """Reparameterised Gamma(shape, 1) draws, for shapes of at least 1."""
+    safe = tf.stop_gradient(tf.where(shape >= 1, shape, 1))  # NaN would be rejected for ever
+    if tf.__internal__.get_enclosing_xla_context() is None:
+        draw = tf.raw_ops.StatelessRandomGammaV2(shape=tf.shape(safe), seed=seed, alpha=safe)
+    else:  # XLA lacks that op; TFP's sampler compiles, but is slow to build
+        import tensorflow_probability as tfp
+
+        draw = tfp.distributions.Gamma(safe, rate=1).sample(seed=seed)
+    return with_gradient(
+        draw, [shape], lambda g: [g * tf.raw_ops.RandomGammaGrad(alpha=safe, sample=draw)]
+    )

@@ -1,0 +1,103 @@
+"""Small tensor operations that every family shares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+# The log-probability of an impossible action, and the logit of a masked one. It is finite, so
+# that 0 * IMPOSSIBLE is 0, and so large that adding an ordinary number leaves it unchanged.
+IMPOSSIBLE = -1e30
+
+
+def with_gradient(
+    value: tf.Tensor,
+    sources: Sequence[tf.Tensor],
+    backward: Callable[[tf.Tensor], Sequence[tf.Tensor]],
+) -> tf.Tensor:
+    """`value`, differentiated by `backward`, which gives one gradient per source.
+
+    With an unknown batch size, autodiff spends about ten ops on each broadcast, so the hot
+    formulas state their derivatives. `backward` is itself differentiable.
+    """
+
+    @tf.custom_gradient
+    def attach(value: tf.Tensor, *sources: tf.Tensor) -> Any:
+        return value, lambda upstream: (None, *backward(tf.convert_to_tensor(upstream)))
+
+    return attach(value, *sources)
+
+
+def pass_through(value: tf.Tensor, source: tf.Tensor) -> tf.Tensor:
+    """`value`, with the gradient of the identity on `source`."""
+    return with_gradient(value, [source], lambda g: [g])
+
+
+def clamp(x: tf.Tensor, low: Any, high: Any) -> tf.Tensor:
+    """Clip, keeping NaN."""
+    return tf.minimum(tf.maximum(x, low), high)
+
+
+def clip(x: tf.Tensor, low: Any, high: Any) -> tf.Tensor:
+    """`clamp`, with its usual gradient in fewer ops."""
+    y = clamp(x, low, high)
+    return with_gradient(y, [x], lambda g: [g * indicator(tf.equal(x, y), x)])
+
+
+def nonnegative(x: tf.Tensor) -> tf.Tensor:
+    """A divergence, rid of rounding error below zero."""
+    return pass_through(tf.maximum(x, 0.0), x)
+
+
+def indicator(condition: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    return tf.cast(condition, like.dtype)
+
+
+def constant(value: Any, like: tf.Tensor) -> tf.Tensor:
+    """A per-column constant; a scalar where all agree, which broadcasts much faster."""
+    value = np.asarray(value, like.dtype.as_numpy_dtype)
+    return tf.constant(value.flat[0] if (value == value.flat[0]).all() else value)
+
+
+def replace_nan(x: tf.Tensor, fallback: Any) -> tf.Tensor:
+    return tf.where(tf.math.is_nan(x), constant(fallback, x), x)
+
+
+def total(parts: tf.Tensor) -> tf.Tensor:
+    """Sum `[rows, parts]` to `[rows]`."""
+    return with_gradient(_sum(parts), [parts], lambda g: [_spread(g, parts)])
+
+
+def total_logp(parts: tf.Tensor) -> tf.Tensor:
+    """`total`, but exactly IMPOSSIBLE, with no gradient, if any part is impossible."""
+    logp = tf.maximum(_sum(parts), IMPOSSIBLE)
+    return with_gradient(
+        logp, [parts], lambda g: [_spread(g * indicator(logp > IMPOSSIBLE, g), parts)]
+    )
+
+
+def _sum(parts: tf.Tensor) -> tf.Tensor:
+    return tf.squeeze(parts, 1) if parts.shape[1] == 1 else tf.reduce_sum(parts, 1)
+
+
+def _spread(rows: tf.Tensor, parts: tf.Tensor) -> tf.Tensor:
+    column = tf.expand_dims(rows, 1)
+    return column if parts.shape[1] == 1 else tf.broadcast_to(column, tf.shape(parts))
+
+
+def score_function(estimate: tf.Tensor, logp: tf.Tensor, baseline: Any = 0.0) -> tf.Tensor:
+    """A one-sample `estimate`, with the term that makes its gradient unbiased too."""
+    return estimate + tf.stop_gradient(estimate - baseline) * (logp - tf.stop_gradient(logp))
+
+
+def widen(x: tf.Tensor, *, masks: bool = False) -> tf.Tensor:
+    """`x` in the type it is computed in: float64 if it is that, and otherwise float32."""
+    if x.dtype in (tf.float32, tf.float64):
+        return x
+    wide = tf.cast(x, tf.float32)
+    if masks and x.dtype == tf.float16:  # float16 ends at 65504, where its masks lie
+        return tf.where(tf.abs(wide) >= tf.float16.max, tf.sign(wide) * tf.float32.max, wide)
+    return wide
