@@ -1,0 +1,129 @@
+"""`tf-action-dists clone`."""
+
+from __future__ import annotations
+
+import argparse
+import math
+
+import numpy as np
+
+from .._action_tuple import ActionSpec, ActionTuple, LogProbsTuple
+from ..demonstrations import BehaviorSpec, DemonstrationProvider, DemonstrationTrajectory, Scores
+from ..demonstrations._trajectory import Columns, join
+from .inspect import broken_steps, load
+from .local_ray import local_ray
+from .run import Outputs, progress, quiet
+from .train import build
+
+_BATCH, _STEPS_PER_CHECK, _FEWEST_STEPS = 128, 100, 10
+
+
+class _Part(DemonstrationProvider):
+    def __init__(self, spec: BehaviorSpec, columns: Columns) -> None:
+        self._spec, self._held = spec, [DemonstrationTrajectory._of(columns, None, spec)]
+
+    def get_behavior_spec(self) -> BehaviorSpec:
+        return self._spec
+
+    def pop_trajectories(self) -> list[DemonstrationTrajectory]:
+        held, self._held = self._held, []
+        return held
+
+
+def run(args: argparse.Namespace) -> int:
+    provider = load(args)
+    spec, steps = provider.get_behavior_spec(), join(provider.pop_trajectories())
+    n = len(steps.reward)
+    if n < _FEWEST_STEPS:
+        raise ValueError(
+            f"{args.path} holds {n} steps; cloning with held-out ones needs {_FEWEST_STEPS}."
+        )
+    if broken := broken_steps(steps, spec.action_spec.discrete_branches):
+        raise ValueError(
+            f"{broken} steps of {args.path} take an action that their mask forbids. Check --alignment."
+        )
+    # Unbroken stretches, because neighbouring steps are near copies of each other.
+    cuts = [0, n * 7 // 10, n * 8 // 10, n]
+    train, validation, held_out = (steps.rows(slice(cuts[i], cuts[i + 1])) for i in range(3))
+    outputs = Outputs(args.out, f"{args.path.absolute().stem}-clone")
+    with quiet(outputs.log) as terminal, local_ray():
+        from ray.rllib.algorithms.bc import BCConfig
+
+        from .._rllib.configure import configure
+        from .._rllib.scoring import Scorer
+
+        config = BCConfig().training(
+            lr=2e-3, grad_clip=10.0, train_batch_size=_BATCH, model={"fcnet_hiddens": [64, 64]}
+        )
+        every = min(_STEPS_PER_CHECK, args.steps)
+        config.debugging(seed=args.seed).reporting(min_train_timesteps_per_iteration=_BATCH * every)
+        mask = None if steps.mask.all() else spec._mask_key or "action_mask"
+        algo = build(
+            configure(config, args.dist, action_mask=mask, demonstrations=_Part(spec, train))
+        )
+        policy, curve = algo.get_policy(), []
+        score, best, weights = Scorer(policy, spec), -math.inf, policy.get_weights()
+        try:
+            with progress(args.steps, terminal) as (bar, stop):
+                while True:
+                    curve.append((bar.n, logp := float(score(validation)[0].mean())))
+                    if logp > best:
+                        best, weights = logp, policy.get_weights()
+                    bar.set_postfix_str(f"validation log-likelihood {logp:.3f}")
+                    if bar.n >= args.steps or stop.is_set():
+                        break
+                    algo.train()
+                    bar.update(min(every, args.steps - bar.n))
+        finally:
+            policy.set_weights(weights)
+            level = float(baseline(spec.action_spec, train, validation).logp.mean())
+            curves = {"policy": curve, "baseline": [(x, level) for x, _ in curve]}
+            outputs.save(
+                algo,
+                f"Cloning {args.path.name}",
+                "gradient steps",
+                "validation log-likelihood",
+                curves,
+            )
+            scores = Scores(*score(held_out))
+            algo.stop()
+    print(
+        f"Trained on {cuts[1]} steps, kept the weights that did best on {cuts[2] - cuts[1]}, held out {n - cuts[2]}."
+    )
+    print(_report(held_out, scores, baseline(spec.action_spec, train, held_out)))
+    print(outputs)
+    return 130 if stop.is_set() else 0
+
+
+def baseline(spec: ActionSpec, train: Columns, test: Columns) -> Scores:
+    """Ignores the observation: a normal per continuous column, and frequencies under the mask."""
+    n, mean, std = (
+        len(test.reward),
+        train.continuous.mean(0),
+        np.maximum(train.continuous.std(0), 1e-3),
+    )
+    continuous = -0.5 * ((test.continuous - mean) / std) ** 2 - np.log(std * math.sqrt(2 * math.pi))
+    discrete, greedy = np.zeros(test.discrete.shape), np.zeros_like(test.discrete)
+    masks = np.split(test.mask, np.cumsum(spec.discrete_branches, dtype=int), 1)
+    for i, size in enumerate(spec.discrete_branches):
+        weights = masks[i] * (np.bincount(train.discrete[:, i], minlength=size) + 1)
+        discrete[:, i] = np.log(weights[np.arange(n), test.discrete[:, i]] / weights.sum(1))
+        greedy[:, i] = weights.argmax(1)
+    parts = LogProbsTuple(continuous, discrete)
+    return Scores(
+        continuous.sum(1) + discrete.sum(1), parts, ActionTuple(np.tile(mean, (n, 1)), greedy)
+    )
+
+
+def _report(c: Columns, *both: Scores) -> str:
+    errors = [np.sqrt(((s.greedy.continuous - c.continuous) ** 2).mean(0)) for s in both]
+    accuracies = [(s.greedy.discrete == c.discrete).mean(0) for s in both]
+    rows = [("log-likelihood per step", *(s.logp.mean() for s in both))]
+    rows += [
+        (f"continuous {i}: RMS error", *pair) for i, pair in enumerate(zip(*errors, strict=True))
+    ]
+    rows += [
+        (f"branch {i}: accuracy", *pair) for i, pair in enumerate(zip(*accuracies, strict=True))
+    ]
+    lines = [f"{label:28}{ours:10.3f}{theirs:10.3f}" for label, ours, theirs in rows]
+    return "\n".join([f"{'Held-out steps':28}{'policy':>10}{'baseline':>10}", *lines])

@@ -1,0 +1,56 @@
+"""Start a Ray that talks to this machine alone."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import pathlib
+import site
+import tempfile
+from collections.abc import Iterator
+
+
+def loopback_environment(home: str) -> dict[str, str]:
+    """Variables to set before importing Ray, given an empty folder that stands in for home.
+
+    Even with usage reports off, Ray asks cloud metadata services where it runs, unless
+    ~/ray_bootstrap_config.yaml exists.
+    """
+    pathlib.Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {
+        "HOME": home,
+        "USERPROFILE": home,
+        "PYTHONUSERBASE": site.getuserbase(),  # packages under the real home stay importable
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: bind 127.0.0.1
+    }
+
+
+@contextlib.contextmanager
+def local_ray(num_cpus: int = 1) -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as home:
+        real = {key: os.environ.get(key) for key in ("HOME", "USERPROFILE")}
+        os.environ.update(loopback_environment(home), TF_USE_LEGACY_KERAS="1")
+        try:
+            import ray
+            import ray.rllib  # fixes the folder for ray_results, while home is the scratch one
+
+            ray.init(
+                address="local",
+                num_cpus=num_cpus,
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                object_store_memory=2**28,
+            )
+        finally:
+            for key, value in real.items():
+                if value is None:
+                    del os.environ[key]
+                else:
+                    os.environ[key] = value
+        try:
+            yield
+        finally:
+            ray.shutdown()

@@ -1,0 +1,105 @@
+"""Arguments. Nothing heavy is imported here, so `--help` is instant."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import pathlib
+import sys
+from collections.abc import Callable, Sequence
+
+from .. import _names
+
+ALGORITHMS = ("ppo", "appo", "impala", "sac", "dqn")
+
+
+def _one_of(what: str, known: Sequence[str]) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if (name := text.lower().removeprefix(_names.PREFIX)) not in known:
+            raise argparse.ArgumentTypeError(_names.unknown(what, text, known))
+        return name
+
+    return parse
+
+
+def _at_least(low: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        digits = text.replace(",", "").replace("_", "")
+        if not digits.isdecimal() or not low <= int(digits) < 2**31:
+            raise argparse.ArgumentTypeError(
+                f"expected a whole number from {low} to 2**31, not {text!r}"
+            )
+        return int(digits)
+
+    return parse
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tf-action-dists", description="TensorFlow action distributions for RLlib."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    train = commands.add_parser("train", help="train on a Gymnasium env")
+    inspect = commands.add_parser("inspect", help="describe .demo recordings")
+    clone = commands.add_parser("clone", help="train a policy to imitate .demo recordings")
+
+    train.add_argument("env", metavar="ENV", help="a Gymnasium id, such as Pendulum-v1")
+    train.add_argument(
+        "--algo",
+        type=_one_of("algorithm", ALGORITHMS),
+        default="ppo",
+        help=f"{', '.join(ALGORITHMS)} (default: ppo)",
+    )
+    train.add_argument(
+        "--steps", type=_at_least(1), metavar="N", help="env steps (default: suits the algorithm)"
+    )
+    clone.add_argument(
+        "--steps",
+        type=_at_least(1),
+        default=3000,
+        metavar="N",
+        help="gradient steps (default: 3000)",
+    )
+    for command in (inspect, clone):
+        command.add_argument(
+            "path", metavar="PATH", type=pathlib.Path, help="a .demo file, or a folder of them"
+        )
+        command.add_argument(
+            "--alignment",
+            choices=["auto", "recorder", "older"],
+            default="auto",
+            help="which record holds an observation's action (default: detect)",
+        )
+        command.add_argument(
+            "--salvage", action="store_true", help="keep the whole records of a cut-off file"
+        )
+    for command in (train, clone):
+        command.add_argument(
+            "--dist",
+            type=_one_of("distribution", _names.NAMES),
+            default="auto",
+            metavar="NAME",
+            help=f"{', '.join(_names.NAMES)} (default: auto)",
+        )
+        command.add_argument(
+            "--seed", type=_at_least(0), default=0, metavar="N", help="(default: 0)"
+        )
+        command.add_argument(
+            "--out",
+            type=pathlib.Path,
+            metavar="DIR",
+            help="for the checkpoint, plot and log (default: under runs/)",
+        )
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    try:
+        return importlib.import_module(f"{__package__}.{args.command}").run(args)
+    except (ValueError, OSError) as error:
+        print(f"tf-action-dists: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130

@@ -1,0 +1,63 @@
+"""Settings that learn on small Gymnasium envs, in one process."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gymnasium as gym
+
+DEFAULT_STEPS = {"ppo": 120_000, "appo": 200_000, "impala": 300_000, "sac": 15_000, "dqn": 40_000}
+_MODEL = {"fcnet_hiddens": [64, 64], "fcnet_activation": "relu", "vf_share_layers": False}
+
+
+def config_for(algorithm: str, observation_space: gym.Space) -> Any:
+    from ray.rllib.algorithms import appo, dqn, impala, ppo, sac
+
+    if algorithm == "ppo":
+        config = ppo.PPOConfig().env_runners(num_envs_per_env_runner=16)
+        config.training(
+            lr=1e-3,
+            gamma=0.95,
+            lambda_=0.5,
+            train_batch_size=2048,
+            minibatch_size=128,
+            num_epochs=10,
+            vf_clip_param=float("inf"),
+        )
+    elif algorithm in ("appo", "impala"):
+        config = appo.APPOConfig() if algorithm == "appo" else impala.IMPALAConfig()
+        config.env_runners(num_envs_per_env_runner=16, rollout_fragment_length=16)
+        config.training(
+            lr=2e-3, gamma=0.97, train_batch_size=256, entropy_coeff=0.005, vf_loss_coeff=0.1
+        )
+    elif algorithm == "sac":
+        rates = dict.fromkeys(
+            ["actor_learning_rate", "critic_learning_rate", "entropy_learning_rate"], 1e-3
+        )
+        config = sac.SACConfig().training(
+            gamma=0.98,
+            initial_alpha=0.2,
+            optimization_config=rates,
+            train_batch_size=128,
+            num_steps_sampled_before_learning_starts=500,
+            policy_model_config=_MODEL,
+            q_model_config=_MODEL,
+            replay_buffer_config={"type": "MultiAgentReplayBuffer", "capacity": 100_000},
+        )
+        config.reporting(min_sample_timesteps_per_iteration=200)
+    else:
+        config = dqn.DQNConfig().env_runners(rollout_fragment_length=4)
+        config.training(
+            lr=1e-3, n_step=3, hiddens=[64], train_batch_size=64,
+            replay_buffer_config={"type": "MultiAgentReplayBuffer", "capacity": 100_000},
+        )  # fmt: skip
+    # A filter's drifting statistics would spoil what a replay buffer holds.
+    is_vector = isinstance(observation_space, gym.spaces.Box) and len(observation_space.shape) == 1
+    if is_vector and algorithm not in ("sac", "dqn"):
+        config.env_runners(observation_filter="MeanStdFilter")
+    config.model.update(_MODEL)
+    config.env_runners(num_env_runners=0).resources(num_gpus=0)
+    return config.reporting(
+        min_time_s_per_iteration=1 if algorithm in ("appo", "impala") else 0,
+        metrics_num_episodes_for_smoothing=32,
+    )

@@ -1,0 +1,1 @@
+"""Exploration processes: views over the distributions, with explicit state."""

@@ -1,0 +1,147 @@
+"""Noise added to the greedy action of float Box leaves, in the env's own units."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from .._distributions.arguments import as_tensor
+from .._distributions.deterministic import Deterministic
+from .._distributions.leaf import LeafDistribution
+from .._numerics import noise, ops, shapes
+from .._spaces import Leaf
+from . import leaves
+from .process import Moment, Process, Step, policy_logp
+from .schedule import check_number, check_schedule, value_at
+
+
+class _Additive(Process):
+    _FROM_TENSOR = Deterministic, "deterministic"
+
+    def __init__(self, scale: Any, random_steps: int) -> None:
+        super().__init__(random_steps=random_steps)
+        self.scale = check_schedule(scale, "scale")
+
+    def _suits(self, leaf: Leaf) -> bool:
+        return leaf.kind == "box"
+
+    def _has_logp(self, covered: Sequence[Leaf]) -> bool:
+        return False
+
+    def _noise(self, like: tf.Tensor, state: Any, seed: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        raise NotImplementedError
+
+    def _act(self, parts: list[LeafDistribution], states: list[Any], now: Moment) -> Step:
+        scale, actions, after = value_at(self.scale, now.timestep), [], []
+        for i, (part, state) in enumerate(zip(parts, states, strict=True)):
+            greedy = tf.cast(leaves.project(part, part.deterministic_sample()), part._batch.dtype)
+            offset, state = self._noise(greedy, state, noise.fold(now.seed, i))
+            unit = np.broadcast_to(part._leaf.unit, part._leaf.size).reshape(part._leaf.shape)
+            offset *= tf.cast(scale, greedy.dtype) / ops.constant(np.where(unit, unit, 1), greedy)
+            actions.append(leaves.project(part, greedy + offset))
+            after.append(state)
+        return Step(actions, policy_logp(parts, actions), after)
+
+
+class GaussianNoise(_Additive):
+    """Adds `scale * std * N(0, 1)` to the greedy action."""
+
+    def __init__(self, std: float, scale: Any = 1.0, *, random_steps: int = 0) -> None:
+        super().__init__(scale, random_steps)
+        self.std = check_number(std, "std")
+
+    def _noise(self, like: tf.Tensor, state: Any, seed: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        return self.std * noise.normal(like, seed), state
+
+
+class NoiseState(NamedTuple):
+    """Each has the shape of the action."""
+
+    noise: tf.Tensor
+    steps: tf.Tensor  # since the episode began
+
+
+class OrnsteinUhlenbeck(_Additive):
+    """Adds `scale * x` to the greedy action, after `x += θ (μ - x) dt + σ sqrt(dt) N(0, 1)`.
+
+    Args:
+        x0: where x starts in each episode.
+        sigma_min: if given, σ falls linearly to this over an episode's first `anneal_steps`.
+    """
+
+    def __init__(
+        self,
+        theta: float = 0.15,
+        mu: float = 0.0,
+        sigma: float = 0.2,
+        dt: float = 0.01,
+        scale: Any = 1.0,
+        *,
+        x0: Any = None,
+        sigma_min: float | None = None,
+        anneal_steps: int = 1000,
+        random_steps: int = 0,
+    ) -> None:
+        super().__init__(scale, random_steps)
+        self.theta, self.mu = check_number(theta, "theta"), check_number(mu, "mu", -math.inf)
+        self.sigma, self.dt = check_number(sigma, "sigma"), check_number(dt, "dt", 1e-30)
+        if self.theta * self.dt >= 2:
+            raise ValueError(
+                f"theta * dt must be below 2, or the noise diverges; it is {theta * dt}."
+            )
+        self.x0 = np.asarray(0.0 if x0 is None else x0, np.float64)
+        if not np.isfinite(self.x0).all():
+            raise ValueError(f"x0 must be finite, not {x0}.")
+        self.sigma_min = (
+            self.sigma if sigma_min is None else check_number(sigma_min, "sigma_min", 0, self.sigma)
+        )
+        self.anneal_steps = int(check_number(anneal_steps, "anneal_steps", 1))
+
+    def _restart(self, part: LeafDistribution, state: Any, is_init: Any) -> NoiseState:
+        zero = tf.zeros_like(part.deterministic_sample(), part._batch.dtype)
+        if self.x0.size > 1 and self.x0.shape != tuple(shapes.dims(zero)[-self.x0.ndim :]):
+            raise ValueError(
+                f"x0 has shape {list(self.x0.shape)}, but actions have {shapes.dims(zero)}."
+            )
+        fresh = NoiseState(zero + ops.constant(self.x0, zero), zero)
+        rows = None if is_init is None else _align(as_tensor(is_init), zero)
+        if state is None:
+            return fresh
+        state = NoiseState(*(tf.cast(as_tensor(x), zero.dtype) for x in state))
+        if not state.noise.shape.is_compatible_with(zero.shape):
+            raise ValueError(
+                f"The state has shape {shapes.dims(state.noise)}, but actions have {shapes.dims(zero)}."
+            )
+        if rows is None:
+            return state
+        return NoiseState(*(tf.where(rows, a, b) for a, b in zip(fresh, state, strict=True)))
+
+    def _noise(self, like: tf.Tensor, state: Any, seed: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        x, steps = state
+        sigma = self.sigma + (self.sigma_min - self.sigma) * tf.minimum(
+            steps / self.anneal_steps, 1
+        )
+        # Folding the state's age in keeps a loop that passes one seed from repeating its noise.
+        seed = noise.fold(seed, tf.cast(tf.reduce_sum(tf.cast(steps, tf.float64)), tf.int64))
+        x += self.theta * self.dt * (self.mu - x) + sigma * math.sqrt(self.dt) * noise.normal(
+            x, seed
+        )
+        return x, NoiseState(x, steps + 1)
+
+
+def _align(is_init: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+    """`is_init` as bool, with axes added or dropped at the end to broadcast against the action."""
+    given, wanted = shapes.dims(is_init), shapes.dims(action)
+    fits = all(n == 1 for n in given[len(wanted) :]) and all(
+        n in (1, m, None) or m is None for n, m in zip(given, wanted, strict=False)
+    )
+    if not fits:
+        raise ValueError(
+            f"is_init of shape {given} does not broadcast to actions of shape {wanted}."
+        )
+    extra = len(wanted) - len(given)
+    return tf.cast(is_init, tf.bool)[(..., *([None] * extra), *([0] * -extra))]

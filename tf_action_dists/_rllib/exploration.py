@@ -1,0 +1,114 @@
+"""The Exploration of a configured policy.
+
+RLlib's StochasticSampling always traces its `Random` too, which fails on MultiBinary, n-D
+MultiDiscrete, unsigned and scalar Boxes, and knows no mask or `start`. This one does not.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from ray.rllib.utils.exploration.stochastic_sampling import StochasticSampling
+
+from .._exploration import process
+from .._exploration.additive import NoiseState, OrnsteinUhlenbeck
+from .._exploration.leaves import select
+from .._spaces import Leaf
+
+
+class Sampling(StochasticSampling):
+    """Runs a process, or None for plain sampling, at each leaf."""
+
+    def __init__(
+        self, *, processes: Sequence[process.Process | None], leaves: Sequence[Leaf], **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self._processes = processes
+        self._noisy = {
+            i: leaves[i] for i, p in enumerate(processes) if isinstance(p, OrnsteinUhlenbeck)
+        }
+        width = 2 * sum(leaf.size for leaf in self._noisy.values())
+        self.memory = Memory(width) if width else None
+
+    def get_exploration_action(
+        self, *, action_distribution: Any, timestep: Any = None, explore: Any = True
+    ) -> tuple[Any, tf.Tensor]:
+        dist = action_distribution
+        if not any(self._processes):
+            action = tf.nest.map_structure(
+                lambda drawn, greedy: select(explore, drawn, greedy),
+                dist.sample(),
+                dist.deterministic_sample(),
+            )
+            logp = dist.sampled_action_logp()
+            return action, select(explore, logp, tf.zeros_like(logp))
+        timestep = 0 if timestep is None else timestep
+        if self.memory is None:
+            return process.run(self._processes, dist, None, None, timestep, explore, None)[:2]
+
+        table = self.memory.read(tf.shape(dist.inputs)[0])
+        columns = iter(
+            tf.split(table, [leaf.size for leaf in self._noisy.values() for _ in range(2)], 1)
+        )
+        states: list[Any] = [()] * len(self._processes)
+        for i, leaf in self._noisy.items():
+            states[i] = NoiseState(
+                *(tf.reshape(next(columns), [-1, *leaf.shape]) for _ in range(2))
+            )
+        is_init = tf.equal(table[:, -1], 0)  # the last column counts steps
+        step = process.run(
+            self._processes, dist, dist._pack(states), is_init, timestep, explore, None
+        )
+        after = [tf.reshape(x, [tf.shape(table)[0], -1]) for x in tf.nest.flatten(step.state)]
+        with tf.control_dependencies([self.memory.write(tf.concat(after, 1))]):
+            return tf.nest.map_structure(tf.identity, step.action), step.logp
+
+    def on_episode_end(self, policy: Any, *, episode: Any = None, **kwargs: Any) -> None:
+        if self.memory is not None:
+            self.memory.forget(getattr(episode, "episode_id", None))
+
+
+class Memory:
+    """Noise state for each agent of each running episode. A row of zeros is a fresh start.
+
+    RLlib tells an Exploration nothing about the rows of a batch, and their order and number
+    vary. So the policy loads the right rows into a variable around each call.
+    """
+
+    def __init__(self, width: int) -> None:
+        self._fresh = np.zeros(width, np.float32)
+        self._episodes: dict[Any, dict[Any, np.ndarray]] = {}
+        shape = tf.TensorShape([None, width])
+        self._table = tf.Variable(tf.zeros([0, width]), trainable=False, shape=shape, name="noise")
+        if not tf.executing_eagerly():
+            self._feed = tf.compat.v1.placeholder(tf.float32, shape)
+            self._load = self._table.assign(self._feed, read_value=False)
+
+    def read(self, rows: tf.Tensor) -> tf.Tensor:
+        """The loaded rows. A call from outside the sampler continues those of the call before."""
+        table = self._table.read_value()[:rows]
+        table = tf.pad(table, [[0, rows - tf.shape(table)[0]], [0, 0]])
+        return tf.ensure_shape(table, self._table.shape)
+
+    def write(self, table: tf.Tensor) -> Any:
+        return self._table.assign(tf.cast(table, tf.float32))
+
+    @contextlib.contextmanager
+    def loaded(self, keys: Sequence[tuple[Any, Any]], session: Any) -> Iterator[None]:
+        """Hold the state of each `(episode, agent)` while the policy acts, and then keep it."""
+        rows = np.stack([self._episodes.get(e, {}).get(agent, self._fresh) for e, agent in keys])
+        if session is None:
+            self._table.assign(rows)
+        else:
+            session.run(self._load, {self._feed: rows})
+        yield
+        rows = self._table.numpy() if session is None else session.run(self._table)
+        for (episode, agent), row in zip(keys, rows, strict=True):
+            self._episodes.setdefault(episode, {})[agent] = row
+
+    def forget(self, episode: Any) -> None:
+        self._episodes.pop(episode, None)

@@ -1,0 +1,148 @@
+"""Feed demonstrations to BC and MARWIL. Checkpoints hold the paths of both classes here."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+from ray.rllib.offline.input_reader import InputReader
+from ray.rllib.policy.sample_batch import SampleBatch
+
+from .. import _spaces
+from .._action_tuple import ActionSpec
+from ..demonstrations._local import as_provider
+from ..demonstrations._spec import BehaviorSpec
+from ..demonstrations._trajectory import Columns, join, side_by_side
+from .recordings import Translator, with_mask
+from .settings import Settings
+
+
+class Source:
+    """The demonstrations in a config. It is pickled as its path if it has one, else as arrays."""
+
+    def __init__(self, demonstrations: Any) -> None:
+        is_path = isinstance(demonstrations, (str, os.PathLike))
+        self._path = os.path.abspath(os.path.expanduser(demonstrations)) if is_path else None
+        self._provider: Any = as_provider(demonstrations)
+        self.spec = self._provider.get_behavior_spec()
+        self._steps: tuple[Columns, np.ndarray] | None = None
+
+    def steps(self) -> tuple[Columns, np.ndarray]:
+        """All steps, and the length of each episode."""
+        if self._steps is None:
+            trajectories = (self._provider or as_provider(self._path)).pop_trajectories()
+            self._steps, self._provider = (
+                (join(trajectories), np.array([len(t) for t in trajectories])),
+                None,
+            )
+        return self._steps
+
+    def __deepcopy__(self, memo: Any) -> Source:
+        return self  # RLlib copies its config many times over
+
+    def __getstate__(self) -> dict[str, Any]:
+        spec = self.spec
+        state = {
+            "path": self._path,
+            "spec": (spec.observation_shapes, spec.action_space, spec._env_space, spec._mask_key),
+        }
+        return (
+            state
+            if self._path
+            else {**state, "columns": tuple(self.steps()[0]), "lengths": self.steps()[1]}
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        shapes, space, *rest = state["spec"]
+        self._path, self._provider = state["path"], None
+        self.spec = BehaviorSpec(shapes, ActionSpec.from_space(space), *rest)
+        self._steps = None if self._path else (Columns(*state["columns"]), state["lengths"])
+
+    def __repr__(self) -> str:
+        return f"Source({self._path or 'a provider'})"
+
+
+def set_spaces(config: Any, algorithm: str, source: Source, settings: Settings) -> None:
+    if algorithm != "MARWIL":
+        raise ValueError(
+            f"demonstrations= needs BCConfig or MARWILConfig, not {type(config).__name__}."
+        )
+    if config.input_ not in ("sampler", _READER):
+        raise ValueError(
+            f"demonstrations= would replace your input {config.input_!r}. Give one or the other."
+        )
+    if (
+        config.model["use_lstm"]
+        or config.model["use_attention"]
+        or list(config.policies) != ["default_policy"]
+    ):
+        raise ValueError("demonstrations= needs a single feed-forward policy.")
+    if config.observation_filter != "NoFilter":
+        raise ValueError(
+            "RLlib does not filter offline observations. Set observation_filter='NoFilter'."
+        )
+    spec = source.spec
+    settings.action_mask = settings.action_mask or spec._mask_key
+    if config.env is None:
+        config.action_space = spec.action_space
+        config.observation_space = (
+            with_mask(spec, settings.action_mask)
+            if settings.action_mask
+            else spec.observation_space
+        )
+
+
+def attach(config: Any, source: Source, settings: Settings) -> None:
+    if not source.steps()[0].mask.all() and not settings.action_mask and config.env is None:
+        settings.action_mask = "action_mask"
+        config.observation_space = with_mask(source.spec, settings.action_mask)
+    config.input_, config.actions_in_input_normalized = _READER, True
+    config.input_config = {**config.input_config, "demonstrations": source}
+
+
+class Reader(InputReader):
+    """Batches of steps drawn at random. It reads at first use, so a restore needs no recording."""
+
+    def __init__(self, ioctx: Any) -> None:
+        self._ioctx, self._config = ioctx, ioctx.config
+        seed = self._config.seed
+        self._rng = np.random.default_rng(None if seed is None else [seed, ioctx.worker_index])
+        self._translator: Translator | None = None
+
+    def next(self) -> SampleBatch:
+        source, policy = (
+            self._config.input_config["demonstrations"],
+            self._ioctx.worker.get_policy(),
+        )
+        columns, lengths = source.steps()
+        if self._translator is None:
+            self._translator = Translator(policy, source.spec)
+            self._returns = _discounted_returns(columns.reward, lengths, self._config.gamma)
+        size = -(-self._config.train_batch_size // max(self._config.num_env_runners, 1))
+        index = self._rng.integers(len(self._returns), size=size)
+        steps, space = columns.rows(index), policy.action_space
+        actions = self._translator.actions(steps)
+        is_flat = _spaces.children(space) and not self._config._disable_action_flattening
+        return SampleBatch(
+            {
+                SampleBatch.OBS: self._translator.observations(steps),
+                SampleBatch.ACTIONS: side_by_side(actions)
+                if is_flat
+                else _spaces.pack(space, actions),
+                SampleBatch.REWARDS: steps.reward,
+                SampleBatch.TERMINATEDS: steps.done & ~steps.interrupted,
+                SampleBatch.TRUNCATEDS: steps.done & steps.interrupted,
+                "advantages": self._returns[index],  # MARWIL's name for them
+            }
+        )
+
+
+def _discounted_returns(rewards: np.ndarray, lengths: np.ndarray, gamma: float) -> np.ndarray:
+    returns, ends, later = rewards.tolist(), set(np.cumsum(lengths).tolist()), 0.0
+    for t in reversed(range(len(returns))):
+        later = returns[t] = returns[t] + (0.0 if t + 1 in ends else gamma * later)
+    return np.array(returns, np.float32)
+
+
+_READER = f"{__name__}.Reader"

@@ -1,0 +1,75 @@
+"""Score recorded steps under a policy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from ray.rllib.policy.sample_batch import SampleBatch
+
+from .. import _spaces
+from .._action_tuple import ActionTuple, LogProbsTuple
+from .._distributions.masks import mask_inputs, mask_sizes
+from .._numerics.ops import IMPOSSIBLE
+from ..demonstrations._spec import BehaviorSpec
+from ..demonstrations._trajectory import Columns
+from . import observations, pairings
+from .recordings import Translator, full_mask
+
+_VALUES_PER_CALL = 2**22
+
+
+class Scorer:
+    def __init__(self, policy: Any, spec: BehaviorSpec) -> None:
+        self._policy = policy = policy.get_policy() if hasattr(policy, "get_policy") else policy
+        self._translator, self._spec = Translator(policy, spec), spec.action_spec
+        algorithm = getattr(
+            policy, "_ALGORITHM", "SAC" if hasattr(policy.model, "log_alpha") else ""
+        )
+        pairing = getattr(policy, "_pairing", None)
+        recipe = pairing.recipe if pairing else pairings.recipe_of(algorithm, policy.config)
+        if recipe is None:
+            raise ValueError(
+                "Scoring needs a policy with this package's distributions, or RLlib's."
+            )
+        self._cls = recipe.class_for(policy.action_space)
+
+    def __call__(self, c: Columns) -> tuple[np.ndarray, LogProbsTuple, ActionTuple]:
+        inputs, mask = self._inputs(c), full_mask(c, self._spec)
+        space, leaves = self._policy.action_space, self._translator.leaves
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:  # works in either mode
+            inputs = tf.constant(inputs)
+            if not mask.all() and sum(mask_sizes(self._cls)) == mask.shape[1]:
+                inputs = mask_inputs(self._cls, inputs, tf.constant(mask))
+            dist = self._cls(inputs, validate=False)
+            parts = dist.log_probs_tuple(_spaces.pack(space, self._translator.actions(c)))
+            greedy = self._translator.action_tuple(session.run(dist.deterministic_sample()))
+        units = [np.broadcast_to(own.unit, own.size) for _, own in leaves if not own.is_discrete]
+        unit = np.concatenate([[], *units])
+        parts.add_continuous(parts.continuous - np.log(np.where(unit, unit, 1)))
+        return (
+            np.maximum(parts.continuous.sum(1) + parts.discrete.sum(1), IMPOSSIBLE),
+            parts,
+            greedy,
+        )
+
+    def _inputs(self, c: Columns) -> np.ndarray:
+        policy, obs = self._policy, self._translator.observations(c)
+        timestep = policy.global_timestep
+        before = int(timestep)
+        inputs = []
+        for chunk in np.array_split(obs, min(len(obs), 1 + obs.size // _VALUES_PER_CALL)):
+            for each in observations.filters(policy):
+                chunk = np.stack([each(row, update=False) for row in chunk])
+            batch = SampleBatch({SampleBatch.OBS: chunk})
+            inputs.append(
+                policy.compute_actions_from_input_dict(batch, explore=False)[2][
+                    SampleBatch.ACTION_DIST_INPUTS
+                ]
+            )
+        if isinstance(timestep, tf.Variable):  # scoring must not advance the policy's schedules
+            timestep.assign(before)
+        else:
+            policy.global_timestep = before
+        return np.concatenate(inputs)

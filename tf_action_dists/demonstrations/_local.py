@@ -1,0 +1,80 @@
+from __future__ import annotations
+
+import os
+import pathlib
+from typing import Any
+
+from .. import _names
+from ._provider import DemonstrationProvider
+from ._reader import read
+from ._spec import BehaviorSpec
+from ._trajectory import DemonstrationTrajectory
+
+ALIGNMENTS = ("auto", "recorder", "older")
+
+
+class LocalDemonstrationProvider(DemonstrationProvider):
+    """Reads a Unity ML-Agents .demo file, or all of them in a folder, in the order of their names.
+
+    Args:
+        alignment: where the action for a record's observation lies: in the next record
+            ("recorder"), in the same one ("older"), or as the file shows ("auto").
+        salvage: keep the whole records of a cut-off file, with a warning, instead of raising.
+
+    Attributes:
+        alignments: the alignment used for each file.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, alignment: str = "auto", salvage: bool = False
+    ) -> None:
+        if alignment not in ALIGNMENTS:
+            raise ValueError(_names.unknown("alignment", alignment, ALIGNMENTS))
+        files = _find_files(pathlib.Path(path).expanduser())
+        self.alignments: dict[pathlib.Path, str] = {}
+        self._trajectories: list[DemonstrationTrajectory] = []
+        for file in files:
+            spec, self.alignments[file], trajectories = read(file, alignment, salvage)
+            if file is files[0]:
+                self._spec = spec
+            elif _describe(spec) != _describe(self._spec):
+                raise ValueError(
+                    f"{file}: its spec {_describe(spec)} differs from {_describe(self._spec)} in "
+                    f"{files[0].name}. Keep each behaviour in a folder of its own."
+                )
+            self._trajectories += trajectories
+
+    def get_behavior_spec(self) -> BehaviorSpec:
+        return self._spec
+
+    def pop_trajectories(self) -> list[DemonstrationTrajectory]:
+        trajectories, self._trajectories = self._trajectories, []
+        return trajectories
+
+
+def _describe(spec: BehaviorSpec) -> tuple[Any, ...]:
+    return spec, spec.action_space
+
+
+def _find_files(path: pathlib.Path) -> list[pathlib.Path]:
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist.")
+    if not path.is_dir():
+        return [path]
+    # macOS leaves a "._name.demo" of its own beside each file on foreign disks and in archives.
+    files = [
+        f
+        for f in path.iterdir()
+        if f.suffix.lower() == ".demo" and f.is_file() and not f.name.startswith("._")
+    ]
+    if not files:
+        raise ValueError(f"{path} holds no .demo file.")
+    return sorted(files)
+
+
+def as_provider(demonstrations: Any) -> DemonstrationProvider:
+    if isinstance(demonstrations, (str, os.PathLike)):
+        return LocalDemonstrationProvider(demonstrations)
+    if not isinstance(demonstrations, DemonstrationProvider):
+        raise TypeError(f"Expected a path or a DemonstrationProvider, not {demonstrations!r}.")
+    return demonstrations

@@ -1,0 +1,151 @@
+"""Episodes, as a list of steps for users and as columns for everything that must be fast."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tree
+
+from .. import _spaces
+from .._action_tuple import ActionTuple
+from ._spec import BehaviorSpec
+
+
+class DemonstrationExperience(NamedTuple):
+    """One decision, and what it earned."""
+
+    obs: list[np.ndarray]
+    reward: float
+    done: bool  # the episode ended, for any reason
+    action: ActionTuple  # of one agent
+    prev_action: ActionTuple
+    action_mask: np.ndarray  # flat over the branches; true is allowed
+    interrupted: bool  # it ended at a time limit
+
+
+class Columns(NamedTuple):
+    """A row per step."""
+
+    obs: list[np.ndarray]
+    reward: np.ndarray
+    done: np.ndarray
+    interrupted: np.ndarray
+    continuous: np.ndarray
+    discrete: np.ndarray
+    mask: np.ndarray
+
+    def rows(self, index: Any) -> Columns:
+        return Columns([x[index] for x in self.obs], *(x[index] for x in self[1:]))  # type: ignore[index]
+
+
+def join(trajectories: Sequence[DemonstrationTrajectory]) -> Columns:
+    columns = [t._columns for t in trajectories if len(t)]
+    if not columns:
+        raise ValueError("The demonstrations hold no steps. A provider is empty once popped.")
+    return tree.map_structure(lambda *parts: np.concatenate(parts), *columns)
+
+
+class DemonstrationTrajectory:
+    """One episode. `final_obs` is the observation after its last step, if that is known."""
+
+    def __init__(
+        self,
+        experiences: Iterable[DemonstrationExperience],
+        final_obs: list[np.ndarray] | None = None,
+    ) -> None:
+        self._steps: list[DemonstrationExperience] | Columns = list(experiences)
+        self._spec: BehaviorSpec | None = None
+        self.final_obs = final_obs
+
+    @classmethod
+    def _of(cls, columns: Columns, final_obs: Any, spec: BehaviorSpec) -> DemonstrationTrajectory:
+        trajectory = cls([], final_obs)
+        trajectory._steps, trajectory._spec = columns, spec
+        return trajectory
+
+    def __len__(self) -> int:
+        return len(self._steps.reward if isinstance(self._steps, Columns) else self._steps)
+
+    @property
+    def experiences(self) -> list[DemonstrationExperience]:
+        if isinstance(c := self._steps, Columns):  # the objects outweigh the data, so they wait
+            zero = ActionTuple(np.zeros_like(c.continuous[:1]), np.zeros_like(c.discrete[:1]))
+            actions = [zero, *map(ActionTuple, c.continuous[:, None], c.discrete[:, None])]
+            self._steps = [
+                DemonstrationExperience(
+                    [x[t] for x in c.obs],
+                    reward,
+                    bool(c.done[t]),
+                    actions[t + 1],
+                    actions[t],
+                    c.mask[t],
+                    bool(c.interrupted[t]),
+                )
+                for t, reward in enumerate(c.reward.tolist())
+            ]
+        return self._steps  # type: ignore[return-value]
+
+    @property
+    def _columns(self) -> Columns:
+        if isinstance(steps := self._steps, Columns):
+            return steps
+        if not steps:
+            raise ValueError("The trajectory holds no steps.")
+        return Columns(
+            [np.array(x, np.float32) for x in zip(*(e.obs for e in steps), strict=True)],
+            np.array([e.reward for e in steps], np.float32),
+            np.array([e.done for e in steps], bool),
+            np.array([e.interrupted for e in steps], bool),
+            np.concatenate([e.action.continuous for e in steps]),
+            np.concatenate([e.action.discrete for e in steps]),
+            np.array([() if e.action_mask is None else e.action_mask for e in steps], bool),
+        )
+
+    def to_sample_batch(self) -> Any:
+        """An RLlib SampleBatch, flattened as RLlib flattens, with actions in the env's units."""
+        from ray.rllib.policy.sample_batch import SampleBatch
+
+        c, steps = self._columns, len(self)
+        final = [x[-1] for x in c.obs] if self.final_obs is None else self.final_obs
+        obs = flat_observations(
+            [np.concatenate([x, [y]]) for x, y in zip(c.obs, final, strict=True)], steps + 1
+        )
+        actions = self._flat_actions(c)
+        return SampleBatch(
+            {
+                SampleBatch.OBS: obs[:-1],
+                SampleBatch.NEXT_OBS: obs[1:],
+                SampleBatch.ACTIONS: actions,
+                SampleBatch.PREV_ACTIONS: np.concatenate(
+                    [np.zeros_like(actions[:1]), actions[:-1]]
+                ),
+                SampleBatch.REWARDS: c.reward,
+                SampleBatch.TERMINATEDS: c.done & ~c.interrupted,
+                SampleBatch.TRUNCATEDS: c.done & c.interrupted,
+                SampleBatch.T: np.arange(steps),
+                SampleBatch.EPS_ID: np.full(steps, np.random.default_rng().integers(2**62)),
+                "action_mask": c.mask,
+            }
+        )
+
+    def _flat_actions(self, c: Columns) -> np.ndarray:
+        if self._spec is None:
+            if c.continuous.shape[1]:
+                return np.hstack([c.continuous, c.discrete], dtype=np.float32)
+            return c.discrete[:, 0] if c.discrete.shape[1] == 1 else c.discrete
+        space = self._spec.action_space
+        nest = self._spec.action_spec.from_tuple(ActionTuple(c.continuous, c.discrete))
+        return side_by_side(_spaces.unpack(space, nest)) if _spaces.children(space) else nest
+
+
+def side_by_side(leaves: list[np.ndarray]) -> np.ndarray:
+    return np.hstack([x.reshape(len(x), math.prod(x.shape[1:])) for x in leaves], dtype=np.float32)
+
+
+def flat_observations(parts: list[np.ndarray], steps: int) -> np.ndarray:
+    """The only non-empty observation as it is; several joined into vectors; none as a zero."""
+    parts = [x for x in parts if math.prod(x.shape[1:])] or [np.zeros((steps, 1), np.float32)]
+    return parts[0] if len(parts) == 1 else side_by_side(parts)
