@@ -1,11 +1,21 @@
 import os
+import pathlib
+import tempfile
 
+import pytest
 from hypothesis import HealthCheck, settings
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+from tf_action_dists._cli.local_ray import local_ray, loopback_environment
+
+ROOT = pathlib.Path(__file__).parents[1]
+
+# Every process that the tests start inherits this, so no Ray looks beyond 127.0.0.1.
+_home = tempfile.TemporaryDirectory()
+os.environ.update(loopback_environment(_home.name), TF_CPP_MIN_LOG_LEVEL="3")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
 # RLlib switches TensorFlow's v2 behaviour off if it is the first to import it. The suite runs
-# with TensorFlow first; test_import_order.py runs part of it again the other way round.
+# with TensorFlow first; test_processes.py runs part of it again the other way round.
 if os.environ.get("TFAD_TEST_RLLIB_FIRST"):
     import ray.rllib  # noqa: F401
 else:
@@ -20,3 +30,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def ray_started():
+    with local_ray(num_cpus=2):
+        yield

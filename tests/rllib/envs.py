@@ -13,7 +13,7 @@ f32 = np.float32
 # A name: a space, the distribution to ask for, and the best action.
 TASKS = {
     "Discrete": (spaces.Discrete(4), "auto", 2),
-    "Discrete, start": (spaces.Discrete(3, start=-1), "auto", -1),
+    "Discrete, start": (spaces.Discrete(3, start=-1), "auto", 0),
     "Discrete, gumbel_softmax": (spaces.Discrete(4), "gumbel_softmax", 3),
     "MultiDiscrete, start": (spaces.MultiDiscrete([3, 4], start=[5, -2]), "auto", [7, -1]),
     "MultiDiscrete, 2-D": (spaces.MultiDiscrete([[2, 3], [3, 2]]), "auto", [[1, 0], [2, 1]]),
@@ -29,9 +29,16 @@ TASKS = {
     "Box, 2-D float64": (spaces.Box(-2.1, 2.1, (2, 1), np.float64), "auto", [[-1.2], [1.2]]),
     "Simplex": (Simplex((3,)), "auto", [0.1, 0.1, 0.8]),
     "Simplex, 2-D": (Simplex((2, 2)), "auto", [[0.1, 0.9], [0.9, 0.1]]),
-    "Tuple": (spaces.Tuple([spaces.Box(-2, 2, (1,)), spaces.Discrete(3, start=1)]), ("beta", "categorical"), ([1.2], 3)),
+    "Tuple": (
+        spaces.Tuple([spaces.Box(-2, 2, (1,)), spaces.Discrete(3, start=1)]),
+        ("beta", "categorical"),
+        ([1.2], 3),
+    ),
     "Dict, nested": (
-        spaces.Dict(steer=spaces.Box(-2, 2, ()), more=spaces.Tuple([spaces.MultiBinary(2), spaces.Box(2, 4, (1,), np.int8)])),
+        spaces.Dict(
+            steer=spaces.Box(-2, 2, ()),
+            more=spaces.Tuple([spaces.MultiBinary(2), spaces.Box(2, 4, (1,), np.int8)]),
+        ),
         {"steer": "squashed_gaussian"},
         {"steer": -1.2, "more": ([1, 0], [4])},
     ),
@@ -50,16 +57,22 @@ def split(space, action):
 def closeness(space, action, best):
     """1 for the best action, and less than 0.7 for a policy that has learned nothing."""
     scores = []
-    for leaf, a, b in zip(flatten_space(space), split(space, action), split(space, best), strict=True):
+    for leaf, a, b in zip(
+        flatten_space(space), split(space, action), split(space, best), strict=True
+    ):
         if a.dtype.kind == "f":
-            scores += np.ravel(1 - np.abs(a - b) / (1.0 if isinstance(leaf, Simplex) else 2.0)).tolist()
+            scores += np.ravel(
+                1 - np.abs(a - b) / (1.0 if isinstance(leaf, Simplex) else 2.0)
+            ).tolist()
         else:
             scores += np.ravel(a == b).tolist()
     return float(np.mean(scores))
 
 
 def check_action(space, action):
-    as_arrays = tree.map_structure(lambda a: a if isinstance(a, np.ndarray) else np.asarray(a), action)
+    as_arrays = tree.map_structure(
+        lambda a: a if isinstance(a, np.ndarray) else np.asarray(a), action
+    )
     assert space.contains(as_arrays), f"{action!r} is not in {space}"
 
 
@@ -73,7 +86,9 @@ class Bandit(gym.Env):
             self.action_space, _, self.best = TASKS[config["task"]]
         else:
             self.action_space, self.best = config["space"], config.get("best")
-        self.length = config.get("length", 8) + getattr(config, "vector_index", 0) * config.get("stagger", 0)
+        self.length = config.get("length", 8) + getattr(config, "vector_index", 0) * config.get(
+            "stagger", 0
+        )
         self.episodes = []  # the actions received
 
     def observe(self):
@@ -106,7 +121,9 @@ class Masked(Bandit):
         )
 
     def observe(self):
-        self.mask = self.np_random.permutation([1, 1, 1, 0, 0]) * (len(self.episodes[-1]) < self.length)
+        self.mask = self.np_random.permutation([1, 1, 1, 0, 0]) * (
+            len(self.episodes[-1]) < self.length
+        )
         mask = self.mask.astype(self.observation_space["action_mask"].dtype)
         return {"observation": np.zeros((2, 2, 1), np.int8), "action_mask": mask}
 

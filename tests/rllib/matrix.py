@@ -59,7 +59,9 @@ def main():
 
     def run(framework):
         command = [sys.executable, "-m", __spec__.name, *sys.argv[1:], "--worker", framework]
-        lines = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
+        lines = subprocess.run(
+            command, stdout=subprocess.PIPE, text=True, check=True
+        ).stdout.splitlines()
         rows = [json.loads(line[7:]) for line in lines if line.startswith("RESULT ")]
         return {(task, algorithm): result for task, algorithm, result in rows}
 
@@ -70,7 +72,9 @@ def main():
         found = {framework: table[key] for framework, table in results.items()}
         if set(found.values()) == {"refused"}:
             return "refused"
-        return ", ".join(f if result == "learns" else f"{f} {result}" for f, result in found.items())
+        return ", ".join(
+            f if result == "learns" else f"{f} {result}" for f, result in found.items()
+        )
 
     print("| Space |", " | ".join(args.algorithms), "|\n|" + "---|" * (len(args.algorithms) + 1))
     for task in dict.fromkeys(task for task, _ in results[args.frameworks[0]]):

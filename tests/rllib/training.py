@@ -4,11 +4,11 @@ import contextlib
 import copy
 
 import numpy as np
+import tree
 from ray.rllib.algorithms import appo, bc, cql, dqn, impala, marwil, ppo, sac
 from ray.rllib.offline.json_writer import JsonWriter
 from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
-import tree
 
 import tf_action_dists as tfad
 from tests.rllib.envs import TASKS, Bandit
@@ -20,29 +20,51 @@ SMALL = {"fcnet_hiddens": [16], "fcnet_activation": "tanh"}
 
 
 def small_config(algorithm, framework="tf", env=Bandit, **env_config):
-    rates = dict.fromkeys(["actor_learning_rate", "critic_learning_rate", "entropy_learning_rate"], 0.01)
-    soft = {"policy_model_config": SMALL, "q_model_config": {"fcnet_hiddens": [32, 32]}, "optimization_config": rates, "initial_alpha": 0.05}
+    rates = dict.fromkeys(
+        ["actor_learning_rate", "critic_learning_rate", "entropy_learning_rate"], 0.01
+    )
+    soft = {
+        "policy_model_config": SMALL,
+        "q_model_config": {"fcnet_hiddens": [32, 32]},
+        "optimization_config": rates,
+        "initial_alpha": 0.05,
+    }
     replay = {"train_batch_size": 64, "num_steps_sampled_before_learning_starts": 64}
     if algorithm == "PPO":
-        config = ppo.PPOConfig().training(lr=0.01, train_batch_size=128, minibatch_size=64, num_epochs=3)
+        config = ppo.PPOConfig().training(
+            lr=0.01, train_batch_size=128, minibatch_size=64, num_epochs=3
+        )
     elif algorithm in ("APPO", "IMPALA"):
         config = appo.APPOConfig() if algorithm == "APPO" else impala.IMPALAConfig()
-        config.training(lr=0.01, train_batch_size=64, entropy_coeff=0.001).env_runners(rollout_fragment_length=16)
+        config.training(lr=0.01, train_batch_size=64, entropy_coeff=0.001).env_runners(
+            rollout_fragment_length=16
+        )
     elif algorithm == "SAC":
         config = sac.SACConfig().training(**soft, **replay)
     elif algorithm == "DQN":
         config = dqn.DQNConfig().training(lr=0.01, hiddens=[16], **replay)
     elif algorithm == "CQL":
-        config = cql.CQLConfig().training(**soft, train_batch_size=64, bc_iters=10, num_actions=3, min_q_weight=1.0)
+        config = cql.CQLConfig().training(
+            **soft, train_batch_size=64, bc_iters=10, num_actions=3, min_q_weight=1.0
+        )
     else:
-        config = (bc.BCConfig() if algorithm == "BC" else marwil.MARWILConfig()).training(lr=0.02, train_batch_size=64)
+        config = (bc.BCConfig() if algorithm == "BC" else marwil.MARWILConfig()).training(
+            lr=0.02, train_batch_size=64
+        )
     if algorithm in OFFLINE:
         config.reporting(min_train_timesteps_per_iteration=64 * 20)
     else:
-        config.env_runners(num_envs_per_env_runner=4).reporting(min_sample_timesteps_per_iteration=128)
+        config.env_runners(num_envs_per_env_runner=4).reporting(
+            min_sample_timesteps_per_iteration=128
+        )
     config.model.update(copy.deepcopy(SMALL))
     config.environment(env, env_config=env_config).framework(framework).training(gamma=0.0)
-    return config.env_runners(num_env_runners=0).reporting(min_time_s_per_iteration=0).resources(num_gpus=0).debugging(seed=1, log_level="ERROR")
+    return (
+        config.env_runners(num_env_runners=0)
+        .reporting(min_time_s_per_iteration=0)
+        .resources(num_gpus=0)
+        .debugging(seed=1, log_level="ERROR")
+    )
 
 
 def task_config(algorithm, task, framework="tf", folder=None):
@@ -74,7 +96,9 @@ def write_dataset(folder, task):
         batch = {
             "obs": np.ones((8, 2), np.float32),
             "new_obs": np.ones((8, 2), np.float32),
-            "actions": tree.map_structure_up_to(get_base_struct_from_space(space), lambda *a: np.stack(a), *actions),
+            "actions": tree.map_structure_up_to(
+                get_base_struct_from_space(space), lambda *a: np.stack(a), *actions
+            ),
             "rewards": np.float32([env.reward(a) for a in actions]),
             "terminateds": np.arange(8) == 7,
             "truncateds": np.zeros(8, bool),
@@ -102,7 +126,9 @@ def greedy_reward(algo, env, policy_id="default_policy"):
         while not done:
             if algo.config.model["lstm_use_prev_action"]:
                 previous = {"prev_action": env.episodes[-1][-1] if env.episodes[-1] else 0}
-            action, state, _ = algo.compute_single_action(obs, state, policy_id=policy_id, explore=False, full_fetch=True, **previous)
+            action, state, _ = algo.compute_single_action(
+                obs, state, policy_id=policy_id, explore=False, full_fetch=True, **previous
+            )
             obs, reward, done, _, _ = env.step(action)
             rewards.append(reward)
     return np.mean(rewards)

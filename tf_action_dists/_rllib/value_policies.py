@@ -197,7 +197,9 @@ class CQL(SAC):
             self._pairing, self.config, self.action_space, batch[SampleBatch.ACTIONS]
         )
         # Observations from JSON files are float64, which tf2 would join to float32 actions.
-        obs, new_obs = (tf.cast(batch[k], tf.float32) for k in (SampleBatch.OBS, SampleBatch.NEXT_OBS))
+        obs, new_obs = (
+            tf.cast(batch[k], tf.float32) for k in (SampleBatch.OBS, SampleBatch.NEXT_OBS)
+        )
         with replaced(batch, actions=actions, obs=obs, new_obs=new_obs):
             total = cql_tf_policy.cql_loss(self, model, None, batch)
         logp = self.dist_class(dist_inputs(self, obs), model).logp(actions)

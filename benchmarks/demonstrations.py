@@ -1,0 +1,51 @@
+"""Time and peak memory of reading a .demo file, at 100,000 and 1,000,000 steps."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import multiprocessing
+import pathlib
+import resource
+import tempfile
+import time
+
+import gymnasium as gym
+
+from tf_action_dists.demonstrations import LocalDemonstrationProvider, record_demonstrations
+
+
+def read(path: pathlib.Path) -> tuple[int, float, float]:
+    """Steps, seconds and megabytes. Run in a new process, whose peak is then its own."""
+    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    steps = sum(map(len, LocalDemonstrationProvider(path).pop_trajectories()))
+    seconds = time.perf_counter() - start
+    return steps, seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e3
+
+
+def main() -> None:
+    print(
+        "| Steps | File, MB | Record, s | Read, s | Peak memory gained, MB |\n|---|---|---|---|---|"
+    )
+    for steps in (100_000, 1_000_000):
+        with tempfile.TemporaryDirectory() as folder, gym.make("CartPole-v1") as env:
+            path, start = pathlib.Path(folder, "long.demo"), time.perf_counter()
+            record_demonstrations(
+                env,
+                lambda obs: int(obs[2] + obs[3] > 0),
+                path,
+                episodes=steps,
+                max_steps=steps,
+                seed=0,
+            )
+            recording = time.perf_counter() - start
+            with concurrent.futures.ProcessPoolExecutor(
+                1, multiprocessing.get_context("spawn")
+            ) as pool:
+                found, seconds, megabytes = pool.submit(read, path).result()
+            print(
+                f"| {found:,} | {path.stat().st_size / 1e6:.1f} | {recording:.1f} | {seconds:.1f} | {megabytes:.0f} |"
+            )
+
+
+if __name__ == "__main__":
+    main()

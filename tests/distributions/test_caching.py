@@ -1,0 +1,36 @@
+import gc
+import weakref
+
+import numpy as np
+import tensorflow as tf
+from gymnasium import spaces
+
+import tf_action_dists as tfad
+from tf_action_dists._numerics.batch import _kernel
+
+
+def test_new_sizes_temperatures_and_equal_spaces_trace_nothing():
+    def use(rows):
+        x = tf.zeros([rows, 4])
+        for d in (
+            tfad.Categorical(x, None, 1 + 1 / rows, seed=rows),
+            tfad.Beta(x, None, np.zeros(2), np.ones(2)),
+            tfad.MultiCategorical(x, action_space=spaces.MultiDiscrete([2, 2])),
+        ):
+            d.logp(d.sample()), d.entropy(), d.kl(d)
+
+    use(1)
+    traced = _kernel.cache_info().misses
+    for rows in range(2, 30):
+        use(rows)
+    assert _kernel.cache_info().misses == traced
+
+
+def test_nothing_keeps_a_distribution_or_its_inputs_alive():
+    x = tf.zeros([3, 4])
+    d = tfad.DiagGaussian(x)
+    d.logp(d.sample())
+    references = [weakref.ref(d), weakref.ref(x)]
+    del d, x
+    gc.collect()
+    assert [reference() for reference in references] == [None, None]
