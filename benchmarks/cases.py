@@ -84,7 +84,7 @@ class Case:
 
     def job(self, job: str, library: str) -> Callable[..., Any]:
         if library == "floor":
-            return lambda x, *rest: (x[:, 0], x if rest else x[:, :1])
+            return lambda x, *rest: tf.identity(x)
         make = self.makers[library]
 
         def act(x: tf.Tensor) -> Any:

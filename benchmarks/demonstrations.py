@@ -43,7 +43,8 @@ def main() -> None:
             ) as pool:
                 found, seconds, megabytes = pool.submit(read, path).result()
             print(
-                f"| {found:,} | {path.stat().st_size / 1e6:.1f} | {recording:.1f} | {seconds:.1f} | {megabytes:.0f} |"
+                f"| {found:,} | {path.stat().st_size / 1e6:.1f} | {recording:.1f} | "
+                f"{seconds:.1f} | {megabytes:.0f} |"
             )
 
 

@@ -44,9 +44,11 @@ class Taxi(gym.Wrapper):
 def curve(env: str, arm: str, seed: int, steps: int) -> list[tuple[int, float]]:
     import tf_action_dists as tfad
 
-    space = (Taxi() if env == "Taxi" else gym.make(env)).observation_space
+    made = Taxi() if env == "Taxi" else gym.make(env)
     config = (
-        config_for("ppo", space).environment(Taxi if env == "Taxi" else env).debugging(seed=seed)
+        config_for("ppo", made.observation_space, made.action_space)
+        .environment(Taxi if env == "Taxi" else env)
+        .debugging(seed=seed)
     )
     if env == "Taxi":
         tfad.configure(config, action_mask="action_mask" if arm == "mask" else None)
@@ -69,7 +71,7 @@ def work(jobs: list[tuple[str, str, int, int]]) -> list[dict[str, Any]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=80_000)
+    parser.add_argument("--steps", type=int, default=60_000)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("--out", type=pathlib.Path, default=pathlib.Path("runs/learning"))
@@ -99,7 +101,8 @@ def main() -> None:
             axes.plot(steps, returns.mean(0), label=arm)
             axes.fill_between(steps, returns.min(0), returns.max(0), alpha=0.2)
             print(
-                f"| {env} | {arm} | {returns[:, -1].mean():.0f} | {', '.join(f'{r:.0f}' for r in returns[:, -1])} |"
+                f"| {env} | {arm} | {returns[:, -1].mean():.0f} | "
+                f"{', '.join(f'{r:.0f}' for r in returns[:, -1])} |"
             )
         axes.set(title=env, xlabel="env steps", ylabel="mean return (band: range of seeds)")
         axes.grid(alpha=0.3)

@@ -18,7 +18,7 @@ HEADER = (
 
 def ratio(cell: dict[str, Any], peer: str) -> float | None:
     times = cell["microseconds"]
-    return times[peer]["median"] / times["ours"]["median"] if peer in times else None
+    return times[peer]["ratio"] if peer in times else None
 
 
 def spread(q: dict[str, float] | None) -> str:

@@ -42,7 +42,7 @@ def growth(cases: list[Case], rounds: int, device: str) -> dict[str, dict[str, f
         )
         times = interleave({"small": small, "large": large}, rounds, device)
         result[name] = {
-            "time": times["large"]["median"] / times["small"]["median"],
+            "time": times["large"]["ratio"],
             "memory": large.peak_bytes() / small.peak_bytes(),
         }
     return result

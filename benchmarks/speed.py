@@ -1,4 +1,4 @@
-"""Time these distributions against RLlib's and TensorFlow Probability's. See docs/performance.md."""
+"""Time our distributions against RLlib's and TFP's. See docs/performance.md."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def parse() -> argparse.Namespace:
         help="default: all, or only calls if cases, modes or jobs are chosen",
     )
     parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"])
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--out", type=pathlib.Path, default=pathlib.Path("runs/speed"))
     args = parser.parse_args()
     narrowed = args.cases or args.modes != MODES or args.jobs != list(ROWS)
@@ -56,7 +56,8 @@ def select_device(device: str) -> str:
     cards = tf.config.list_physical_devices("GPU")
     if not cards:
         sys.exit(
-            "--device gpu: TensorFlow sees no GPU. On a machine with one, run: pip install '.[cuda]'"
+            "--device gpu: TensorFlow sees no GPU. On a machine with one, run: pip install "
+            "'.[cuda]'"
         )
     tf.config.set_soft_device_placement(False)  # an op without a GPU kernel must fail, not move
     return tf.config.experimental.get_device_details(cards[0]).get("device_name", cards[0].name)
@@ -147,13 +148,10 @@ def measure(args: argparse.Namespace, results: dict[str, Any]) -> None:
     if "ppo" in args.sections:
         import end_to_end
 
-        rates = results["ppo_steps_per_second"] = end_to_end.steps_per_second(
-            args.rounds, args.device
-        )
-        gain = rates["ours"]["median"] / rates["rllib"]["median"]
-        print(
-            f"\nPPO steps per second: ours {report.spread(rates['ours'])}, RLlib {report.spread(rates['rllib'])}, {gain:.2f}x"
-        )
+        rates = results["ppo"] = end_to_end.steps_per_second(-(-args.rounds // 2), args.device)
+        print("\n| PPO with | Steps per second | Over RLlib |\n|---|---|---|")
+        for name, rate in rates.items():
+            print(f"| {name} | {report.spread(rate)} | {rate['ratio']:.2f}x |")
 
 
 def main() -> None:

@@ -85,18 +85,25 @@ def interleave(
 
     counts = {}
     for name, call in calls.items():
-        seconds(call, 1)  # warm up
-        counts[name] = max(1, round(0.01 / seconds(call, 1)))
+        seconds(call, 1)  # traces, optimises or compiles
+        # The executor takes about a hundred runs to learn which ops are too cheap for a thread.
+        warm = seconds(call, min(150, max(1, round(0.25 / seconds(call, 1)))))
+        counts[name] = max(1, round(0.005 / warm))
     samples = [
-        {name: seconds(call, counts[name]) for name, call in calls.items()} for _ in range(rounds)
+        {name: 1e6 * seconds(call, counts[name]) for name, call in calls.items()}
+        for _ in range(rounds)
     ]
-    return {
-        name: dict(
-            zip(
-                ("low", "median", "high"),
-                np.percentile([s[name] * 1e6 for s in samples], [25, 50, 75]).tolist(),
-                strict=True,
-            )
-        )
-        for name in calls
-    }
+    return summarize(samples)
+
+
+def summarize(samples: list[dict[str, float]]) -> dict[str, dict[str, float]]:
+    """Quartiles of each entry, and its median ratio to the first within a round.
+
+    A shared machine's speed drifts, and pairing within rounds cancels that.
+    """
+    result = {}
+    for name in samples[0]:
+        low, median, high = np.percentile([s[name] for s in samples], [25, 50, 75]).tolist()
+        ratio = float(np.median([s[name] / next(iter(s.values())) for s in samples]))
+        result[name] = {"low": low, "median": median, "high": high, "ratio": ratio}
+    return result

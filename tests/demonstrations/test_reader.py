@@ -98,7 +98,8 @@ def test_masks_previous_actions_and_sample_batch(load):
     assert [e.prev_action for e in experiences] == [zero, ActionTuple([[0.5]], [[1]]), zero]
     expected = {
         "obs": [[0], [1]], "new_obs": [[1], [2]], "actions": [[0.5, 1], [-1, 2]], "rewards": [1, 2],
-        "prev_actions": [[0, 0], [0.5, 1]], "terminateds": [False, False], "truncateds": [False, True],
+        "prev_actions": [[0, 0], [0.5, 1]], "terminateds": [False, False],
+        "truncateds": [False, True],
     }  # fmt: skip
     by_hand = DemonstrationTrajectory(first.experiences, first.final_obs).to_sample_batch()
     for key, values in expected.items():

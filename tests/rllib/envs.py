@@ -110,7 +110,7 @@ class Bandit(gym.Env):
 
 
 class Masked(Bandit):
-    """Discrete(5, start=1), three allowed at random. The highest of those pays; the end allows none."""
+    """Discrete(5, start=1), three allowed at random, and none at the end. The highest pays."""
 
     def __init__(self, config):
         super().__init__({"space": spaces.Discrete(5, start=1), **config})

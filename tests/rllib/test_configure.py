@@ -176,7 +176,8 @@ def test_refusals_name_the_cause_and_change_nothing(config, arguments, message):
 
 def test_stored_names_and_settings_keep_their_meaning():
     """Format 1: all that a checkpoint holds of this package. Never edit these; only add."""
-    policies = "PPOTF1Policy APPOTF1Policy ImpalaTF1Policy MARWILTF1Policy DQNTFPolicy SACTFPolicy CQLTFPolicy"
+    policies = "PPOTF1Policy APPOTF1Policy ImpalaTF1Policy MARWILTF1Policy"
+    policies += " DQNTFPolicy SACTFPolicy CQLTFPolicy"
     paths = {
         "_rllib.classes": f"{policies} PPO APPO IMPALA MARWIL BC DQN SAC CQL",
         "_rllib.gradient_policies": "GradientPolicy PPO APPO IMPALA MARWIL",

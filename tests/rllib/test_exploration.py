@@ -37,7 +37,7 @@ def test_noise_restarts_with_each_envs_own_episode(framework, normalize):
         assert_allclose(algo.compute_single_action(np.ones(2), explore=False)["arm"]["a"], greedy)
         envs = sampled_envs(algo)
         assert len(algo.get_policy().exploration.memory._episodes) <= len(envs)
-    assert len({len(env.episodes[0]) for env in envs}) == 4
+    assert len({max(map(len, env.episodes)) for env in envs}) == 4
     for episode in filter(None, (episode for env in envs for episode in env.episodes)):
         expected = greedy + 4 * (1 - 0.5 ** np.arange(1, len(episode) + 1))
         assert_allclose([action["arm"]["a"][0] for action in episode], expected, atol=1e-4)

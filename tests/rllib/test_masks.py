@@ -34,7 +34,8 @@ def test_algorithms_learn_and_never_take_a_masked_action(algorithm, framework, d
         assert all(
             np.isfinite(value).all() for value in result.values() if not isinstance(value, dict)
         )
-        assert result.get("alpha_value", 0) < 2
+        if algorithm == "SAC":  # its entropy target is within reach, so alpha has settled
+            assert abs(result["alpha_loss"]) < 0.1
 
 
 SPACE = spaces.Dict(

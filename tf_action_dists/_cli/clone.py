@@ -40,7 +40,8 @@ def run(args: argparse.Namespace) -> int:
         )
     if broken := broken_steps(steps, spec.action_spec.discrete_branches):
         raise ValueError(
-            f"{broken} steps of {args.path} take an action that their mask forbids. Check --alignment."
+            f"{broken} steps of {args.path} take an action that their mask forbids. Check "
+            "--alignment."
         )
     # Unbroken stretches, because neighbouring steps are near copies of each other.
     cuts = [0, n * 7 // 10, n * 8 // 10, n]
@@ -88,7 +89,8 @@ def run(args: argparse.Namespace) -> int:
             scores = Scores(*score(held_out))
             algo.stop()
     print(
-        f"Trained on {cuts[1]} steps, kept the weights that did best on {cuts[2] - cuts[1]}, held out {n - cuts[2]}."
+        f"Trained on {cuts[1]} steps, kept the weights that did best on {cuts[2] - cuts[1]}, "
+        f"held out {n - cuts[2]}."
     )
     print(_report(held_out, scores, baseline(spec.action_spec, train, held_out)))
     print(outputs)

@@ -46,15 +46,18 @@ def run(args: argparse.Namespace) -> int:
         ("Steps", str(len(c.reward))),
         (
             "Episodes",
-            f"{len(episodes)}: {done - truncated} terminated, {truncated} truncated, {len(episodes) - done} unfinished",
+            f"{len(episodes)}: {done - truncated} terminated, {truncated} truncated, "
+            f"{len(episodes) - done} unfinished",
         ),
         (
             "Returns",
-            f"mean {returns.mean():.4g}, min {returns.min():.4g}, max {returns.max():.4g}, sum {returns.sum():.6g}",
+            f"mean {returns.mean():.4g}, min {returns.min():.4g}, max {returns.max():.4g}, sum "
+            f"{returns.sum():.6g}",
         ),
         (
             "Masks",
-            f"{(~c.mask).any(1).sum()} steps forbid something; {broken_steps(c, actions.discrete_branches)} take a forbidden action",
+            f"{(~c.mask).any(1).sum()} steps forbid something; "
+            f"{broken_steps(c, actions.discrete_branches)} take a forbidden action",
         ),
     ]
     for label, text in rows:

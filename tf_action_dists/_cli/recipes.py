@@ -6,29 +6,34 @@ from typing import Any
 
 import gymnasium as gym
 
-DEFAULT_STEPS = {"ppo": 120_000, "appo": 200_000, "impala": 300_000, "sac": 15_000, "dqn": 40_000}
+DEFAULT_STEPS = {"ppo": 100_000, "appo": 200_000, "impala": 300_000, "sac": 15_000, "dqn": 40_000}
 _MODEL = {"fcnet_hiddens": [64, 64], "fcnet_activation": "relu", "vf_share_layers": False}
 
 
-def config_for(algorithm: str, observation_space: gym.Space) -> Any:
+def config_for(algorithm: str, observation_space: gym.Space, action_space: gym.Space) -> Any:
     from ray.rllib.algorithms import appo, dqn, impala, ppo, sac
 
+    # With a longer horizon, Pendulum often settles for spinning.
+    gamma = 0.9 if isinstance(action_space, gym.spaces.Box) else 0.98
     if algorithm == "ppo":
         config = ppo.PPOConfig().env_runners(num_envs_per_env_runner=16)
         config.training(
-            lr=1e-3,
-            gamma=0.95,
-            lambda_=0.5,
+            lr=2e-3,
+            gamma=gamma,
+            lambda_=0.8,
             train_batch_size=2048,
             minibatch_size=128,
             num_epochs=10,
+            use_kl_loss=False,
+            clip_param=0.2,
+            entropy_coeff=0.01,
             vf_clip_param=float("inf"),
         )
     elif algorithm in ("appo", "impala"):
         config = appo.APPOConfig() if algorithm == "appo" else impala.IMPALAConfig()
         config.env_runners(num_envs_per_env_runner=16, rollout_fragment_length=16)
         config.training(
-            lr=2e-3, gamma=0.97, train_batch_size=256, entropy_coeff=0.005, vf_loss_coeff=0.1
+            lr=2e-3, gamma=gamma, train_batch_size=256, entropy_coeff=0.005, vf_loss_coeff=0.1
         )
     elif algorithm == "sac":
         rates = dict.fromkeys(

@@ -18,15 +18,13 @@ from .run import Outputs, progress, quiet
 
 def run(args: argparse.Namespace) -> int:
     start, steps = time.monotonic(), args.steps or DEFAULT_STEPS[args.algo]
-    observation_space = _observation_space(args.env)
+    spaces = _spaces_of(args.env)
     outputs = Outputs(args.out, f"{args.env}-{args.algo}-{args.dist}")
     curve: list[tuple[int, float]] = []
     with quiet(outputs.log) as terminal, local_ray():
         from .._rllib.configure import configure
 
-        config = (
-            config_for(args.algo, observation_space).environment(args.env).debugging(seed=args.seed)
-        )
+        config = config_for(args.algo, *spaces).environment(args.env).debugging(seed=args.seed)
         algo = build(configure(config, args.dist))
         try:
             with progress(steps, terminal) as (bar, stop):
@@ -51,7 +49,8 @@ def run(args: argparse.Namespace) -> int:
         else "No episode ended"
     )
     print(
-        f"{result}, in {time.monotonic() - start:.0f} s{' (interrupted)' * stop.is_set()}.\n{outputs}"
+        f"{result}, in {time.monotonic() - start:.0f} "
+        f"s{' (interrupted)' * stop.is_set()}.\n{outputs}"
     )
     return 130 if stop.is_set() else 0
 
@@ -64,12 +63,12 @@ def steps_and_return(result: dict[str, Any]) -> tuple[int, float]:
     return result["timesteps_total"], result["env_runners"]["episode_return_mean"]
 
 
-def _observation_space(env_id: str) -> gym.Space:
+def _spaces_of(env_id: str) -> tuple[gym.Space, gym.Space]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             with gym.make(env_id) as env:
-                return env.observation_space
+                return env.observation_space, env.action_space
     except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv):
         raise ValueError(_names.unknown("env", env_id, sorted(gym.registry))) from None
     except (gym.error.Error, ImportError) as error:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from .. import _spaces
-from .._numerics import ops, shapes
+from .._numerics import noise, ops, shapes
 from .._numerics.batch import Batch, Plan
 from .._spaces import Kind, Leaf
 from . import validation
@@ -99,7 +99,10 @@ class LeafDistribution(TFActionDistribution):
 
     @functools.cached_property
     def _draw(self) -> tuple[tf.Tensor, tf.Tensor]:
-        return self._batch.run(Batch.draw, self._seed_pair)
+        if "_seed_pair" in vars(self) or not self._built_eagerly or noise.is_globally_seeded():
+            return self._batch.run(Batch.draw, self._seed_pair)
+        action, logp, self._seed_pair = self._batch.run(Batch.fresh_draw)
+        return action, logp
 
     def _build_sample_op(self) -> tf.Tensor:
         return self._draw[0]

@@ -114,7 +114,8 @@ class OrnsteinUhlenbeck(_Additive):
         state = NoiseState(*(tf.cast(as_tensor(x), zero.dtype) for x in state))
         if not state.noise.shape.is_compatible_with(zero.shape):
             raise ValueError(
-                f"The state has shape {shapes.dims(state.noise)}, but actions have {shapes.dims(zero)}."
+                f"The state has shape {shapes.dims(state.noise)}, but actions have "
+                f"{shapes.dims(zero)}."
             )
         if rows is None:
             return state

@@ -160,14 +160,14 @@ def run(
     if not all(isinstance(part, LeafDistribution) for part in parts):
         raise TypeError("Exploration processes need tf_action_dists' own class at every leaf.")
     if state is None:
-        states = [None] * len(parts)
+        states: list[Any] = [None] * len(parts)
     elif isinstance(dist, MultiActionDistribution):
         states = _spaces.unpack(dist.action_space, state, "state")
     else:
         states = [state]
     states = [
-        p._restart(*pair, is_init) if p else ()
-        for p, *pair in zip(processes, parts, states, strict=True)
+        p._restart(part, before, is_init) if p else ()
+        for p, part, before in zip(processes, parts, states, strict=True)
     ]
     seed = noise.fold(noise.as_seed(seed), timestep)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import ops
+from . import noise, ops
 from .family import Family
 from .shapes import Coding, dims, rows, unrows
 
@@ -59,7 +59,7 @@ class Batch:
                 layout.append(None)
                 tensors.append(arg)
         signature = tuple((t.dtype, len(shape := dims(t)), *shape[-1:]) for t in tensors)
-        return _kernel(job, tuple(layout), signature)(*tensors)
+        return _kernel(job, tuple(layout), signature)(tensors)
 
     def unrows(self, x: tf.Tensor) -> tf.Tensor:
         return unrows(x, self.inputs, dims(x)[1:])  # type: ignore[arg-type]
@@ -75,11 +75,16 @@ class Batch:
     def draw(self, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """An action, and the score that it would get after being stored."""
         params = self.params
-        x = self.family.sample(params, seed)
+        x, logp = self.family.draw(params, seed)
         action = self.to_action(x)
         if not self.family.discrete and action.dtype != x.dtype:
-            x = self.from_action(action)
-        return action, self.unrows(ops.total_logp(self.family.sample_logp(params, x)))
+            logp = self.family.sample_logp(params, self.from_action(action))
+        return action, self.unrows(ops.total_logp(logp))
+
+    def fresh_draw(self) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """`draw` and its seed. Making the seed inside the kernel saves an eager op."""
+        seed = noise.random_seed()
+        return *self.draw(seed), seed
 
     def mode(self) -> tf.Tensor:
         return self.to_action(self.family.mode(self.params))
@@ -89,7 +94,9 @@ class Batch:
 
     def logp_columns(self, action: tf.Tensor) -> tf.Tensor:
         """A score per element of the action. Elements of one joint part share it evenly."""
-        parts = tf.maximum(self.family.logp(self.params, self.from_action(action)), ops.IMPOSSIBLE)
+        parts = tf.maximum(
+            self.family.by_part().logp(self.params, self.from_action(action)), ops.IMPOSSIBLE
+        )
         share = self.family.size // dims(parts)[1]  # type: ignore[operator]
         return self.unrows(parts if share == 1 else tf.repeat(parts / share, share, axis=1))
 
@@ -97,13 +104,13 @@ class Batch:
         return self.unrows(ops.total(self.family.entropy(self.params)))
 
     def entropy_columns(self) -> tf.Tensor:
-        return self.unrows(self.family.entropy(self.params))
+        return self.unrows(self.family.by_part().entropy(self.params))
 
     def kl(self, other: Batch) -> tf.Tensor:
         return self.unrows(ops.total(self.family.kl(self.params, other.params)))
 
     def kl_columns(self, other: Batch) -> tf.Tensor:
-        return self.unrows(self.family.kl(self.params, other.params))
+        return self.unrows(self.family.by_part().kl(self.params, other.params))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -125,4 +132,8 @@ def _kernel(
         return job(*args)
 
     specs = [tf.TensorSpec([None] * (rank - 1) + last, dtype) for dtype, rank, *last in signature]
-    return tf.function(call, autograph=False).get_concrete_function(*specs)
+    function = tf.function(call, autograph=False).get_concrete_function(*specs)
+    # The cache key has checked the arguments. Letting the public call do so again costs 60 µs.
+    if hasattr(function, "_call_flat"):
+        return lambda tensors: function._call_flat(tensors, function.captured_inputs)
+    return lambda tensors: function(*tensors)

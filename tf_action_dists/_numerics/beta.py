@@ -11,7 +11,7 @@ import tensorflow as tf
 from . import noise
 from .family import Family
 from .interval import OUT_OF_BOUNDS, Bounds, Interval
-from .ops import clamp, constant, indicator, nonnegative, with_gradient
+from .ops import clamp, constant, nonnegative, same, with_gradient
 from .special import log_gamma_and_digamma
 
 _LIMIT = -math.log(1e-6)
@@ -38,7 +38,7 @@ class Beta(Family):
         shapes = with_gradient(
             1 + tf.math.log(1 + grown),
             [inputs],
-            lambda g: [g * indicator(tf.equal(inputs, kept), g) * grown / (1 + grown)],
+            lambda g: [g * same(inputs, kept) * grown / (1 + grown)],
         )
         alpha, beta = tf.split(shapes, 2, 1)
         log_gamma, digamma = log_gamma_and_digamma(tf.stack([alpha, beta, alpha + beta]))
@@ -87,4 +87,4 @@ class Beta(Family):
         return nonnegative(q.log_beta - p.log_beta + gap)
 
     def action_faults(self, x: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {OUT_OF_BOUNDS: self.interval.outside(x)}
+        return {OUT_OF_BOUNDS: self.interval.outside(x) > 0}

@@ -9,48 +9,61 @@ import tensorflow as tf
 
 from . import noise
 from .family import Family
-from .layouts import layout_for
+from .layouts import Even, layout_for
 from .ops import IMPOSSIBLE, clamp, clip, indicator, pass_through, replace_nan, with_gradient
 
 OUT_OF_RANGE = "an action is out of range, or is not a whole number"
 
 
 class Softmax(NamedTuple):
-    """Tables in the family's layout. Gradients are stated with respect to `logits`."""
+    """Tables and summaries in the family's layout.
+
+    Gradients are stated with respect to `logits` and `log_mass`, so the scores of one
+    distribution share a single pass back through the softmax.
+    """
 
     logits: tf.Tensor  # each branch's largest is 0
-    log_probs: tf.Tensor
-    probs: tf.Tensor
-    alive: tf.Tensor  # a summary: false where the whole branch is masked
+    weights: tf.Tensor  # exp(logits)
+    log_mass: tf.Tensor
+    share: tf.Tensor  # 1 / mass
+    alive: tf.Tensor  # 0.0 where the whole branch is masked, else 1.0
+    plain: tf.Tensor | None  # the inputs, if they are one branch with no temperature
 
 
 def checked_index(x: tf.Tensor, last: np.ndarray | int) -> tuple[tf.Tensor, tf.Tensor]:
-    """An int32 index in `[0, last]` that is safe to gather with, and whether `x` equals it."""
+    """An int32 index in `[0, last]`, safe to gather with; and 1.0 where `x` is not that index.
+
+    The second is NaN where `x` is.
+    """
     index = clamp(tf.cast(x, tf.int32), 0, last)
-    return index, tf.equal(tf.cast(index, x.dtype), x)
+    error = tf.stop_gradient(x) - tf.cast(index, x.dtype)
+    return index, tf.sign(tf.abs(tf.cast(error, tf.float32)))
 
 
-def rule_out(logp: tf.Tensor, valid: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    """Make `logp` impossible where `x` is not valid. NaN in either stays visible."""
-    penalty = indicator(~valid, logp) * IMPOSSIBLE
-    if x.dtype.is_floating:
-        penalty += tf.cast(clamp(tf.stop_gradient(x), 0, 0), logp.dtype)
-    return pass_through(logp + penalty, logp)
+def rule_out(logp: tf.Tensor, wrong: tf.Tensor) -> tf.Tensor:
+    return pass_through(logp + tf.cast(wrong, logp.dtype) * IMPOSSIBLE, logp)
+
+
+def nan_of(x: tf.Tensor) -> tf.Tensor:
+    """Zeros, but NaN where `x` is. Grappler would fold 0 * x to zeros."""
+    return clamp(tf.cast(tf.stop_gradient(x), tf.float32), 0, 0)
 
 
 class Branches(Family):
     discrete = has_logits = True
 
-    def __init__(self, sizes: tuple[int, ...]) -> None:
+    def __init__(self, sizes: tuple[int, ...], *, pooled: bool = True) -> None:
         self.support = self.sizes = sizes
         self.width, self.size = sum(sizes), len(sizes)
-        self.layout = layout_for(sizes)
+        self.layout = layout_for(sizes, pooled)
         self.last = sizes[0] - 1 if len(set(sizes)) == 1 else np.array(sizes, np.int32) - 1
+
+    def by_part(self) -> Family:
+        return self if isinstance(self.layout, Even) else Branches(self.sizes, pooled=False)
 
     def prepare(self, inputs: tf.Tensor, scale: tf.Tensor | None) -> Softmax:
         layout = self.layout
-        table = layout.table(inputs)
-        floored = tf.maximum(table, IMPOSSIBLE)
+        floored = tf.maximum(layout.table(inputs), IMPOSSIBLE)
         top = tf.stop_gradient(layout.max(floored))
         logits = with_gradient(
             floored - layout.spread(top), [inputs], lambda g: [layout.untable(g)]
@@ -61,61 +74,75 @@ class Branches(Family):
             logits = tf.where(masked, tf.constant(IMPOSSIBLE, logits.dtype), cooled)
         weights = tf.exp(logits)
         mass = layout.sum(weights)
-        return Softmax(
-            logits,
-            logits - layout.spread(tf.math.log(mass)),
-            weights * layout.spread(tf.math.reciprocal(mass)),
-            top > IMPOSSIBLE,
+        share = tf.math.reciprocal(mass)
+        log_mass = with_gradient(
+            tf.math.log(mass), [logits], lambda g: [weights * layout.spread(g * share)]
         )
+        plain = inputs if scale is None and self.size == 1 else None
+        return Softmax(logits, weights, log_mass, share, tf.sign(top - IMPOSSIBLE), plain)
 
-    def _upstream(self, g: tf.Tensor, p: Softmax) -> tf.Tensor:
-        """A gradient `[rows, branches]`, ready to scale the table; zero on masked branches."""
-        return self.layout.spread(self.layout.from_rows(g) * indicator(p.alive, g))
+    def draw(self, p: Softmax, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        if p.plain is None:
+            return super().draw(p, seed)
+        # Acting on a few rows costs by the op, and TensorFlow has fused ones for this case.
+        log_probs = tf.nn.log_softmax(tf.maximum(p.plain, IMPOSSIBLE))
+        index = tf.minimum(noise.categorical(log_probs, seed), self.last)
+        return index, tf.gather(log_probs, index, axis=1, batch_dims=1)
 
     def sample(self, p: Softmax, seed: tf.Tensor) -> tf.Tensor:
-        return tf.minimum(self.layout.draw(p.log_probs, seed), self.last)  # NaN draws n
+        return clamp(self.layout.draw(p.logits, p.weights, seed), 0, self.last)  # for NaN's sake
 
     def mode(self, p: Softmax) -> tf.Tensor:
         return clamp(self.layout.argmax(p.logits), 0, self.last)
 
     def logp(self, p: Softmax, x: tf.Tensor) -> tf.Tensor:
-        index, valid = checked_index(x, self.last)
-        return rule_out(Branches.sample_logp(self, p, index), valid, x)
+        index, wrong = checked_index(x, self.last)
+        logp = Branches.sample_logp(self, p, index)
+        return rule_out(
+            logp, wrong if logp.shape[1] == self.size else tf.reduce_sum(wrong, 1, keepdims=True)
+        )
 
     def sample_logp(self, p: Softmax, x: tf.Tensor) -> tf.Tensor:
-        return with_gradient(
-            self.layout.pick(p.log_probs, x),
-            [p.logits],
-            lambda g: [(self.layout.one_hot(x, g.dtype) - p.probs) * self._upstream(g, p)],
-        )
+        layout = self.layout
+
+        def backward(g: tf.Tensor) -> list[tf.Tensor]:
+            g = layout.unpool(g) * p.alive
+            return [layout.one_hot(x, g.dtype) * layout.spread(g), -g]
+
+        logp = layout.pool(layout.pick(p.logits, x) - p.log_mass)
+        return with_gradient(logp, [p.logits, p.log_mass], backward)
 
     def entropy(self, p: Softmax) -> tf.Tensor:
-        layout = self.layout
-        mean = layout.sum(p.probs * p.log_probs)
-        return with_gradient(
-            layout.to_rows(-mean),
-            [p.logits],
-            lambda g: [(layout.spread(mean) - p.log_probs) * p.probs * self._upstream(g, p)],
-        )
+        layout, weighted = self.layout, p.weights * p.logits
+        mean = layout.sum(weighted) * p.share
+
+        def backward(g: tf.Tensor) -> list[tf.Tensor]:  # zero by itself where all are masked
+            g = layout.unpool(g)
+            return [weighted * layout.spread(-g * p.share), g * mean]
+
+        return with_gradient(layout.pool(p.log_mass - mean), [p.logits, p.log_mass], backward)
 
     def kl(self, p: Softmax, q: Softmax) -> tf.Tensor:
-        layout = self.layout
-        gap = p.log_probs - q.log_probs
-        kl = layout.sum(p.probs * gap)
-        return with_gradient(
-            layout.to_rows(tf.maximum(kl, 0.0)),
-            [p.logits, q.logits],
-            lambda g: [
-                (gap - layout.spread(kl)) * p.probs * self._upstream(g, p),
-                (q.probs - p.probs) * self._upstream(g, q),
-            ],
-        )
+        layout, weighted = self.layout, p.weights * (p.logits - q.logits)
+        mean = layout.sum(weighted) * p.share
+
+        def backward(g: tf.Tensor) -> list[tf.Tensor]:
+            ours, theirs = (layout.unpool(g) * side.alive for side in (p, q))
+            return [
+                weighted * layout.spread(ours * p.share),
+                -ours * mean,
+                p.weights * layout.spread(-theirs * p.share),
+                theirs,
+            ]
+
+        kl = layout.pool(tf.maximum(mean + (q.log_mass - p.log_mass), 0.0))
+        return with_gradient(kl, [p.logits, p.log_mass, q.logits, q.log_mass], backward)
 
     def input_faults(self, p: Softmax) -> dict[str, tf.Tensor]:
-        return {"every action of a row is masked": ~p.alive}
+        return {"every action of a row is masked": p.alive < 1}
 
     def action_faults(self, x: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {OUT_OF_RANGE: ~checked_index(x, self.last)[1]}
+        return {OUT_OF_RANGE: checked_index(x, self.last)[1] > 0}
 
     def flatten(self, inputs: tf.Tensor) -> tf.Tensor:
         # Models often mask by hand with -1e8 or -1e9; no real logit or Q-value is that low.
@@ -165,9 +192,10 @@ class Table(Branches):
 
     def logp(self, p: Softmax, x: tf.Tensor) -> tf.Tensor:
         index, found = self._find(x)
-        return rule_out(super().sample_logp(p, index), found, tf.reduce_sum(x, 1, keepdims=True))
+        wrong = tf.cast(~found, tf.float32) + tf.reduce_sum(nan_of(x), 1, keepdims=True)
+        return rule_out(super().sample_logp(p, index), wrong)
 
-    sample_logp = logp
+    sample_logp, draw = logp, Family.draw
 
     def action_faults(self, x: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"a slate is not in all_slates": ~self._find(x)[1]}
@@ -196,26 +224,29 @@ class Concrete(Family):
     def _rows(self, table: tf.Tensor) -> tf.Tensor:
         return self.categorical.layout.untable(table)
 
+    def _probs(self, p: Softmax) -> tf.Tensor:
+        return replace_nan(self._rows(p.weights * p.share), 1 / self.size)
+
     def sample(self, p: Relaxed, seed: tf.Tensor) -> tf.Tensor:
         logits = p.softmax.logits
         perturbed = self._rows(logits + noise.gumbel(logits, seed))
         relaxed = self.categorical.prepare(perturbed, p.temperature)
-        soft = replace_nan(self._rows(relaxed.probs), 1 / self.size)
+        soft = self._probs(relaxed)
         if not self.straight_through:
             return soft
         hard = tf.one_hot(self.categorical.mode(relaxed)[:, 0], self.size, dtype=soft.dtype)
         return pass_through(hard, soft)
 
     def mode(self, p: Relaxed) -> tf.Tensor:
-        return replace_nan(self._rows(p.softmax.probs), 1 / self.size)
+        return self._probs(p.softmax)
 
     def logp(self, p: Relaxed, x: tf.Tensor) -> tf.Tensor:
-        log_probs = self._rows(p.softmax.log_probs)
+        log_probs = self._rows(p.softmax.logits - p.softmax.log_mass)
         masked = log_probs <= IMPOSSIBLE / 2
         # A masked logit must not reach the gradient through x, as it would from 0 * IMPOSSIBLE.
         logp = tf.where(masked, 0 * log_probs, log_probs) * x
         invalid = (masked & (x > 0)) | self.action_faults(x)[OUT_OF_RANGE]
-        return tf.reduce_sum(rule_out(logp, ~invalid, x), 1, keepdims=True)
+        return tf.reduce_sum(rule_out(logp, invalid), 1, keepdims=True)
 
     def entropy(self, p: Relaxed) -> tf.Tensor:
         return self.categorical.entropy(p.softmax)

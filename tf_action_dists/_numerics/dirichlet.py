@@ -20,7 +20,7 @@ import tensorflow as tf
 from . import noise
 from .family import Family
 from .layouts import Even
-from .ops import IMPOSSIBLE, clamp, indicator, pass_through, replace_nan, with_gradient
+from .ops import IMPOSSIBLE, clamp, indicator, pass_through, positive, replace_nan, with_gradient
 from .special import HALF_LOG_2PI, Stirling, stirling
 
 EPSILON = 1e-7
@@ -58,7 +58,10 @@ class Dirichlet(Family):
         a = grown + EPSILON
         log_a = with_gradient(tf.math.log(a), [inputs], lambda g: [layout.untable(g * grown / a)])
         total = layout.sum(a)
-        each, whole = stirling(a), stirling(total)
+        both = stirling(tf.concat([a, total], layout.axis))  # one set of ops serves the two
+        each, whole = map(
+            Stirling._make, zip(*(tf.split(x, [self.n, 1], layout.axis) for x in both), strict=True)
+        )
         norm = layout.sum(0.5 * log_a - each.r) - 0.5 * tf.math.log(total) + whole.r
         norm -= (self.n - 1) * HALF_LOG_2PI
         bias = each.d / a - whole.d / total
@@ -69,7 +72,7 @@ class Dirichlet(Family):
 
     def sample(self, p: Concentration, seed: tf.Tensor) -> tf.Tensor:
         # Gamma(a) = Gamma(a + 1) U^(1/a), in logarithms because small a makes it underflow.
-        boost = tf.math.log(noise.uniform(p.a, noise.fold(seed, 0))) / p.a
+        boost = tf.math.log(noise.uniform(p.a, noise.sibling(seed, 3))) / p.a
         boost -= tf.stop_gradient(self.layout.max(boost))
         weights = noise.gamma(p.a + 1, seed) * tf.exp(boost)
         return self._action(weights / self.layout.sum(weights))
@@ -79,7 +82,7 @@ class Dirichlet(Family):
 
     def _score(self, p: Concentration, x: tf.Tensor) -> tf.Tensor:
         layout, tiny = self.layout, _tiny(x)
-        lost = indicator(x <= tiny, x)
+        lost = 1 - positive(x - tiny)
         x = tf.maximum(x, tiny)
         log_x, ratio = tf.math.log(x), x / p.mean
         log_ratio = tf.math.log(ratio)

@@ -24,6 +24,10 @@ class Family:
     discrete = False
     has_logits = False  # whether inputs can be masked
 
+    def by_part(self) -> Family:
+        """A twin whose scores keep every part's column, if this one adds some up for speed."""
+        return self
+
     def prepare(self, inputs: tf.Tensor, scale: tf.Tensor | None) -> Any:
         """The intermediate results that the other methods share. `scale` widens the spread."""
         raise NotImplementedError
@@ -42,6 +46,11 @@ class Family:
     def sample_logp(self, p: Any, x: tf.Tensor) -> tf.Tensor:
         """`logp` for an `x` known to be possible."""
         return self.logp(p, x)
+
+    def draw(self, p: Any, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """An action and its score."""
+        x = self.sample(p, seed)
+        return x, self.sample_logp(p, x)
 
     def entropy(self, p: Any) -> tf.Tensor:
         raise NotImplementedError

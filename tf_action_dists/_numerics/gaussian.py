@@ -18,20 +18,22 @@ class Normal(NamedTuple):
     mean: tf.Tensor
     log_std: tf.Tensor
     std: tf.Tensor
+    inverse_std: tf.Tensor  # multiplying is faster than dividing
 
 
 def _normal(mean: tf.Tensor, log_std: tf.Tensor, scale: tf.Tensor | None) -> Normal:
     if scale is not None:
         log_std += tf.math.log(scale)
-    return Normal(mean, log_std, tf.exp(log_std))
+    std = tf.exp(log_std)
+    return Normal(mean, log_std, std, tf.math.reciprocal(std))
 
 
 def _log_density(p: Normal, x: tf.Tensor) -> tf.Tensor:
-    z = (x - p.mean) / p.std
+    z = (x - p.mean) * p.inverse_std
     square = z * z
 
     def backward(g: tf.Tensor) -> list[tf.Tensor]:
-        pull = g * z / p.std
+        pull = g * z * p.inverse_std
         return [pull, g * square - g, -pull]
 
     return with_gradient(
@@ -64,7 +66,7 @@ class Gaussian(Family):
             return _log_density(p, x)
         low, high = (constant(end, x) for end in self.interval.ends(x))
         x = clamp(x, low, high)
-        z = (x - p.mean) / p.std
+        z = (x - p.mean) * p.inverse_std
         below, above = x <= low, x >= high
         tail = tf.where(below & above, 0 * z, log_normal_cdf(tf.where(below, z, -z)))
         return tf.where(below | above, tail, _log_density(p, x))
@@ -74,12 +76,12 @@ class Gaussian(Family):
 
     def kl(self, p: Normal, q: Normal) -> tf.Tensor:
         gap = p.log_std - q.log_std
-        z = (p.mean - q.mean) / q.std
-        excess = tf.math.expm1(2 * gap)
+        z = (p.mean - q.mean) * q.inverse_std
+        excess = tf.exp(2 * gap) - 1
         both = excess + z * z
 
         def backward(g: tf.Tensor) -> list[tf.Tensor]:
-            pull = g * z / q.std
+            pull = g * z * q.inverse_std
             return [pull, -pull, g * excess, -g * both]
 
         kl = tf.maximum(0.5 * both - gap, 0.0)
@@ -130,7 +132,7 @@ class Squashed(Gaussian):
         return super().entropy(p) + stretch
 
     def action_faults(self, x: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {OUT_OF_BOUNDS: self.interval.outside(x)}
+        return {OUT_OF_BOUNDS: self.interval.outside(x) > 0}
 
 
 class Point(Family):

@@ -5,7 +5,16 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
-from .ops import IMPOSSIBLE, clamp, constant, indicator, pass_through, replace_nan, with_gradient
+from .ops import (
+    IMPOSSIBLE,
+    clamp,
+    constant,
+    pass_through,
+    positive,
+    replace_nan,
+    same,
+    with_gradient,
+)
 
 OUT_OF_BOUNDS = "an action is out of range: it lies beyond its bounds"
 Bounds = tuple[tuple[float, ...], tuple[float, ...]]
@@ -31,20 +40,19 @@ class Interval:
     def project(self, x: tf.Tensor) -> tf.Tensor:
         """The nearest action inside; NaN becomes the one nearest to zero."""
         low, high = self.ends(x)
-        x = replace_nan(x, np.clip(0, low, high))
+        x = replace_nan(x)
         if np.isinf(low).all() and np.isinf(high).all():
             return x
         return clamp(x, constant(low, x), constant(high, x))
 
     def outside(self, x: tf.Tensor) -> tf.Tensor:
-        """Where `x` is past a bound by more than rounding can explain."""
+        """1.0 where `x` is past a bound by more than rounding can explain, else 0.0."""
         slack = 1e-4 * self.span + 4 * _EPS * np.maximum(abs(self.low), abs(self.high))
-        return tf.abs(x - constant(self.low + self.span / 2, x)) > constant(
-            self.span / 2 + slack, x
-        )
+        offset = tf.abs(x - constant(self.low + self.span / 2, x))
+        return positive(offset - constant(self.span / 2 + slack, x))
 
     def rule_out(self, logp: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-        return pass_through(logp + indicator(self.outside(x), logp) * IMPOSSIBLE, logp)
+        return pass_through(logp + self.outside(x) * IMPOSSIBLE, logp)
 
     def log_gaps(self, x: tf.Tensor, *, even: bool) -> tuple[tf.Tensor, tf.Tensor]:
         """log(x - low) and log(high - x), finite on the bounds and past them.
@@ -63,7 +71,7 @@ class Interval:
             return with_gradient(
                 tf.math.log(kept),
                 [x],
-                lambda g: [g * indicator(tf.equal(gap, kept), g) / (sign * kept)],
+                lambda g: [g * same(gap, kept) / (sign * kept)],
             )
 
         return (

@@ -5,10 +5,13 @@ A layout turns `[rows, width]` into a *table*, and reduces each branch of it to 
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 import tensorflow as tf
 
 from . import noise
+from .ops import differ, positive, transpose
 
 # Reducing or broadcasting along a last axis shorter than this is slower than transposing.
 _SHORT = 48
@@ -29,7 +32,7 @@ class Even:
         return x if self.branches == 1 else tf.reshape(x, [-1, self.n * self.branches])
 
     def _turn(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.transpose(x, [1, 0]) if self.axis == 0 else x
+        return transpose(x) if self.axis == 0 else x
 
     def max(self, table: tf.Tensor) -> tf.Tensor:
         return tf.reduce_max(table, self.axis, keepdims=True)
@@ -47,39 +50,51 @@ class Even:
     def from_rows(self, x: tf.Tensor) -> tf.Tensor:
         return tf.reshape(x, [1, -1] if self.axis == 0 else [-1, 1])
 
+    def pool(self, summary: tf.Tensor) -> tf.Tensor:
+        """Scores by row, whose columns add up to those of the branches."""
+        return self.to_rows(summary)
+
+    def unpool(self, g: tf.Tensor) -> tf.Tensor:
+        """The gradient of `pool`, in a shape that broadcasts against a summary."""
+        return self.from_rows(g)
+
     def one_hot(self, index: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
         return tf.one_hot(tf.reshape(index, [-1]), self.n, axis=self.axis, dtype=dtype)
 
     def pick(self, table: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
-        """The entries at `index`, as `[rows, branches]`."""
-        index = tf.reshape(index, [-1])
-        count = tf.size(index)
-        cell = tf.range(count)
-        place = index * count + cell if self.axis == 0 else cell * self.n + index
-        return self.to_rows(tf.gather(tf.reshape(table, [-1]), place))
+        """The summary of the entries at `index`."""
+        if self.axis == 0:  # gathering single numbers is slower than this
+            return self.sum(self.one_hot(index, table.dtype) * table)
+        index = tf.reshape(index, [-1, 1])
+        first = tf.expand_dims(tf.range(0, tf.size(table), self.n), 1)
+        return tf.gather(tf.reshape(table, [-1]), first + index)
 
     def argmax(self, table: tf.Tensor) -> tf.Tensor:
         return self.to_rows(tf.argmax(table, self.axis, output_type=tf.int32))
 
-    def draw(self, log_probs: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        index = tf.raw_ops.StatelessMultinomial(
-            logits=self._turn(log_probs), num_samples=1, seed=seed, output_dtype=tf.int32
-        )
-        return self.to_rows(index)
+    def draw(self, logits: tf.Tensor, weights: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """An index per branch, given `weights = exp(logits)`."""
+        if self.axis == 1:
+            return self.to_rows(noise.categorical(logits, seed))
+        # Count the running sums below a uniform target. The target is above zero and at most the
+        # total, so a weight of zero is never hit. These adds beat tf.cumsum and a matrix product.
+        sums = list(itertools.accumulate(tf.unstack(weights, self.n)))
+        target = sums[-1] * noise.uniform(sums[-1], seed)
+        return self.to_rows(tf.cast(self.sum(positive(target - tf.stack(sums))), tf.int32))
 
 
 class Ragged:
     """Branches of any sizes: a table `[width, rows]` reduced by segments, with no padding."""
 
-    def __init__(self, sizes: tuple[int, ...]) -> None:
-        self.branches = len(sizes)
+    def __init__(self, sizes: tuple[int, ...], pooled: bool) -> None:
+        self.branches, self.pooled = len(sizes), pooled
         self.owner = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
         first = (np.cumsum(sizes) - sizes).astype(np.int32)
         self.first = first
         self.position = (np.arange(sum(sizes), dtype=np.int32) - first[self.owner])[:, None]
 
     def table(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.transpose(x, [1, 0])
+        return transpose(x)
 
     untable = to_rows = from_rows = table
 
@@ -92,22 +107,32 @@ class Ragged:
     def spread(self, summary: tf.Tensor) -> tf.Tensor:
         return tf.gather(summary, self.owner)
 
+    def pool(self, summary: tf.Tensor) -> tf.Tensor:
+        if self.pooled:  # this spares a transpose each way
+            return tf.expand_dims(tf.reduce_sum(summary, 0), 1)
+        return self.to_rows(summary)
+
+    def unpool(self, g: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(g, [1, -1]) if self.pooled else self.from_rows(g)
+
     def one_hot(self, index: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-        return tf.cast(tf.equal(self.spread(self.from_rows(index)), self.position), dtype)
+        chosen = self.spread(tf.cast(self.from_rows(index), dtype))
+        return tf.nn.relu(1 - tf.abs(chosen - self.position.astype(dtype.as_numpy_dtype)))
 
     def pick(self, table: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
         rows = tf.shape(index)[0]
-        place = (index + self.first) * rows + tf.expand_dims(tf.range(rows), 1)
+        place = (self.from_rows(index) + self.first[:, None]) * rows + tf.range(rows)
         return tf.gather(tf.reshape(table, [-1]), place)
 
     def argmax(self, table: tf.Tensor) -> tf.Tensor:
-        best = tf.equal(table, self.spread(self.max(table)))
-        earliest = self.max(tf.where(best, -self.position.astype(np.float32), -1e9))
+        beaten = differ(self.spread(self.max(table)), table)
+        earliest = self.max(-1e9 * beaten - self.position.astype(table.dtype.as_numpy_dtype))
         return tf.cast(-self.to_rows(earliest), tf.int32)
 
-    def draw(self, log_probs: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        return self.argmax(log_probs + noise.gumbel(log_probs, seed))
+    def draw(self, logits: tf.Tensor, weights: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        # The winner of a race of exponential clocks, each running at its weight.
+        return self.argmax(tf.math.log(noise.uniform(weights, seed)) / weights)
 
 
-def layout_for(sizes: tuple[int, ...]) -> Even | Ragged:
-    return Even(sizes[0], len(sizes)) if len(set(sizes)) == 1 else Ragged(sizes)
+def layout_for(sizes: tuple[int, ...], pooled: bool) -> Even | Ragged:
+    return Even(sizes[0], len(sizes)) if len(set(sizes)) == 1 else Ragged(sizes, pooled)

@@ -45,7 +45,7 @@ class PlackettLuce(Family):
         p, layout = self.first.prepare(inputs, scale), self.first.layout
         logits, alive = layout.untable(p.logits), layout.to_rows(p.alive)
         floored = tf.maximum(logits, IMPOSSIBLE)
-        return Items(with_gradient(floored, [logits], lambda g: [g * indicator(alive, g)]), alive)
+        return Items(with_gradient(floored, [logits], lambda g: [g * alive]), alive)
 
     def sample(self, p: Items, seed: tf.Tensor) -> tf.Tensor:
         gumbel = noise.gumbel(p.logits, seed)
@@ -87,8 +87,8 @@ class PlackettLuce(Family):
         return tf.constant(self.log_left, like.dtype)
 
     def logp(self, p: Items, x: tf.Tensor) -> tf.Tensor:
-        index, valid = checked_index(x, self.width - 1)
-        return rule_out(self.sample_logp(p, index), valid & ~self._repeats(index), x)
+        index, wrong = checked_index(x, self.width - 1)
+        return rule_out(self.sample_logp(p, index), wrong + indicator(self._repeats(index), wrong))
 
     def sample_logp(self, p: Items, x: tf.Tensor) -> tf.Tensor:
         return self._steps(p, x).logp
@@ -124,12 +124,12 @@ class PlackettLuce(Family):
         return (rest + later) / tf.exp(self._log_left(values))
 
     def input_faults(self, p: Items) -> dict[str, tf.Tensor]:
-        allowed = tf.reduce_sum(indicator(p.alive & (p.logits > IMPOSSIBLE / 2), p.logits), 1)
+        allowed = tf.reduce_sum(p.alive * indicator(p.logits > IMPOSSIBLE / 2, p.logits), 1)
         return {f"all but fewer than {self.size} items of a slate are masked": allowed < self.size}
 
     def action_faults(self, x: tf.Tensor) -> dict[str, tf.Tensor]:
-        index, valid = checked_index(x, self.width - 1)
-        return {OUT_OF_RANGE: ~valid, "a slate repeats an item": self._repeats(index)}
+        index, wrong = checked_index(x, self.width - 1)
+        return {OUT_OF_RANGE: wrong > 0, "a slate repeats an item": self._repeats(index)}
 
     def flatten(self, inputs: tf.Tensor) -> tf.Tensor:
         return self.first.flatten(inputs)

@@ -193,7 +193,8 @@ def _check(config: Any, algorithm: str, settings: Settings) -> None:
         process.assign(settings.exploration, [pick.leaf for pick in picks])
         if settings.action_mask and not masked:
             raise ValueError(
-                f"action_mask needs a discrete action, and {_spaces.describe(specs[0].action_space, ())} has none."
+                "action_mask needs a discrete action, and "
+                f"{_spaces.describe(specs[0].action_space, ())} has none."
             )
     for _, used in () if specs else settings.exploration:
         if not used._has_logp([]):

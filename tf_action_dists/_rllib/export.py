@@ -63,7 +63,8 @@ def _check(policy: Any) -> None:
             OneHotPreprocessor,
         ):
             raise ValueError(
-                f"RLlib preprocesses {_spaces.describe(space, path)} in Python, which cannot be exported."
+                f"RLlib preprocesses {_spaces.describe(space, path)} in Python, which cannot be "
+                "exported."
             )
     if any(isinstance(f.running_stats, (dict, tuple)) for f in filters(policy)):
         raise ValueError("An observation filter over nested observations cannot be exported.")
@@ -159,7 +160,7 @@ def _save_eager(policy: Any, specs: dict[str, tf.TensorSpec], path: str) -> None
 
 
 def _save_graph(policy: Any, specs: dict[str, tf.TensorSpec], path: str) -> None:
-    """Build beside the policy's own ops, then copy only what is needed, with weights as constants."""
+    """Build beside the policy's own ops, then copy what is needed, with weights as constants."""
     session = policy.get_session()
     with session.graph.as_default(), tf1.name_scope("export"):
         inputs = {name: tf1.placeholder(spec.dtype, spec.shape) for name, spec in specs.items()}

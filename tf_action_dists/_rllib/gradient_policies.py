@@ -10,7 +10,8 @@ import tensorflow as tf
 from ray.rllib.policy.sample_batch import SampleBatch
 
 from .. import _spaces
-from .policy import Configured, replaced
+from .hooks import replaced
+from .policy import Configured
 from .recorded_actions import as_emitted
 
 
@@ -41,12 +42,12 @@ class IMPALA(GradientPolicy):
 
     @property
     def action_space(self) -> Any:
-        space = vars(self)["action_space"]
+        space = self._action_space
         return gym.spaces.Tuple([space]) if getattr(_vtrace, "policy", None) is self else space
 
     @action_space.setter
     def action_space(self, space: Any) -> None:
-        vars(self)["action_space"] = space
+        self._action_space = space
 
     def loss(self, model: Any, dist_class: Any, train_batch: Any) -> Any:
         actions = train_batch[SampleBatch.ACTIONS]

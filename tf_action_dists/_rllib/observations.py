@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import math
 import operator
@@ -10,7 +9,6 @@ from typing import Any
 
 import gymnasium as gym
 import tensorflow as tf
-from ray.rllib.connectors.agent.obs_preproc import ObsPreprocessorConnector
 from ray.rllib.connectors.agent.synced_filter import SyncedFilterAgentConnector
 from ray.rllib.models.tf.fcnet import FullyConnectedNetwork
 from ray.rllib.models.utils import get_filter_config
@@ -75,7 +73,8 @@ class MaskReader:
             pieces.append((below, math.prod(mask.shape)))
         if (found := sum(size for _, size in pieces)) != needed:
             raise ValueError(
-                f"The mask has {found} entries, but {_spaces.describe(actions, path)} needs {needed}."
+                f"The mask has {found} entries, but {_spaces.describe(actions, path)} needs "
+                f"{needed}."
             )
         self._pieces += pieces
 
@@ -109,31 +108,3 @@ def with_buildable_model(model_config: dict[str, Any], obs_space: Any) -> dict[s
     except ValueError:
         return {**model_config, "custom_model": FullyConnectedNetwork}
     return model_config
-
-
-def keep_key_order(connectors: Any, obs_space: Any) -> None:
-    """RLlib flattens a plain dict in sorted order but unflattens it in the space's own order.
-
-    For `Dict(observation=..., action_mask=...)` the two differ, which scrambles the mask.
-    """
-    space = original(obs_space)
-
-    def is_sorted(part: Any) -> bool:
-        parts = _spaces.children(part) or {}
-        own = list(part.spaces) if isinstance(part, gym.spaces.Dict) else list(parts)
-        return own == list(parts) and all(map(is_sorted, parts.values()))
-
-    def ordered(part: Any, obs: Any) -> Any:
-        if isinstance(part, gym.spaces.Dict):
-            return collections.OrderedDict((k, ordered(v, obs[k])) for k, v in part.spaces.items())
-        if isinstance(part, gym.spaces.Tuple):
-            return tuple(map(ordered, part.spaces, obs))
-        return obs
-
-    if is_sorted(space):
-        return
-    for connector in connectors[ObsPreprocessorConnector]:
-        preprocessor = connector._preprocessor
-        preprocessor.transform = lambda obs, stock=preprocessor.transform: stock(
-            ordered(space, obs)
-        )

@@ -175,6 +175,8 @@ def _check_storage(algorithm: str, config: Any, space: Any, leaves: list[Leaf]) 
         not config["_disable_action_flattening"] or algorithm in ("IMPALA", "APPO")
     )
     for leaf in leaves:
+        if leaf.is_discrete and np.abs([leaf.low, leaf.high]).max() >= 2**31:
+            raise ValueError(f"RLlib narrows actions to int32, which cannot hold those of {leaf}.")
         if is_flattened and leaf.is_discrete and np.abs([leaf.low, leaf.high]).max() > 2**24:
             raise ValueError(
                 f"RLlib stores nested actions as float32, which cannot hold the values of {leaf}."

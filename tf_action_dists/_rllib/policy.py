@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -17,39 +16,17 @@ from .._distributions import validation
 from .._distributions.masks import mask_inputs
 from .._exploration.process import Process
 from . import observations, pairings
+from .connectors import CorrectedConnectors
 from .exploration import Sampling
+from .hooks import wrap
 from .keras_choice import refuse_keras_3
+from .parts import LOGP_PARTS, PartRecorder
 from .registry import register
-from .settings import KEY, Settings, with_recipe
-
-if TYPE_CHECKING:
-    from ray.rllib.policy.policy import Policy as _Base
-else:
-    _Base = object
-
-LOGP_PARTS = "action_logp_parts"
+from .saved_state import DurableState
+from .settings import Settings, with_recipe
 
 
-def wrap(owner: Any, method: str, wrapper: Callable[..., Any]) -> None:
-    """Route one object's method through `wrapper(original, ...)`. Its class and weights stay."""
-    original = getattr(owner, method)
-    setattr(owner, method, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
-
-
-@contextlib.contextmanager
-def replaced(batch: Any, **columns: Any) -> Iterator[None]:
-    """Show a loss other columns. RLlib then reads its placeholders back from this very batch."""
-    stored = {key: batch[key] for key in columns}
-    try:
-        for key, column in columns.items():
-            batch[key] = column
-        yield
-    finally:
-        for key, column in stored.items():
-            batch[key] = column
-
-
-class Configured(_Base):
+class Configured(PartRecorder, CorrectedConnectors, DurableState):
     """A mixin that goes before a TensorFlow policy class of any kind, graph or eager."""
 
     _ALGORITHM: ClassVar[str] = "this algorithm"
@@ -61,18 +38,22 @@ class Configured(_Base):
         config = dict(config) if isinstance(config, dict) else config.to_dict()
         self._pairing = pairings.pair(self._ALGORITHM, config, observation_space, action_space)
         self._records_parts = Settings.of(config).record_parts
-        self._logp_parts = None
         self._prepare_config(config, observation_space)
         with validation.suspended():
             super().__init__(observation_space, action_space, config, *args, **kwargs)
         # RLlib has just dropped every column that its loss and model did not read.
         if self._pairing and self._records_parts:
-            space = gym.spaces.Box(-np.inf, np.inf, (len(self._pairing.picks),))
-            self.view_requirements[LOGP_PARTS] = ViewRequirement(
-                space=space, used_for_compute_actions=False
-            )
+            self._keep_column(LOGP_PARTS, (len(self._pairing.picks),))
+        if Settings.of(config).exploration:
+            self._keep_column(SampleBatch.ACTION_LOGP, ())
         if self._memory:
             self.view_requirements[SampleBatch.AGENT_INDEX].used_for_compute_actions = True
+            if hasattr(self, "_value"):  # a graph's takes only the columns that it was built with
+                wrap(self, "_value", lambda value, agent_index=None, **columns: value(**columns))
+
+    def _keep_column(self, name: str, shape: tuple[int, ...]) -> None:
+        space = gym.spaces.Box(-np.inf, np.inf, shape)
+        self.view_requirements[name] = ViewRequirement(space=space, used_for_compute_actions=False)
 
     def _prepare_config(self, config: dict[str, Any], obs_space: Any) -> None:
         config["model"] = observations.with_buildable_model(config["model"], obs_space)
@@ -123,17 +104,12 @@ class Configured(_Base):
         leaves = self._pairing.leaves if self._pairing else []
         if not any(map(pairings.has_start, leaves)):
             return actions
-        return _spaces.pack(
-            self.model.action_space,
-            (
-                tf.cast(x, tf.int64) - leaf.low.reshape(leaf.shape)
-                if pairings.has_start(leaf)
-                else x
-                for leaf, x in zip(
-                    leaves, _spaces.unpack(self.model.action_space, actions), strict=True
-                )
-            ),
-        )
+        space = self.model.action_space  # the policy's own is disguised within V-trace
+        values = _spaces.unpack(space, actions)
+        for i, leaf in enumerate(leaves):
+            if pairings.has_start(leaf):
+                values[i] = tf.cast(values[i], tf.int64) - leaf.low.reshape(leaf.shape)
+        return _spaces.pack(space, values)
 
     def _make_exploration(self, pairing: pairings.Pairing) -> Any:
         config, kind = self.config, pairings.exploration_type(self.config)
@@ -190,65 +166,3 @@ class Configured(_Base):
                 episodes=episodes,
                 **kwargs,
             )
-
-    def _record_parts(self, original: Any, *, action_distribution: Any, **kwargs: Any) -> Any:
-        action, logp = original(action_distribution=action_distribution, **kwargs)
-        stored = tf.nest.map_structure(tf.identity, action)  # scored as it will be later
-        parts = _spaces.unpack(self.action_space, action_distribution.logp_parts(stored))
-        self._logp_parts = tf.stack(parts, -1)
-        return action, logp
-
-    def _part_fetches(self) -> dict[str, tf.Tensor]:
-        return {} if self._logp_parts is None else {LOGP_PARTS: self._logp_parts}
-
-    def _part_stats(self, inputs: Callable[[], tf.Tensor], batch: Any) -> dict[str, tf.Tensor]:
-        if not (self._pairing and self._records_parts):
-            return {}
-        dist = self._pairing.cls(inputs(), self.model)
-        entropies = tf.stack([part.entropy() for part in dist._parts], -1)
-        if self.model.get_initial_state():  # leave the padding out
-            lengths = batch[SampleBatch.SEQ_LENS]
-            valid = tf.sequence_mask(lengths, tf.shape(entropies)[0] // tf.shape(lengths)[0])
-            entropies = tf.boolean_mask(entropies, tf.reshape(valid, [-1]))
-        means = tf.reduce_mean(entropies, 0)
-        return {
-            f"entropy_parts/{_spaces.path_name(leaf.path) or 'action'}": means[i]
-            for i, leaf in enumerate(self._pairing.leaves)
-        }
-
-    @property
-    def agent_connectors(self) -> Any:
-        return vars(self).get("_agent_connectors")
-
-    @agent_connectors.setter
-    def agent_connectors(self, connectors: Any) -> None:
-        if connectors is not None:
-            observations.keep_key_order(connectors, self.observation_space)
-        self._agent_connectors = connectors
-
-    def get_state(self) -> dict[str, Any]:
-        state = super().get_state()
-        # RLlib names the class by its `__name__`, which would restore the stock one.
-        state["policy_spec"]["policy_class"] = self._durable_class()
-        _save_starts(state["policy_spec"]["action_space"]["space"], self.action_space)
-        return state
-
-    def _durable_class(self) -> type:
-        """The class to build this policy from: for a stock algorithm, one that pickles by name."""
-        cls = type(self)
-        cls = cls.__base__ if cls.__name__.endswith("_traced") else cls  # type: ignore[assignment]
-        return vars(cls).get("_saved_as", cls)
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        own = {key: self.config.get(key) for key in ("model", KEY)}
-        super().set_state(state)
-        # RLlib adopts the state's config, which may be a stock policy's. This policy stays as built.
-        self.config = {**self.config, **own}
-
-
-def _save_starts(saved: dict[str, Any], space: Any) -> None:
-    """RLlib leaves a MultiDiscrete's `start` out of a checkpoint, but does read one back."""
-    if isinstance(space, gym.spaces.MultiDiscrete) and space.start.any():
-        saved["start"] = space.start.tolist()
-    for key, part in (_spaces.children(space) or {}).items():
-        _save_starts(saved["spaces"][key], part)

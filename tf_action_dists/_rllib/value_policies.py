@@ -19,8 +19,9 @@ from ray.rllib.policy.sample_batch import SampleBatch
 from .._distributions.masks import mask_logits
 from .._numerics.ops import IMPOSSIBLE
 from . import observations
+from .hooks import replaced, wrap
 from .pairings import Pairing
-from .policy import Configured, replaced, wrap
+from .policy import Configured
 from .recorded_actions import as_emitted
 
 
@@ -95,7 +96,7 @@ class DQN(ValuePolicy):
 
 def _mask_q_values(model: Any, read_mask: Any) -> None:
     """The Q-head runs after `forward` and sees no observation, so the mask is kept for it."""
-    latest = []
+    latest: list[tf.Tensor] = []
 
     def forward(original: Any, input_dict: Any, state: Any, seq_lens: Any) -> Any:
         mask = read_mask(input_dict[SampleBatch.OBS])
@@ -112,7 +113,7 @@ def _mask_q_values(model: Any, read_mask: Any) -> None:
 
 
 @functools.cache
-def _with_live_alpha(cls: type) -> type:
+def _with_live_alpha(cls: Any) -> type:
     """In eager mode SACTFModel computes exp(log_alpha) once, so training never changes it."""
     return type(cls.__name__, (cls,), {"alpha": property(lambda model: tf.exp(model.log_alpha))})
 
@@ -137,7 +138,7 @@ class SAC(ValuePolicy):
 
     def _create_exploration(self) -> Any:
         if self.framework == "tf2":
-            self.model.__class__ = _with_live_alpha(type(self.model))
+            self.model.__class__ = _with_live_alpha(self.model.__class__)
         return super()._create_exploration()
 
     def _adapt_models(self, pairing: Pairing) -> None:
@@ -176,6 +177,7 @@ class SAC(ValuePolicy):
 
 
 class CQL(SAC):
+    actor_loss: tf.Tensor
     _ALGORITHM = "CQL"
     _stock_stats = cql_tf_policy.cql_stats
 

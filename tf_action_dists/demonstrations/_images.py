@@ -38,7 +38,7 @@ def decode(
 
 
 def _split(payload: bytes) -> Iterator[bytes]:
-    """Whole PNG files that lie end to end. Pixel data can hold the signature, so walk the chunks."""
+    """PNG files that lie end to end. Pixel data can hold the signature, so walk the chunks."""
     end = 0
     while end < len(payload):
         start, end, kind = end, end + 8, b""

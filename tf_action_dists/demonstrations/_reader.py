@@ -96,7 +96,10 @@ def _fill(records: Records, file: Any, size: int, meta: Any) -> str | None:
         if len(records) == count and _only_trailer_follows(file, size, meta):
             return None
         if len(records) > count and file.tell() == size:
-            return f"the header counts {count} records of {len(records)}, as in an interrupted recording"
+            return (
+                f"the header counts {count} records of {len(records)}, as in an interrupted "
+                "recording"
+            )
         try:
             records.add(_messages.Pair.FromString(read_frame(file, size)))
         except EOFError:

@@ -100,7 +100,8 @@ class Records:
             continuous, discrete = old[: spec.continuous_size], old[spec.continuous_size :]
         if (len(continuous), len(discrete)) != (spec.continuous_size, len(spec.discrete_branches)):
             raise ValueError(
-                f"{len(continuous)} continuous and {len(discrete)} discrete actions do not fit {spec}"
+                f"{len(continuous)} continuous and {len(discrete)} discrete actions do not "
+                f"fit {spec}"
             )
         if not math.isfinite(sum(continuous)):
             raise ValueError(f"the continuous action {continuous} is not finite")

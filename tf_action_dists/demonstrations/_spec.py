@@ -46,8 +46,9 @@ class BehaviorSpec:
 def observation_leaves(space: Any, obs: Any = None) -> Iterator[tuple[Any, Any]]:
     """Each leaf space with its part of `obs`, in the order in which RLlib flattens them."""
     if isinstance(space, (gym.spaces.Dict, gym.spaces.Tuple)):
-        for key in space.spaces if isinstance(space, gym.spaces.Dict) else range(len(space)):
-            yield from observation_leaves(space[key], None if obs is None else obs[key])
+        parts: Any = space.spaces
+        for key in parts if isinstance(space, gym.spaces.Dict) else range(len(parts)):
+            yield from observation_leaves(parts[key], None if obs is None else obs[key])
     else:
         yield space, obs
 

@@ -1,0 +1,31 @@
+"""Ways to step into RLlib where it has no extension point."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    PolicyMixin = Any  # it will sit before some policy class
+else:
+    PolicyMixin = object
+
+
+def wrap(owner: Any, method: str, wrapper: Callable[..., Any]) -> None:
+    """Route one object's method through `wrapper(original, ...)`. Its class and weights stay."""
+    original = getattr(owner, method)
+    setattr(owner, method, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+
+
+@contextlib.contextmanager
+def replaced(batch: Any, **columns: Any) -> Iterator[None]:
+    """Show a loss other columns. RLlib then reads its placeholders back from this very batch."""
+    stored = {key: batch[key] for key in columns}
+    try:
+        for key, column in columns.items():
+            batch[key] = column
+        yield
+    finally:
+        for key, column in stored.items():
+            batch[key] = column
