@@ -180,6 +180,13 @@ def test_nested_children_and_every_action_format():
     assert_allclose(d.log_probs_tuple(action).discrete, np.full((3, 3), -np.log(2)), atol=1e-6)
 
 
+def test_classes_registered_directly_find_their_width():
+    assert tfad.Dirichlet.required_model_output_shape(spaces.Box(0, 1, (3,)), {}) == 3
+    assert tfad.MultiActionDistribution.required_model_output_shape(PAIR, {}) == 6
+    d = tfad.MultiActionDistribution(np.zeros((1, 6)), types.SimpleNamespace(action_space=PAIR))
+    assert_allclose(d.entropy(), np.log(2) + 2 * stats.norm.entropy())
+
+
 X2, X3, X4 = (np.zeros((1, n), "f") for n in (2, 3, 4))
 
 

@@ -36,6 +36,25 @@ def test_it_keeps_the_rest_and_can_be_repeated():
     assert tfad.configure(config, "auto").model["custom_action_dist"] == "tfad_auto"
 
 
+def test_a_space_without_an_env_is_checked_at_once():
+    with pytest.raises(ValueError, match="Beta cannot serve"):
+        tfad.configure(PPOConfig().environment(action_space=DISCRETE), "beta")
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "IMPALA", "SAC", "DQN", "CQL"])
+def test_the_multi_gpu_learner_on_cpu_towers(algorithm, tmp_path):
+    if algorithm == "CQL":
+        config, mask = task_config("CQL", "Box", "tf", tmp_path), None
+    else:
+        config, mask = small_config(algorithm, env=Masked), "action_mask"
+    config.resources(num_gpus=2, _fake_gpus=True)
+    with built(tfad.configure(config, action_mask=mask, record_parts=True)) as algo:
+        assert len(algo.get_policy().devices) == 2
+        results = (algo.train() for _ in range(50))
+        result = next(r for r in results if r["info"]["learner"])
+        assert np.isfinite(stats(result)["entropy_parts/action"])
+
+
 def test_the_width_follows_the_nest():
     space = spaces.Dict(items=spaces.MultiDiscrete([5, 5]), push=BOX, steer=BOX)
     config = tfad.configure(PPOConfig(), {"items": "slate", "push": "deterministic"})

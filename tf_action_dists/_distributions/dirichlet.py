@@ -48,6 +48,15 @@ class Dirichlet(LeafDistribution):
     def _make_plan(cls, leaf: Leaf, **options: Any) -> Plan:
         return make_plan(leaf, dirichlet.Dirichlet, leaf.shape[-1], leaf.size // leaf.shape[-1])
 
+    @classmethod
+    def required_model_output_shape(cls, action_space: Any, model_config: Any = None) -> int:
+        """As in RLlib, the class itself may also be registered for a Box that holds the simplex."""
+        if cls._bound_leaf is None:
+            leaf = _spaces.leaf(action_space)
+            if leaf.kind == "box" and (leaf.low <= 0).all() and (leaf.high >= 1).all():
+                return leaf.size
+        return super().required_model_output_shape(action_space, model_config)
+
     @on_demand
     def dist(self) -> Any:
         """TensorFlow Probability's equivalent."""

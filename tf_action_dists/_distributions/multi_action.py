@@ -31,8 +31,9 @@ class MultiActionDistribution(TFActionDistribution):
     """Independent distributions for the leaves of a Tuple or Dict (keys in sorted order).
 
     Args:
-        child_distributions: a class per leaf, in a flat list or a nest like the space.
-        input_lens: the width that each takes from `inputs`, likewise.
+        child_distributions: a class per leaf, in a flat list or a nest like the space. By
+            default, those that "auto" gives under RLlib's `normalize_actions`.
+        input_lens: the width that each takes from `inputs`, likewise. By default, what it asks.
         action_space: the model's by default.
         kwargs: passed on to every child.
     """
@@ -44,8 +45,8 @@ class MultiActionDistribution(TFActionDistribution):
         inputs: Any,
         model: Any = None,
         *,
-        child_distributions: Any,
-        input_lens: Any,
+        child_distributions: Any = None,
+        input_lens: Any = None,
         action_space: Any = None,
         seed: Any = None,
         validate: bool = False,
@@ -56,7 +57,12 @@ class MultiActionDistribution(TFActionDistribution):
             raise ValueError("MultiActionDistribution needs action_space, or a model with one.")
         self.action_space, self._space_leaves = space, _leaves_of(space)
         self.action_space_struct = _spaces.pack(space, (leaf.space for leaf in self._space_leaves))
+        if child_distributions is None:
+            child_distributions = _default_children(space)
         classes = self._per_leaf(child_distributions, "child_distributions")
+        if input_lens is None:
+            pairs = zip(classes, self._space_leaves, strict=True)
+            input_lens = [cls.required_model_output_shape(leaf.space, {}) for cls, leaf in pairs]
         self.input_lens = np.array(self._per_leaf(input_lens, "input_lens"), np.int32)
         width = int(self.input_lens.sum())
         inputs = as_inputs(inputs, width)
@@ -156,3 +162,12 @@ def add_logps(logps: list[tf.Tensor]) -> tf.Tensor:
 
 
 _leaves_of = by_identity(_spaces.leaves)
+
+
+@by_identity
+def _default_children(space: Any) -> list[Any]:
+    from . import factory  # which imports this module
+
+    return factory.leaf_classes(
+        factory.bind(space, factory.pick(space, "auto", {}), normalized=True)
+    )

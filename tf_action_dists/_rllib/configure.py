@@ -211,7 +211,11 @@ def _peek(config: Any) -> list[PolicySpec]:
         specs, _ = config.get_multi_agent_setup(env=env)
     except Exception as error:  # say, an env that only workers can make; they will check then
         _logger.debug("Spaces will be checked when the policies are built: %s", error)
-        return []
+        specs = {
+            name: PolicySpec(spec.policy_class, None, config.action_space, config)
+            for name, spec in config.policies.items()
+            if len(config.policies) == 1
+        }
     finally:
         with contextlib.suppress(Exception):
             env.close()  # type: ignore[union-attr]

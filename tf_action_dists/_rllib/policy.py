@@ -56,6 +56,8 @@ class Configured(PartRecorder, CorrectedConnectors, DurableState):
         self.view_requirements[name] = ViewRequirement(space=space, used_for_compute_actions=False)
 
     def _prepare_config(self, config: dict[str, Any], obs_space: Any) -> None:
+        if config.get("minibatch_size") is None:  # the GPU towers of `tf` would divide None
+            config["minibatch_size"] = config["train_batch_size"]
         config["model"] = observations.with_buildable_model(config["model"], obs_space)
         if self._pairing:
             config["model"] = with_recipe(config["model"], self._pairing.recipe)

@@ -40,7 +40,12 @@ class Scorer:
         space, leaves = self._policy.action_space, self._translator.leaves
         with tf.Graph().as_default(), tf.compat.v1.Session() as session:  # works in either mode
             inputs = tf.constant(inputs)
-            if not mask.all() and sum(mask_sizes(self._cls)) == mask.shape[1]:
+            if not mask.all():
+                if (size := sum(mask_sizes(self._cls))) != mask.shape[1]:
+                    raise ValueError(
+                        f"The recorded masks have {mask.shape[1]} entries, but the policy's "
+                        f"slate takes {size}."
+                    )
                 inputs = mask_inputs(self._cls, inputs, tf.constant(mask))
             dist = self._cls(inputs, validate=False)
             parts = dist.log_probs_tuple(_spaces.pack(space, self._translator.actions(c)))

@@ -14,6 +14,7 @@ import tensorflow as tf
 from ray.rllib.algorithms.cql import cql_tf_policy
 from ray.rllib.algorithms.dqn import dqn_tf_policy
 from ray.rllib.algorithms.sac import sac_tf_policy
+from ray.rllib.models import ModelCatalog
 from ray.rllib.policy.sample_batch import SampleBatch
 
 from .._distributions.masks import mask_logits
@@ -147,7 +148,7 @@ class SAC(ValuePolicy):
             return
 
         def masked(original: Any, input_dict: Any, state: Any, seq_lens: Any) -> Any:
-            self._latest_mask = mask = read_mask(input_dict[SampleBatch.OBS])
+            self.model.latest_mask = mask = read_mask(input_dict[SampleBatch.OBS])
             logits, state = original(input_dict, state, seq_lens)
             return tf.where(mask, logits, IMPOSSIBLE), state  # alpha * float32.min would overflow
 
@@ -167,7 +168,7 @@ class SAC(ValuePolicy):
             model.get_action_model_outputs(
                 model(SampleBatch(obs=batch[SampleBatch.OBS]), [], None)[0]
             )
-            allowed = tf.reduce_sum(tf.cast(self._latest_mask, tf.float32), 1, keepdims=True)
+            allowed = tf.reduce_sum(tf.cast(model.latest_mask, tf.float32), 1, keepdims=True)
             model.target_entropy = 0.98 * tf.math.log(tf.maximum(allowed, 1))
         try:
             with replaced(batch, actions=self._from_zero(batch[SampleBatch.ACTIONS])):
@@ -204,7 +205,8 @@ class CQL(SAC):
         )
         with replaced(batch, actions=actions, obs=obs, new_obs=new_obs):
             total = cql_tf_policy.cql_loss(self, model, None, batch)
-        logp = self.dist_class(dist_inputs(self, obs), model).logp(actions)
+        cls = ModelCatalog.get_action_dist(self.action_space, self.config["model"])[0]
+        logp = cls(dist_inputs(self, obs), model).logp(actions)
         cloning = tf.stop_gradient(self.alpha_value) * tf.reduce_mean(
             self.log_pis_t
         ) - tf.reduce_mean(logp)
