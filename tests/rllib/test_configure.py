@@ -55,6 +55,15 @@ def test_the_multi_gpu_learner_on_cpu_towers(algorithm, tmp_path):
         assert np.isfinite(stats(result)["entropy_parts/action"])
 
 
+@pytest.mark.parametrize(("shape", "is_dense"), [((3, 84, 84), True), ((84, 84, 3), False)])
+def test_only_images_that_rllib_can_convolve_get_convolutions(shape, is_dense):
+    config = small_config("BC", "tf2", env=None).environment(
+        observation_space=spaces.Box(0, 1, shape), action_space=BOX
+    )
+    with built(tfad.configure(config)) as algo:
+        assert isinstance(algo.get_policy().model, FullyConnectedNetwork) == is_dense
+
+
 def test_the_width_follows_the_nest():
     space = spaces.Dict(items=spaces.MultiDiscrete([5, 5]), push=BOX, steer=BOX)
     config = tfad.configure(PPOConfig(), {"items": "slate", "push": "deterministic"})

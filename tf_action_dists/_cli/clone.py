@@ -15,7 +15,7 @@ from .local_ray import local_ray
 from .run import Outputs, progress, quiet
 from .train import build
 
-_BATCH, _STEPS_PER_CHECK, _FEWEST_STEPS = 128, 100, 10
+_BATCH, _STEPS_PER_CHECK, _FEWEST_STEPS = 128, 25, 10
 
 
 class _Part(DemonstrationProvider):
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
         from .._rllib.scoring import Scorer
 
         config = BCConfig().training(
-            lr=2e-3, grad_clip=10.0, train_batch_size=_BATCH, model={"fcnet_hiddens": [64, 64]}
+            lr=1e-3, grad_clip=10.0, train_batch_size=_BATCH, model={"fcnet_hiddens": [64, 64]}
         )
         every = min(_STEPS_PER_CHECK, args.steps)
         config.debugging(seed=args.seed).reporting(min_train_timesteps_per_iteration=_BATCH * every)
@@ -128,4 +128,9 @@ def _report(c: Columns, *both: Scores) -> str:
         (f"branch {i}: accuracy", *pair) for i, pair in enumerate(zip(*accuracies, strict=True))
     ]
     lines = [f"{label:28}{ours:10.3f}{theirs:10.3f}" for label, ours, theirs in rows]
-    return "\n".join([f"{'Held-out steps':28}{'policy':>10}{'baseline':>10}", *lines])
+    gain = both[0].logp - both[1].logp
+    error = gain.std() / math.sqrt(len(gain))
+    header = f"{'Held-out steps':28}{'policy':>10}{'baseline':>10}"
+    return "\n".join(
+        [header, *lines, f"Gain: {gain.mean():.3f} ± {error:.3f} nats per step (standard error)"]
+    )

@@ -104,7 +104,7 @@ def with_buildable_model(model_config: dict[str, Any], obs_space: Any) -> dict[s
     try:
         for _, space in _spaces.walk(original(obs_space)):
             if isinstance(space, gym.spaces.Box) and len(space.shape) == 3:
-                get_filter_config(space.shape)
+                get_filter_config((*space.shape[:2], 1))  # its networks are channels-last
     except ValueError:
         return {**model_config, "custom_model": FullyConnectedNetwork}
     return model_config
