@@ -192,9 +192,9 @@ def test_float_types(case, dtype):
 @every_case
 @pytest.mark.parametrize("mode", ["eager", "graph", "xla"])
 def test_nan_stays_in_its_row_and_out_of_actions(case, mode):
-    x = case.inputs(3)
+    x = case.inputs(4)
     action = run("graph", lambda x: case.make(x, seed=0).sample(), x)
-    x[0], x[1, 0] = np.nan, np.nan
+    x[0], x[1, 0], x[2, -1] = np.nan, np.nan, np.nan
 
     def outputs(x):
         d = case.make(x)
@@ -202,8 +202,8 @@ def test_nan_stays_in_its_row_and_out_of_actions(case, mode):
 
     sample, greedy, *scores = run(mode, outputs, x)
     for score in scores:
-        assert np.isnan(score).tolist() == [True, True, False]
-    assert all(contains(case.space, row(a, i)) for a in (sample, greedy) for i in range(3))
+        assert np.isnan(score).tolist() == [True, True, True, False]
+    assert all(contains(case.space, row(a, i)) for a in (sample, greedy) for i in range(4))
 
 
 @every_case

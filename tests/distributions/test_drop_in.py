@@ -62,7 +62,8 @@ def test_same_numbers_as_rllib(name, arguments, methods, attributes):
         )
     for ours, theirs in zip(*map(tree.flatten, results), strict=True):
         assert np.asarray(ours).dtype == np.asarray(theirs).dtype
-        assert_allclose(ours, theirs, atol=1e-4, strict=True)
+        assert np.shape(ours) == np.shape(theirs)
+        assert_allclose(ours, theirs, atol=1e-4)
     assert all(hasattr(make(tfad, x), attribute) for attribute in vars(make(stock, x)))
 
 

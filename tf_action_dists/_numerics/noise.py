@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .ops import positive, replace_nan, with_gradient
+from .ops import in_xla, positive, replace_nan, with_gradient
 
 # Seeds are pairs of int32, the only kind that XLA takes.
 _ANY_SEED = {"shape": [2], "minval": -(2**31), "maxval": 2**31 - 1}
@@ -82,7 +82,7 @@ def gumbel(like: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
 def gamma(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     """Reparameterised Gamma(shape, 1) draws, for shapes of at least 1."""
     safe = tf.stop_gradient(replace_nan(shape, 1))  # NaN would be rejected for ever
-    if tf.__internal__.get_enclosing_xla_context() is None:
+    if not in_xla():
         draw = _gamma(safe, seed)
     else:  # XLA takes neither that op nor its changing shapes; TFP's sampler is slow to build
         import tensorflow_probability as tfp

@@ -13,6 +13,11 @@ import tensorflow as tf
 IMPOSSIBLE = -1e30
 
 
+def in_xla() -> bool:
+    """Whether the ops being built belong to a `jit_compile=True` function."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
 def with_gradient(
     value: tf.Tensor,
     sources: Sequence[tf.Tensor],
@@ -38,7 +43,10 @@ def pass_through(value: tf.Tensor, source: tf.Tensor) -> tf.Tensor:
 
 def clamp(x: tf.Tensor, low: Any, high: Any) -> tf.Tensor:
     """Clip, keeping NaN."""
-    return tf.minimum(tf.maximum(x, low), high)
+    clamped = tf.minimum(tf.maximum(x, low), high)
+    if clamped.dtype.is_floating and in_xla():  # in TensorFlow 2.15 its fused clamp drops NaN
+        return tf.where(tf.math.is_nan(x), x, clamped)
+    return clamped
 
 
 def clip(x: tf.Tensor, low: Any, high: Any) -> tf.Tensor:
