@@ -69,10 +69,16 @@ def closeness(space, action, best):
     return float(np.mean(scores))
 
 
+def as_array(leaf):
+    # Under NumPy 1, RLlib's rescaling of a scalar Box gives a float64 scalar, whatever the policy
+    # emitted. Gymnasium accepts that as it is, but not as an array.
+    if np.__version__.startswith("1.") and isinstance(leaf, np.float64):
+        return leaf
+    return np.asarray(leaf)
+
+
 def check_action(space, action):
-    as_arrays = tree.map_structure(
-        lambda a: a if isinstance(a, np.ndarray) else np.asarray(a), action
-    )
+    as_arrays = tree.map_structure(as_array, action)
     assert space.contains(as_arrays), f"{action!r} is not in {space}"
 
 

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose
 from ray import tune
 from ray.rllib.policy.policy import Policy
+from ray.rllib.utils.policy import local_policy_inference
 
 import tf_action_dists as tfad
 from tests.processes import script
@@ -126,6 +127,12 @@ def test_under_tune(tmp_path):
     assert np.mean(result.metrics["env_runners"]["hist_stats"]["episode_reward"][-16:]) > 6
 
 
+def rollout_action(policy, obs):
+    """The greedy action, through every connector. Ray 2.40's shortcut skips the filter."""
+    ((action, *_),) = local_policy_inference(policy, "env", "agent", obs, explore=False)
+    return action
+
+
 def test_exports_run_with_tensorflow_alone(tmp_path):
     masked = Masked({})
     jobs = {
@@ -147,7 +154,7 @@ def test_exports_run_with_tensorflow_alone(tmp_path):
             algo.env_runner.sample()
             randomize(algo)
             tfad.export_policy(algo.get_policy(), tmp_path / name)
-            expected[name] = algo.compute_single_action(obs, explore=False)
+            expected[name] = rollout_action(algo.get_policy(), obs)
             with pytest.raises(FileExistsError):
                 tfad.export_policy(algo.get_policy(), tmp_path / name)
         inputs[name] = {

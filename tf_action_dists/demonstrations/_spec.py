@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
@@ -87,10 +86,8 @@ def space_to_json(space: Any) -> Any:
 def space_from_json(data: Any, budget: list[int]) -> Any:
     """`budget` holds the number of elements that may still be allocated."""
     kind = data["type"]
-    if kind == "Dict":
-        return gym.spaces.Dict(
-            collections.OrderedDict((k, space_from_json(v, budget)) for k, v in data["parts"])
-        )
+    if kind == "Dict":  # given any mapping rather than pairs, Gymnasium 1.0 sorts the keys
+        return gym.spaces.Dict([(k, space_from_json(v, budget)) for k, v in data["parts"]])
     if kind == "Tuple":
         return gym.spaces.Tuple([space_from_json(part, budget) for part in data["parts"]])
     shape, dtype = tuple(data["shape"]), np.dtype(data["dtype"])
