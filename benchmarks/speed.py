@@ -36,7 +36,7 @@ def parse() -> argparse.Namespace:
         help="default: all, or only calls if cases, modes or jobs are chosen",
     )
     parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"])
-    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--rounds", type=int, default=61)
     parser.add_argument("--out", type=pathlib.Path, default=pathlib.Path("runs/speed"))
     args = parser.parse_args()
     narrowed = args.cases or args.modes != MODES or args.jobs != list(ROWS)
@@ -148,7 +148,7 @@ def measure(args: argparse.Namespace, results: dict[str, Any]) -> None:
     if "ppo" in args.sections:
         import end_to_end
 
-        rates = results["ppo"] = end_to_end.steps_per_second(-(-args.rounds // 2), args.device)
+        rates = results["ppo"] = end_to_end.steps_per_second(min(args.rounds, 15), args.device)
         print("\n| PPO with | Steps per second | Over RLlib |\n|---|---|---|")
         for name, rate in rates.items():
             print(f"| {name} | {report.spread(rate)} | {rate['ratio']:.2f}x |")

@@ -12,6 +12,7 @@ import tensorflow as tf
 import tree
 
 tf1 = tf.compat.v1
+SECONDS_PER_CELL, FEWEST_ROUNDS = 4, 5  # slow calls get fewer rounds
 
 
 @dataclasses.dataclass
@@ -89,10 +90,11 @@ def interleave(
         # The executor takes about a hundred runs to learn which ops are too cheap for a thread.
         warm = seconds(call, min(150, max(1, round(0.25 / seconds(call, 1)))))
         counts[name] = max(1, round(0.005 / warm))
-    samples = [
-        {name: 1e6 * seconds(call, counts[name]) for name, call in calls.items()}
-        for _ in range(rounds)
-    ]
+    samples, deadline = [], time.perf_counter() + SECONDS_PER_CELL
+    while len(samples) < rounds and (
+        len(samples) < FEWEST_ROUNDS or time.perf_counter() < deadline
+    ):
+        samples.append({name: 1e6 * seconds(call, counts[name]) for name, call in calls.items()})
     return summarize(samples)
 
 

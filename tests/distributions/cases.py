@@ -231,6 +231,8 @@ CASES = [
         7,
         branches([2, 4, 1], [-1, 2, 5]),
     ),
+    bound("equal_runs", spaces.MultiDiscrete([2, 2, 3, 3]), 10, branches([2, 2, 3, 3])),
+    bound("many_runs", spaces.MultiDiscrete([2, 1, 3, 1, 2, 3]), 12, branches([2, 1, 3, 1, 2, 3])),
     Case("bernoulli", tfad.Bernoulli, 3, spaces.MultiBinary(3), bits),
     Case(
         "slate",

@@ -141,6 +141,23 @@ def test_dirichlet_mean(mode):
     assert_allclose(mean, [[0.2119, 0.2119, 0.5761]] * 2, atol=1e-4)
 
 
+def test_a_dirichlet_too_wide_to_be_transposed(mode):
+    x = np.random.default_rng(0).normal(0.5, 0.5, 20).astype(np.float32)
+    oracle = stats.dirichlet(np.exp(x.astype(np.float64)))
+
+    def outputs(x):
+        d = tfad.Dirichlet(x, seed=0)
+        return d.sample(), d.sampled_action_logp(), d.logp(d.sample()), d.entropy()
+
+    draws, drawn_logp, logp, entropy = run(mode, outputs, many(*x))
+    assert_allclose(draws.mean(0), oracle.mean(), atol=2e-3)
+    assert_allclose(draws.var(0), oracle.var(), rtol=0.1)
+    assert_allclose(entropy, oracle.entropy(), rtol=1e-5)
+    assert_allclose(drawn_logp, logp, rtol=1e-6)
+    first = draws[:50].astype(np.float64)
+    assert_allclose(logp[:50], oracle.logpdf(first.T / first.sum(1)), rtol=1e-5)
+
+
 def test_dirichlet_with_tiny_concentration(mode):
     def draw(x):
         d = tfad.Dirichlet(x, seed=0)

@@ -27,7 +27,7 @@ class Softmax(NamedTuple):
     log_mass: tf.Tensor
     share: tf.Tensor  # 1 / mass
     alive: tf.Tensor  # 0.0 where the whole branch is masked, else 1.0
-    plain: tf.Tensor | None  # the inputs, if they are one branch with no temperature
+    plain: tf.Tensor | None  # the inputs, if there is no temperature
 
 
 def checked_index(x: tf.Tensor, last: np.ndarray | int) -> tuple[tf.Tensor, tf.Tensor]:
@@ -47,6 +47,18 @@ def rule_out(logp: tf.Tensor, wrong: tf.Tensor) -> tf.Tensor:
 def nan_of(x: tf.Tensor) -> tf.Tensor:
     """Zeros, but NaN where `x` is. Grappler would fold 0 * x to zeros."""
     return clamp(tf.cast(tf.stop_gradient(x), tf.float32), 0, 0)
+
+
+def _fused_draw(
+    logits: tf.Tensor, n: int, branches: int, seed: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Indices and scores for branches of size n. Acting on a few rows costs by the op."""
+    log_probs = tf.nn.log_softmax(logits if branches == 1 else tf.reshape(logits, [-1, n]))
+    index = tf.minimum(noise.categorical(log_probs, seed), n - 1)
+    logp = tf.gather(log_probs, index, axis=1, batch_dims=1)
+    if branches == 1:
+        return index, logp
+    return tf.reshape(index, [-1, branches]), tf.reshape(logp, [-1, branches])
 
 
 class Branches(Family):
@@ -78,16 +90,21 @@ class Branches(Family):
         log_mass = with_gradient(
             tf.math.log(mass), [logits], lambda g: [weights * layout.spread(g * share)]
         )
-        plain = inputs if scale is None and self.size == 1 else None
+        plain = inputs if scale is None else None
         return Softmax(logits, weights, log_mass, share, tf.sign(top - IMPOSSIBLE), plain)
 
     def draw(self, p: Softmax, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        if p.plain is None:
+        layout = self.layout
+        if p.plain is not None and self.size == 1:
+            return _fused_draw(tf.maximum(p.plain, IMPOSSIBLE), self.width, 1, seed)
+        if p.plain is None or isinstance(layout, Even) or not layout.runs:
             return super().draw(p, seed)
-        # Acting on a few rows costs by the op, and TensorFlow has fused ones for this case.
-        log_probs = tf.nn.log_softmax(tf.maximum(p.plain, IMPOSSIBLE))
-        index = tf.minimum(noise.categorical(log_probs, seed), self.last)
-        return index, tf.gather(log_probs, index, axis=1, batch_dims=1)
+        draws = [
+            _fused_draw(*run, noise.sibling(seed, i) if i else seed)
+            for i, run in enumerate(layout.split_runs(tf.maximum(p.plain, IMPOSSIBLE), 1))
+        ]
+        index, logp = (tf.concat(columns, 1) for columns in zip(*draws, strict=True))
+        return index, logp
 
     def sample(self, p: Softmax, seed: tf.Tensor) -> tf.Tensor:
         return clamp(self.layout.draw(p.logits, p.weights, seed), 0, self.last)  # for NaN's sake

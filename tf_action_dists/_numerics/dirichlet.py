@@ -70,12 +70,20 @@ class Dirichlet(Family):
     def _action(self, table: tf.Tensor) -> tf.Tensor:
         return replace_nan(self.layout.untable(table), 1 / self.n)
 
-    def sample(self, p: Concentration, seed: tf.Tensor) -> tf.Tensor:
+    def _shares(self, p: Concentration, seed: tf.Tensor) -> tf.Tensor:
         # Gamma(a) = Gamma(a + 1) U^(1/a), in logarithms because small a makes it underflow.
         boost = tf.math.log(noise.uniform(p.a, noise.sibling(seed, 3))) / p.a
         boost -= tf.stop_gradient(self.layout.max(boost))
         weights = noise.gamma(p.a + 1, seed) * tf.exp(boost)
-        return self._action(weights / self.layout.sum(weights))
+        return weights / self.layout.sum(weights)
+
+    def sample(self, p: Concentration, seed: tf.Tensor) -> tf.Tensor:
+        return self._action(self._shares(p, seed))
+
+    def draw(self, p: Concentration, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        x = self._shares(p, seed)
+        # Dividing again rounds as `sample_logp` does, which a huge concentration would notice.
+        return self._action(x), self._score(p, x / self.layout.sum(x))
 
     def mode(self, p: Concentration) -> tf.Tensor:
         return self._action(p.mean)

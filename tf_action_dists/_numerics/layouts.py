@@ -6,6 +6,7 @@ A layout turns `[rows, width]` into a *table*, and reduces each branch of it to 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -13,8 +14,11 @@ import tensorflow as tf
 from . import noise
 from .ops import differ, positive, transpose
 
-# Reducing or broadcasting along a last axis shorter than this is slower than transposing.
-_SHORT = 48
+# Reducing or broadcasting along a last axis shorter than this is slower than transposing. With
+# many branches the transposed table pays for longer, since it also draws faster.
+_SHORT, _SHORT_IF_MANY = 16, 48
+# Up to this many runs of equal branches, a few ops for each run beat the segment ops.
+_MOST_RUNS = 5
 
 
 class Even:
@@ -22,7 +26,7 @@ class Even:
 
     def __init__(self, n: int, branches: int) -> None:
         self.n, self.branches = n, branches
-        self.axis = 0 if n < _SHORT else 1
+        self.axis = 0 if n < (_SHORT if branches == 1 else _SHORT_IF_MANY) else 1
 
     def table(self, x: tf.Tensor) -> tf.Tensor:
         return self._turn(x if self.branches == 1 else tf.reshape(x, [-1, self.n]))
@@ -91,6 +95,8 @@ class Ragged:
         self.owner = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
         first = (np.cumsum(sizes) - sizes).astype(np.int32)
         self.first = first
+        runs = [(n, len(list(run))) for n, run in itertools.groupby(sizes)]
+        self.runs = runs if len(runs) <= _MOST_RUNS else []  # (size, branches) pairs
         self.position = (np.arange(sum(sizes), dtype=np.int32) - first[self.owner])[:, None]
 
     def table(self, x: tf.Tensor) -> tf.Tensor:
@@ -98,10 +104,28 @@ class Ragged:
 
     untable = to_rows = from_rows = table
 
+    def split_runs(self, x: tf.Tensor, axis: int) -> list[tuple[tf.Tensor, int, int]]:
+        """Each run's block of `x`, with the size and the number of its branches."""
+        blocks = tf.split(x, [n * branches for n, branches in self.runs], axis)
+        return [(block, *run) for block, run in zip(blocks, self.runs, strict=True)]
+
+    def _by_run(self, reduce: Callable[..., tf.Tensor], table: tf.Tensor) -> tf.Tensor:
+        summaries = [
+            reduce(block, 0, keepdims=True)
+            if branches == 1
+            else reduce(tf.reshape(block, [branches, n, -1]), 1)
+            for block, n, branches in self.split_runs(table, 0)
+        ]
+        return tf.concat(summaries, 0)
+
     def max(self, table: tf.Tensor) -> tf.Tensor:
+        if self.runs:
+            return self._by_run(tf.reduce_max, table)
         return tf.math.unsorted_segment_max(table, self.owner, self.branches)
 
     def sum(self, table: tf.Tensor) -> tf.Tensor:
+        if self.runs:
+            return self._by_run(tf.reduce_sum, table)
         return tf.math.unsorted_segment_sum(table, self.owner, self.branches)
 
     def spread(self, summary: tf.Tensor) -> tf.Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .ops import in_xla, positive, replace_nan, with_gradient
+from .ops import in_xla, replace_nan, with_gradient
 
 # Seeds are pairs of int32, the only kind that XLA takes.
 _ANY_SEED = {"shape": [2], "minval": -(2**31), "maxval": 2**31 - 1}
@@ -81,15 +81,16 @@ def gumbel(like: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
 
 def gamma(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     """Reparameterised Gamma(shape, 1) draws, for shapes of at least 1."""
-    safe = tf.stop_gradient(replace_nan(shape, 1))  # NaN would be rejected for ever
+    fixed = tf.stop_gradient(shape)
     if not in_xla():
-        draw = _gamma(safe, seed)
+        draw = _gamma(fixed, seed)
     else:  # XLA takes neither that op nor its changing shapes; TFP's sampler is slow to build
         import tensorflow_probability as tfp
 
-        draw = tfp.distributions.Gamma(safe, rate=1).sample(seed=seed)
+        fixed = replace_nan(fixed, 1)  # NaN would be rejected for ever
+        draw = tfp.distributions.Gamma(fixed, rate=1).sample(seed=seed)
     return with_gradient(
-        draw, [shape], lambda g: [g * tf.raw_ops.RandomGammaGrad(alpha=safe, sample=draw)]
+        draw, [shape], lambda g: [g * tf.raw_ops.RandomGammaGrad(alpha=fixed, sample=draw)]
     )
 
 
@@ -97,12 +98,13 @@ def _gamma(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     """One vectorised round of Marsaglia and Tsang (2000), which accepts at least 95%.
 
     TensorFlow's scalar sampler, four times slower, redraws the rest. Both give exact draws.
+    A NaN shape, on which that sampler would never end, passes the first round as NaN.
     """
     d, x = shape - 1 / 3, normal(shape, seed)
     root = 1 + x * tf.math.rsqrt(9 * d)
     v = tf.nn.relu(root * root * root)
     limit = 0.5 * x * x + d * (1 - v + tf.math.log(v))
-    rejected = tf.where(positive(tf.math.log(uniform(shape, sibling(seed, 1))) - limit))
+    rejected = tf.where(tf.math.log(uniform(shape, sibling(seed, 1))) > limit)
     again = tf.gather_nd(shape, rejected)
     redrawn = tf.raw_ops.StatelessRandomGammaV2(
         shape=tf.shape(again), seed=sibling(seed, 2), alpha=again
