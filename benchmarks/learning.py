@@ -51,6 +51,7 @@ def curve(env: str, arm: str, seed: int, steps: int) -> list[tuple[int, float]]:
         .debugging(seed=seed)
     )
     if env == "Taxi":
+        config.training(gamma=0.98, lambda_=0.8)
         tfad.configure(config, action_mask="action_mask" if arm == "mask" else None)
     elif arm == "RLlib's Gaussian":
         config.api_stack(False, False).framework("tf")

@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 from numpy.testing import assert_allclose
+from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.dqn.dqn_tf_policy import DQNTFPolicy
 from ray.rllib.algorithms.ppo import PPO, PPOConfig
 from ray.rllib.algorithms.ppo.ppo_tf_policy import PPOTF1Policy
@@ -62,6 +63,17 @@ def test_only_images_that_rllib_can_convolve_get_convolutions(shape, is_dense):
     )
     with built(tfad.configure(config)) as algo:
         assert isinstance(algo.get_policy().model, FullyConnectedNetwork) == is_dense
+
+
+def test_sac_trains_on_batches_of_the_size_asked_for(tmp_path):
+    config = tfad.configure(task_config("SAC", "Box").training(train_batch_size=24))
+    with built(config) as algo:
+        learner = algo.train()["info"]["learner"]["default_policy"]
+        assert learner["num_agent_steps_trained"] == 24 and algo.config.total_train_batch_size == 24
+        algo.save(str(tmp_path))
+    restored = Algorithm.from_checkpoint(str(tmp_path))
+    restored.stop()
+    assert restored.config.total_train_batch_size == 24
 
 
 def test_the_width_follows_the_nest():

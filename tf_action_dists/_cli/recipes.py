@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 
-DEFAULT_STEPS = {"ppo": 100_000, "appo": 200_000, "impala": 300_000, "sac": 15_000, "dqn": 40_000}
+DEFAULT_STEPS = {"ppo": 150_000, "appo": 200_000, "impala": 300_000, "sac": 10_000, "dqn": 40_000}
 _MODEL = {"fcnet_hiddens": [64, 64], "fcnet_activation": "relu", "vf_share_layers": False}
 
 
@@ -14,13 +14,13 @@ def config_for(algorithm: str, observation_space: gym.Space, action_space: gym.S
     from ray.rllib.algorithms import appo, dqn, impala, ppo, sac
 
     # With a longer horizon, Pendulum often settles for spinning.
-    gamma = 0.9 if isinstance(action_space, gym.spaces.Box) else 0.98
+    is_box = isinstance(action_space, gym.spaces.Box)
     if algorithm == "ppo":
         config = ppo.PPOConfig().env_runners(num_envs_per_env_runner=16)
         config.training(
             lr=2e-3,
-            gamma=gamma,
-            lambda_=0.8,
+            gamma=0.9 if is_box else 0.99,
+            lambda_=0.8 if is_box else 0.95,
             train_batch_size=2048,
             minibatch_size=128,
             num_epochs=10,
@@ -33,7 +33,11 @@ def config_for(algorithm: str, observation_space: gym.Space, action_space: gym.S
         config = appo.APPOConfig() if algorithm == "appo" else impala.IMPALAConfig()
         config.env_runners(num_envs_per_env_runner=16, rollout_fragment_length=16)
         config.training(
-            lr=2e-3, gamma=gamma, train_batch_size=256, entropy_coeff=0.005, vf_loss_coeff=0.1
+            lr=2e-3,
+            gamma=0.9 if is_box else 0.98,
+            train_batch_size=256,
+            entropy_coeff=0.005,
+            vf_loss_coeff=0.1,
         )
     elif algorithm == "sac":
         rates = dict.fromkeys(
@@ -43,7 +47,7 @@ def config_for(algorithm: str, observation_space: gym.Space, action_space: gym.S
             gamma=0.98,
             initial_alpha=0.2,
             optimization_config=rates,
-            train_batch_size=128,
+            train_batch_size=64,  # gathering a batch takes RLlib longer than learning from it
             num_steps_sampled_before_learning_starts=500,
             policy_model_config=_MODEL,
             q_model_config=_MODEL,
@@ -51,9 +55,9 @@ def config_for(algorithm: str, observation_space: gym.Space, action_space: gym.S
         )
         config.reporting(min_sample_timesteps_per_iteration=200)
     else:
-        config = dqn.DQNConfig().env_runners(rollout_fragment_length=4)
+        config = dqn.DQNConfig().env_runners(rollout_fragment_length=8)
         config.training(
-            lr=1e-3, n_step=3, hiddens=[64], train_batch_size=64,
+            lr=2e-3, n_step=3, hiddens=[64], train_batch_size=64, target_network_update_freq=250,
             replay_buffer_config={"type": "MultiAgentReplayBuffer", "capacity": 100_000},
         )  # fmt: skip
     # A filter's drifting statistics would spoil what a replay buffer holds.
@@ -64,5 +68,5 @@ def config_for(algorithm: str, observation_space: gym.Space, action_space: gym.S
     config.env_runners(num_env_runners=0).resources(num_gpus=0)
     return config.reporting(
         min_time_s_per_iteration=1 if algorithm in ("appo", "impala") else 0,
-        metrics_num_episodes_for_smoothing=32,
+        metrics_num_episodes_for_smoothing=10 if algorithm in ("sac", "dqn") else 32,
     )

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.policy.policy import PolicySpec
 from ray.tune.registry import get_trainable_cls
@@ -28,6 +29,7 @@ from .settings import KEY, Settings, with_recipe
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
 _logger = logging.getLogger(__name__)
+_SAC_BATCH = SACConfig().train_batch_size_per_learner
 
 
 class _Default(str):
@@ -95,6 +97,9 @@ def _use_old_stack(config: Any) -> None:
         config.framework("tf")
     if (config.get("replay_buffer_config") or {}).get("type"):
         config.replay_buffer_config = old_stack_buffer(config.replay_buffer_config)
+    # SAC alone has a default for this setting of the new stack, and it hides `train_batch_size`.
+    if isinstance(config, SACConfig) and config.train_batch_size_per_learner == _SAC_BATCH:
+        config.train_batch_size_per_learner = None
 
 
 def _enable_eager_execution() -> None:
