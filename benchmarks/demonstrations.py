@@ -1,11 +1,11 @@
-"""Time and peak memory of reading a .demo file, at 100,000 and 1,000,000 steps."""
+"""Time and peak memory of reading a .demo file, at 100,000 and 1,000,000 steps. Linux only."""
 
 from __future__ import annotations
 
 import concurrent.futures
 import multiprocessing
 import pathlib
-import resource
+import re
 import tempfile
 import time
 
@@ -14,12 +14,18 @@ import gymnasium as gym
 from tf_action_dists.demonstrations import LocalDemonstrationProvider, record_demonstrations
 
 
+def megabytes(field: str) -> float:
+    """From the kernel's status file, since getrusage's peak is inherited from the parent."""
+    status = pathlib.Path("/proc/self/status").read_text()
+    return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) * 1024 / 1e6
+
+
 def read(path: pathlib.Path) -> tuple[int, float, float]:
     """Steps, seconds and megabytes. Run in a new process, whose peak is then its own."""
-    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    before, start = megabytes("VmRSS"), time.perf_counter()
     steps = sum(map(len, LocalDemonstrationProvider(path).pop_trajectories()))
     seconds = time.perf_counter() - start
-    return steps, seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e3
+    return steps, seconds, megabytes("VmHWM") - before
 
 
 def main() -> None:
@@ -41,10 +47,10 @@ def main() -> None:
             with concurrent.futures.ProcessPoolExecutor(
                 1, multiprocessing.get_context("spawn")
             ) as pool:
-                found, seconds, megabytes = pool.submit(read, path).result()
+                found, seconds, gained = pool.submit(read, path).result()
             print(
                 f"| {found:,} | {path.stat().st_size / 1e6:.1f} | {recording:.1f} | "
-                f"{seconds:.1f} | {megabytes:.0f} |"
+                f"{seconds:.1f} | {gained:.0f} |"
             )
 
 
