@@ -234,6 +234,7 @@ CASES = [
     bound("equal_runs", spaces.MultiDiscrete([2, 2, 3, 3]), 10, branches([2, 2, 3, 3])),
     bound("many_runs", spaces.MultiDiscrete([2, 1, 3, 1, 2, 3]), 12, branches([2, 1, 3, 1, 2, 3])),
     Case("bernoulli", tfad.Bernoulli, 3, spaces.MultiBinary(3), bits),
+    Case("one_bit", tfad.Bernoulli, 1, spaces.MultiBinary(1), bits),
     Case(
         "slate",
         P(tfad.SlateMultiCategorical, action_space=spaces.MultiDiscrete([4] * 3)),

@@ -96,7 +96,7 @@ class Branches(Family):
     def draw(self, p: Softmax, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         layout = self.layout
         if p.plain is not None and self.size == 1:
-            return _fused_draw(tf.maximum(p.plain, IMPOSSIBLE), self.width, 1, seed)
+            return _fused_draw(tf.maximum(p.plain, IMPOSSIBLE), self.sizes[0], 1, seed)
         if p.plain is None or isinstance(layout, Even) or not layout.runs:
             return super().draw(p, seed)
         draws = [
