@@ -29,7 +29,6 @@ from .settings import KEY, Settings, with_recipe
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
 _logger = logging.getLogger(__name__)
-_SAC_BATCH = SACConfig().train_batch_size_per_learner
 
 
 class _Default(str):
@@ -98,7 +97,10 @@ def _use_old_stack(config: Any) -> None:
     if (config.get("replay_buffer_config") or {}).get("type"):
         config.replay_buffer_config = old_stack_buffer(config.replay_buffer_config)
     # SAC alone has a default for this setting of the new stack, and it hides `train_batch_size`.
-    if isinstance(config, SACConfig) and config.train_batch_size_per_learner == _SAC_BATCH:
+    if (
+        isinstance(config, SACConfig)
+        and config.train_batch_size_per_learner == SACConfig().train_batch_size_per_learner
+    ):
         config.train_batch_size_per_learner = None
 
 
