@@ -8,7 +8,7 @@ for concentrations a, their sum A and the mean m = a / A,
     norm(a)  = ½ (Σ log a - log A) - (n - 1) ½ log 2π + r(A) - Σ r(a)
     E[log x] = log m + bias,                               bias = d(a) / a - d(A) / A
 
-Tables are `[n, rows * vectors]`, and gradients are stated with respect to log a.
+Tables are those of `layouts.Even`, and gradients are stated with respect to log a.
 """
 
 from __future__ import annotations
