@@ -60,10 +60,33 @@ class Leaf:
         """Whether RLlib's `normalize_actions` maps [-1, 1] onto this leaf, and clips it."""
         return self.kind == "box" and self.is_bounded and self.dtype != np.float16
 
-    def normalized(self) -> Leaf:
-        """The leaf as a policy must emit it when RLlib's `normalize_actions` is on."""
+    @property
+    def has_start(self) -> bool:
+        """Whether it is a Discrete or MultiDiscrete that does not count from zero."""
+        return self.kind in ("discrete", "multi_discrete") and bool(self.low.any())
+
+    @property
+    def fixed(self) -> np.ndarray:
+        """Which elements have a single value."""
+        return self.low == self.high
+
+    @property
+    def needs_float64(self) -> bool:
+        """Whether some element has no float32 value, as a float64 Box fixed at 0.1."""
+        if self.kind != "box" or self.dtype != np.float64:
+            return False
+        with np.errstate(over="ignore"):
+            least = self.low.astype(np.float32)
+            least = np.where(least < self.low, np.nextafter(least, np.float32(np.inf)), least)
+        return bool((least > self.high).any())
+
+    def normalized(self, *, pin: bool = True) -> Leaf:
+        """The leaf as a policy must emit it when RLlib's `normalize_actions` is on.
+
+        A fixed element becomes 0, unless `pin` is false.
+        """
         if self.is_rescaled:
-            one = np.ones(self.size)
+            one = 1.0 - (self.fixed & pin)
             unit = (self.high - self.low) / 2
             return dataclasses.replace(self, low=-one, high=one, unit=unit, rllib_clips=True)
         if self.kind == "int_box" and self.dtype != np.bool_:  # RLlib adds `low`
@@ -111,6 +134,9 @@ def leaves(space: Any) -> list[Leaf]:
 
 def leaf(space: Any, path: Path = ()) -> Leaf:
     """Describe a space that is no Tuple or Dict, or say why it cannot be served."""
+    size = math.prod(int(n) for n in getattr(space, "shape", None) or ())
+    if not 0 < size <= MAX_WIDTH:
+        raise ValueError(f"{describe(space, path)} has {size} elements; expected 1 to {MAX_WIDTH}.")
     if isinstance(space, gym.spaces.Box):
         found = _box_leaf(space, path)
     elif isinstance(space, gym.spaces.Discrete):
@@ -120,15 +146,13 @@ def leaf(space: Any, path: Path = ()) -> Leaf:
     elif isinstance(space, gym.spaces.MultiBinary):
         found = _counted_leaf(space, path, "binary", np.zeros(space.shape), 2)
     elif any(base.__name__ == "Simplex" for base in type(space).__mro__):  # spares Ray's import
-        zero = np.zeros(math.prod(space.shape))
+        zero = np.zeros(size)
         found = Leaf(path, space, "simplex", zero, zero + 1)
     else:
         raise ValueError(
             f"No distribution serves {describe(space, path)}. Use Discrete, MultiDiscrete, "
             "MultiBinary, Box or RLlib's Simplex, alone or nested in Tuple and Dict."
         )
-    if not 0 < found.size <= MAX_WIDTH:
-        raise ValueError(f"{found} has {found.size} elements; expected 1 to {MAX_WIDTH}.")
     return found
 
 

@@ -34,3 +34,11 @@ def test_nothing_keeps_a_distribution_or_its_inputs_alive():
     del d, x
     gc.collect()
     assert [reference() for reference in references] == [None, None]
+
+
+def test_hundreds_of_leaves_with_their_own_bounds_are_traced_once(monkeypatch):
+    space = spaces.Tuple([spaces.Box(0, n, (1,)) for n in range(1, 271)])
+    cls, x = tfad.distribution_for(space, "deterministic"), tf.zeros([1, 270])
+    cls(x).deterministic_sample()
+    monkeypatch.setattr(tf, "function", None)  # so tracing again would raise
+    assert len(cls(x).deterministic_sample()) == 270

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import numbers
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +16,12 @@ from .. import _spaces
 from .._numerics.batch import Plan
 from .._numerics.family import Family
 from .._numerics.interval import Bounds
+from .._numerics.pinned import Pinned
 from .._numerics.shapes import Coding, dims
 from .._spaces import Leaf
+from .caches import RECENT, by_value
+
+LARGEST_BOUND = 1e37
 
 
 def as_tensor(x: Any) -> tf.Tensor:
@@ -72,31 +77,17 @@ def bounds_of(leaf: Leaf) -> Bounds:
 def finite_bounds(leaf: Leaf, owner: str) -> Bounds:
     if not leaf.is_bounded:
         raise ValueError(f"{owner} needs finite bounds, but {leaf} has infinite ones.")
-    if (leaf.low >= leaf.high).any() or not np.all(leaf.unit):
-        raise ValueError(f"{owner} needs low < high in every dimension, unlike {leaf}.")
+    if np.abs([leaf.low, leaf.high]).max() > LARGEST_BOUND:
+        raise ValueError(
+            f"{owner} needs bounds within ±{LARGEST_BOUND:g}, or float32 overflows on {leaf}. If "
+            "they stand for infinity, use diag_gaussian."
+        )
+    if leaf.fixed.all():
+        raise ValueError(f"{owner} needs low < high in some dimension, unlike {leaf}.")
     return bounds_of(leaf)
 
 
-class _Same:
-    """Makes an unhashable space a cache key by identity, and keeps it alive meanwhile."""
-
-    def __init__(self, space: Any) -> None:
-        self.space = space
-
-    def __hash__(self) -> int:
-        return id(self.space)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.space is self.space
-
-
-def by_identity(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Cache a function of spaces, or other unhashable objects that never change."""
-    cached = functools.lru_cache(256)(lambda *keys: function(*(key.space for key in keys)))
-    return functools.wraps(function)(lambda *spaces: cached(*map(_Same, spaces)))
-
-
-leaf_of = by_identity(_spaces.leaf)
+leaf_of = by_value(_spaces.leaf)
 
 
 def box_leaf(low: Any, high: Any, size: int) -> Leaf:
@@ -108,28 +99,35 @@ def box_leaf(low: Any, high: Any, size: int) -> Leaf:
     return _box_leaf(*ends, size)
 
 
-@functools.lru_cache(256)
+@functools.lru_cache(RECENT)
 def _box_leaf(low: Any, high: Any, size: int) -> Leaf:
     if {np.size(low), np.size(high)} - {1, size}:
         raise ValueError(
             f"low has {np.size(low)} entries and high {np.size(high)}, but the inputs' width "
             f"gives {size} dimensions."
         )
-    if not np.all(np.less(low, high)):
-        raise ValueError(f"Expected low < high in every dimension, not {low} and {high}.")
+    if not (np.all(np.less_equal(low, high)) and np.any(np.less(low, high))):
+        raise ValueError(f"Expected low < high, or equal in some dimensions, not {low} and {high}.")
     return _spaces.typeless_box(low, high, size)
+
+
+_plans: weakref.WeakValueDictionary[Any, Plan] = weakref.WeakValueDictionary()
 
 
 def make_plan(leaf: Leaf, family: Callable[..., Family], *args: Any) -> Plan:
     """The one shared Plan for these arguments, whichever equal space they came from."""
-    ends = bounds_of(leaf) if leaf.is_discrete else None
-    return _make_plan(family, args, leaf.shape, leaf.dtype if leaf.typed else None, ends)
-
-
-@functools.lru_cache(256)
-def _make_plan(
-    family: Callable[..., Family], args: Any, shape: tuple[int, ...], dtype: Any, ends: Any
-) -> Plan:
-    if ends is None:
-        return Plan(family(*args), Coding(shape, dtype))
-    return Plan(family(*args), Coding(shape, dtype, np.array(ends[0])).wrapping_at(max(ends[1])))
+    if leaf.kind == "box" and leaf.fixed.any():
+        pins = tuple(
+            low if low == high else None for low, high in zip(*bounds_of(leaf), strict=True)
+        )
+        family, args = Pinned, (pins, not leaf.rllib_clips, family, *args)
+    dtype = leaf.dtype if leaf.typed else None
+    ends = bounds_of(leaf) if leaf.is_discrete or (leaf.typed and leaf.needs_float64) else None
+    key = family, args, leaf.shape, dtype, ends
+    if (plan := _plans.get(key)) is None:
+        if leaf.is_discrete:
+            coding = Coding(leaf.shape, dtype, leaf.low).wrapping_at(leaf.high.max())
+        else:
+            coding = Coding(leaf.shape, dtype, bounds=ends)
+        plan = _plans[key] = Plan(family(*args), coding)
+    return plan

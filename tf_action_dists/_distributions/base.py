@@ -30,6 +30,20 @@ class on_demand:
         return self if instance is None else self._compute(instance)
 
 
+def import_tfp() -> Any:
+    """TensorFlow Probability, which only the attributes that return its objects need."""
+    try:
+        import tensorflow_probability as tfp
+
+        _ = tfp.distributions  # it checks TensorFlow's version at first use
+    except ImportError as error:
+        raise ImportError(
+            f"This attribute needs TensorFlow Probability ({error}). With TensorFlow 2.15 install "
+            "its version 0.23, and with 2.16 or 2.17 its version 0.24."
+        ) from error
+    return tfp
+
+
 class TFActionDistribution(stock.TFActionDistribution):
     """A distribution over actions, given model outputs `inputs` of shape `[..., width]`.
 
@@ -148,16 +162,30 @@ class TFActionDistribution(stock.TFActionDistribution):
             raise ValueError(f"{type(self).__name__} needs a model with an action_space for this.")
         return [_spaces.leaf(space)]
 
+    def _overrides(self, method: str) -> bool:
+        """Whether a user's subclass has replaced this package's version of a method."""
+        return False
+
+    def _shares(self, method: str, parts: list[tf.Tensor], *args: Any) -> list[tf.Tensor]:
+        """The parts' scores. What a nest's own `method` adds to their sum is shared evenly."""
+        if self._parts[0] is self or not self._overrides(method):
+            return parts
+        extra = getattr(self, method)(*args) - tf.maximum(tf.add_n(parts), ops.IMPOSSIBLE)
+        return [part + extra / len(parts) for part in parts]
+
+    def _logp_shares(self, action: Any) -> list[tf.Tensor]:
+        pairs = zip(self._parts, self._split(action), strict=True)
+        return self._shares("logp", [part.logp(x) for part, x in pairs], action)
+
     @untransformed
     def logp_parts(self, action: Any) -> Any:
         """A nest like the space, holding each leaf's `[...]` share of `logp(action)`."""
-        pairs = zip(self._parts, self._split(action), strict=True)
-        return self._pack([part.logp(x) for part, x in pairs])
+        return self._pack(self._logp_shares(action))
 
     @untransformed
     def entropy_parts(self) -> Any:
         """A nest like the space, holding each leaf's `[...]` share of `entropy()`."""
-        return self._pack([part.entropy() for part in self._parts])
+        return self._pack(self._shares("entropy", [part.entropy() for part in self._parts]))
 
     def action_tuple(self, action: Any) -> ActionTuple:
         """`action` in NumPy: a row per agent, columns in leaf order, indices from zero."""
@@ -176,13 +204,18 @@ class TFActionDistribution(stock.TFActionDistribution):
     def log_probs_tuple(self, action: Any) -> LogProbsTuple:
         """A log-probability for each column of `action_tuple(action)`. Rows sum to `logp`."""
         columns = []
-        for part, leaf, x in zip(self._parts, self._leaves, self._split(action), strict=True):
-            if hasattr(part, "_logp_columns"):
-                columns.append(_to_numpy(part._logp_columns(x)))
-            else:
-                columns.append(
-                    np.repeat(_to_numpy(part.logp(x))[..., None], leaf.size, -1) / leaf.size
-                )
+        rows = self._parts, self._leaves, self._split(action), self._logp_shares(action)
+        for part, leaf, x, total in zip(*rows, strict=True):
+            total = _to_numpy(total)[..., None]
+            if not hasattr(part, "_logp_columns"):
+                columns.append(np.repeat(total / leaf.size, leaf.size, -1))
+                continue
+            own = _to_numpy(part._logp_columns(x))
+            if part._overrides("logp") or self._overrides("logp"):
+                stock = np.maximum(own.sum(-1, keepdims=True), ops.IMPOSSIBLE)
+                is_possible = (stock > ops.IMPOSSIBLE) | (total <= ops.IMPOSSIBLE)
+                own = np.where(is_possible, own + (total - stock) / leaf.size, total / leaf.size)
+            columns.append(own)
         return LogProbsTuple(*join_columns(self._leaves, columns))
 
 

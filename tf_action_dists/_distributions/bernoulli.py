@@ -10,6 +10,7 @@ from .._numerics.batch import Plan
 from .._numerics.categorical import Bits
 from .._spaces import Leaf
 from .arguments import as_scale, make_plan, width_of
+from .caches import RECENT
 from .leaf import LeafDistribution
 
 
@@ -38,6 +39,6 @@ class Bernoulli(LeafDistribution):
         return make_plan(leaf, Bits, leaf.size)
 
 
-@functools.lru_cache(256)
+@functools.lru_cache(RECENT)
 def _binary_leaf(n: int) -> Leaf:
     return _spaces.leaf(gym.spaces.MultiBinary(n))

@@ -6,7 +6,7 @@ from .._numerics import beta
 from .._numerics.batch import Plan
 from .._spaces import Leaf
 from .arguments import box_leaf, finite_bounds, make_plan
-from .base import on_demand
+from .base import import_tfp, on_demand
 from .leaf import LeafDistribution, half_width
 
 
@@ -42,8 +42,7 @@ class Beta(LeafDistribution):
     @on_demand
     def dist(self) -> Any:
         """The Beta on [0, 1], in TensorFlow Probability."""
-        import tensorflow_probability as tfp
-
+        tfp = import_tfp()
         return tfp.distributions.Beta(
             self._parameter(lambda p: p.alpha), self._parameter(lambda p: p.beta)
         )

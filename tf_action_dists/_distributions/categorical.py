@@ -11,10 +11,11 @@ from .._numerics.categorical import Branches
 from .._spaces import Leaf
 from .arguments import as_scale, check_positive, make_plan, width_of
 from .base import stock
+from .caches import RECENT
 from .leaf import LeafDistribution
 
 
-@functools.lru_cache(256)
+@functools.lru_cache(RECENT)
 def discrete_leaf(n: int) -> Leaf:
     return _spaces.leaf(gym.spaces.Discrete(n))
 

@@ -11,11 +11,12 @@ from .._numerics import dirichlet
 from .._numerics.batch import Plan
 from .._spaces import Leaf
 from .arguments import leaf_of, make_plan, width_of
-from .base import on_demand
+from .base import import_tfp, on_demand
+from .caches import RECENT
 from .leaf import LeafDistribution
 
 
-@functools.lru_cache(256)
+@functools.lru_cache(RECENT)
 def simplex_leaf(n: int) -> Leaf:
     return dataclasses.replace(_spaces.typeless_box(0, 1, n), kind="simplex")
 
@@ -24,6 +25,7 @@ class Dirichlet(LeafDistribution):
     """Shares that sum to 1, with concentration `exp(inputs) + 1e-7`. The greedy action is the mean.
 
     Given an `action_space` of several axes, each vector along the last is its own Dirichlet.
+    A masked input gives a share of exactly 0.
     """
 
     _KINDS = ("simplex",)
@@ -60,9 +62,8 @@ class Dirichlet(LeafDistribution):
     @on_demand
     def dist(self) -> Any:
         """TensorFlow Probability's equivalent."""
-        import tensorflow_probability as tfp
-
+        tfp = import_tfp()
         family: Any = self._batch.family
-        flat = self._parameter(lambda p: family.layout.untable(p.a))
+        flat = self._parameter(lambda p: family.layout.untable(p.a * p.allowed))
         shape = tf.concat([tf.shape(flat)[:-1], self._leaf.shape], 0)
         return tfp.distributions.Dirichlet(tf.reshape(flat, shape))

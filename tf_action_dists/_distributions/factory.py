@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -48,6 +49,7 @@ def distribution_for(
             are "auto". `(name, {option: value})` may stand for a name.
         options: for every leaf whose class takes them, such as `temperature`.
     """
+    space = copy.deepcopy(space)  # the class must not change if the caller edits it later
     picks = pick(space, dist, options)
     check_options_used(picks, options)
     return bind(space, picks)
@@ -72,7 +74,7 @@ def pick(
 
 
 def _automatic(leaf: Leaf, bounded_box: str) -> str:
-    if leaf.kind == "box" and leaf.is_bounded and (leaf.low < leaf.high).all():
+    if leaf.kind == "box" and leaf.is_bounded and not leaf.fixed.all():
         return bounded_box
     return _AUTO[leaf.kind]
 
@@ -139,12 +141,14 @@ def _assign(space: Any, dist: Any, path: Path) -> list[tuple[Path, Any, str, Map
     ]
 
 
-def bind(space: Any, picks: list[Pick], *, normalized: bool = False) -> type[TFActionDistribution]:
-    """The class for these picks. If `normalized`, it emits what `normalize_actions` expects."""
+def bind(
+    space: Any, picks: list[Pick], *, normalized: bool = False, pin: bool = True
+) -> type[TFActionDistribution]:
+    """The class for these picks. If `normalized`, it emits what `Leaf.normalized` describes."""
     is_nest = _spaces.children(space) is not None
     classes, seed = [], None
     for leaf, name, options in picks:
-        base, leaf = class_named(name), leaf.normalized() if normalized else leaf
+        base, leaf = class_named(name), leaf.normalized(pin=pin) if normalized else leaf
         if is_nest:  # the nest derives an independent seed for each leaf
             options = dict(options)
             seed = options.pop("seed", seed)

@@ -9,7 +9,7 @@ from .._numerics.batch import Batch, Plan
 from .._numerics.categorical import Branches, Concrete
 from .._spaces import Leaf
 from .arguments import as_scale, as_tensor, make_plan, width_of
-from .base import on_demand
+from .base import import_tfp, on_demand
 from .dirichlet import simplex_leaf
 from .leaf import LeafDistribution
 
@@ -68,8 +68,7 @@ class GumbelSoftmax(LeafDistribution):
     @on_demand
     def dist(self) -> Any:
         """TensorFlow Probability's equivalent."""
-        import tensorflow_probability as tfp
-
+        tfp = import_tfp()
         logits = self._logits()
         return tfp.distributions.RelaxedOneHotCategorical(
             tf.cast(self.temperature, logits.dtype), logits

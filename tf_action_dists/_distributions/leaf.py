@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
+import weakref
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -16,6 +18,8 @@ from .._spaces import Kind, Leaf
 from . import validation
 from .arguments import as_inputs, as_tensor, width_of
 from .base import TFActionDistribution, untransformed
+
+_plans: weakref.WeakKeyDictionary[Leaf, dict[Any, Plan]] = weakref.WeakKeyDictionary()
 
 
 class LeafDistribution(TFActionDistribution):
@@ -36,8 +40,16 @@ class LeafDistribution(TFActionDistribution):
         return next(base for base in cls.__mro__ if "_KINDS" in vars(base))
 
     @classmethod
-    @functools.lru_cache(256)
     def _plan(cls, leaf: Leaf, **options: Any) -> Plan:
+        """Made once, and kept for as long as the leaf is in use."""
+        plans = _plans.setdefault(leaf, {})
+        key = cls._family_class(), cls._bound_leaf is None, *options.items()
+        if key not in plans:
+            plans[key] = cls._checked_plan(leaf, **options)
+        return plans[key]
+
+    @classmethod
+    def _checked_plan(cls, leaf: Leaf, **options: Any) -> Plan:
         if leaf.kind not in cls._KINDS:
             served = " or ".join(_KIND_NAMES[kind] for kind in cls._KINDS)
             raise ValueError(
@@ -75,6 +87,8 @@ class LeafDistribution(TFActionDistribution):
         self._leaf, self._batch = leaf, Batch(plan, inputs, scale)
         if validate:
             faults = {"the inputs hold NaN": tf.math.is_nan(ops.widen(inputs))}
+            if plan.family.has_logits:
+                faults["a logit is +inf, which counts as NaN"] = tf.equal(inputs, math.inf)
             faults |= plan.family.input_faults(self._batch.params)
             self._batch = Batch(
                 plan, validation.checked(inputs, type(self).__name__, faults), scale
@@ -108,10 +122,9 @@ class LeafDistribution(TFActionDistribution):
         return self._draw[0]
 
     def _build_sampled_logp_op(self) -> tf.Tensor:
-        own, stock = type(self), self._family_class()
-        if own.logp is stock.logp and own._build_sample_op is stock._build_sample_op:
-            return self._draw[1]
-        return self.logp(self.sample_op)
+        if self._overrides("logp") or self._overrides("_build_sample_op"):
+            return self.logp(self.sample_op)
+        return self._draw[1]
 
     @untransformed
     def deterministic_sample(self) -> tf.Tensor:
@@ -141,6 +154,9 @@ class LeafDistribution(TFActionDistribution):
             faults[f"an action is {cause}"] = logp <= ops.IMPOSSIBLE
             logp = validation.checked(logp, type(self).__name__, faults)
         return logp
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(self._family_class(), method)
 
     def _logp_columns(self, x: Any) -> tf.Tensor:
         batch, x = self._with_action(x)

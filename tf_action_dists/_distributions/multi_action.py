@@ -11,8 +11,9 @@ import tree
 from .. import _spaces
 from .._numerics import noise, ops, shapes
 from .._spaces import Leaf
-from .arguments import as_inputs, as_tensor, by_identity, width_of
+from .arguments import as_inputs, as_tensor, width_of
 from .base import TFActionDistribution, untransformed
+from .caches import by_value
 from .leaf import LeafDistribution
 
 
@@ -100,6 +101,9 @@ class MultiActionDistribution(TFActionDistribution):
             for part, leaf in zip(self._parts, self._space_leaves, strict=True)
         ]
 
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(MultiActionDistribution, method)
+
     def _pack(self, values: list[Any]) -> Any:
         return _spaces.pack(self.action_space, values)
 
@@ -118,7 +122,7 @@ class MultiActionDistribution(TFActionDistribution):
         return self._pack([part.sample() for part in self._parts])
 
     def _build_sampled_logp_op(self) -> tf.Tensor:
-        if type(self).logp is not MultiActionDistribution.logp:
+        if self._overrides("logp"):
             return self.logp(self.sample_op)
         return add_logps([part.sampled_action_logp() for part in self._parts])
 
@@ -161,10 +165,10 @@ def add_logps(logps: list[tf.Tensor]) -> tf.Tensor:
     return tf.where(total <= ops.IMPOSSIBLE, tf.constant(ops.IMPOSSIBLE, total.dtype), total)
 
 
-_leaves_of = by_identity(_spaces.leaves)
+_leaves_of = by_value(_spaces.leaves)
 
 
-@by_identity
+@by_value
 def _default_children(space: Any) -> list[Any]:
     from . import factory  # which imports this module
 

@@ -11,8 +11,9 @@ from .. import _spaces
 from .._numerics.batch import Batch, Plan
 from .._numerics.categorical import Branches
 from .._spaces import Leaf
-from .arguments import as_scale, as_tensor, by_identity, make_plan
+from .arguments import as_scale, as_tensor, make_plan
 from .base import untransformed
+from .caches import RECENT, by_value
 from .categorical import Categorical
 from .leaf import LeafDistribution
 
@@ -40,7 +41,7 @@ class MultiCategorical(LeafDistribution):
     ) -> None:
         leaf = self._bound_leaf or _find_leaf(model, input_lens, action_space)
         plan = self._plan(leaf)
-        self.action_space = leaf.space
+        self.action_space = leaf.space if action_space is None else action_space
         self.temperature, scale = temperature, as_scale(temperature, "temperature")
         inputs = self._inputs(inputs, plan.family.width)
         self._start(inputs, model, leaf, plan, scale, seed=seed, validate=validate)
@@ -102,10 +103,10 @@ def _find_leaf(model: Any, input_lens: Any, action_space: Any) -> Leaf:
     return leaf
 
 
-_leaf_of_space = by_identity(lambda space: _spaces.leaf(space).normalized())
+_leaf_of_space = by_value(lambda space: _spaces.leaf(space).normalized())
 
 
-@functools.lru_cache(256)
+@functools.lru_cache(RECENT)
 def _leaf_of_sizes(sizes: tuple[int, ...]) -> Leaf:
     if not sizes or any(n < 1 or n != int(n) for n in sizes):
         raise ValueError(f"input_lens must be whole numbers of at least 1, not {list(sizes)}.")

@@ -10,8 +10,9 @@ from .._numerics.batch import Batch, Plan
 from .._numerics.categorical import Table
 from .._numerics.plackett_luce import PlackettLuce
 from .._spaces import Leaf
-from .arguments import as_scale, by_identity, leaf_of, make_plan
+from .arguments import as_scale, leaf_of, make_plan
 from .base import untransformed
+from .caches import by_value
 from .categorical import Categorical
 from .leaf import LeafDistribution
 
@@ -93,7 +94,7 @@ def _kl(batch: Any, other: Batch, seed: tf.Tensor) -> tf.Tensor:
     return batch.unrows(ops.total(batch.family.kl_along(batch.params, other.params, seed)))
 
 
-@by_identity
+@by_value
 def _table_plan(leaf: Leaf, all_slates: Any) -> Plan:
     table = tf.get_static_value(all_slates) if tf.is_tensor(all_slates) else np.asarray(all_slates)
     if table is None or table.ndim != 2 or not len(table) or table.shape[1] != leaf.size:

@@ -9,7 +9,7 @@ from .._numerics.batch import Plan
 from .._numerics.gaussian import Squashed
 from .._spaces import Leaf
 from .arguments import as_scale, box_leaf, finite_bounds, make_plan
-from .base import on_demand, untransformed
+from .base import import_tfp, on_demand, untransformed
 from .diag_gaussian import GaussianDistribution
 from .leaf import half_width
 
@@ -64,8 +64,7 @@ class SquashedGaussian(GaussianDistribution):
     @on_demand
     def distr(self) -> Any:
         """The normal before tanh, in TensorFlow Probability."""
-        import tensorflow_probability as tfp
-
+        tfp = import_tfp()
         return tfp.distributions.Normal(self.mean, self.std)
 
 

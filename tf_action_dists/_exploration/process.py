@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
@@ -97,9 +97,14 @@ class Process:
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in vars(self).items())})"
 
 
-def as_rules(exploration: Any, path: Path = ()) -> list[tuple[Path, Process]]:
-    """A process, or a mapping from keys or tuples of keys to more of the same, as a flat list."""
-    if isinstance(exploration, Process):
+def as_rules(
+    exploration: Any, path: Path, is_pending: Callable[[Any], bool]
+) -> list[tuple[Path, Process]]:
+    """A process, or a mapping from keys or tuples of keys to more of the same, as a flat list.
+
+    What `is_pending` accepts will be replaced later, and is listed like a process.
+    """
+    if isinstance(exploration, Process) or is_pending(exploration):
         return [(path, exploration)]
     if exploration is None:
         return []
@@ -113,7 +118,9 @@ def as_rules(exploration: Any, path: Path = ()) -> list[tuple[Path, Process]]:
     return [
         rule
         for key, below in exploration.items()
-        for rule in as_rules(below, (*path, *(key if isinstance(key, tuple) else (key,))))
+        for rule in as_rules(
+            below, (*path, *(key if isinstance(key, tuple) else (key,))), is_pending
+        )
     ]
 
 

@@ -13,7 +13,9 @@ import tensorflow as tf
 
 def check_number(value: Any, name: str, low: float = 0.0, high: float = math.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, not {value!r}.")
+        is_search = isinstance(value, dict) or hasattr(value, "sample")
+        hint = " In Tune, search over whole processes: exploration=grid_search([...])." * is_search
+        raise TypeError(f"{name} must be a number, not {value!r}.{hint}")
     if not (low <= float(value) <= high and math.isfinite(value)):
         raise ValueError(f"{name} must be finite and within [{low:g}, {high:g}], not {value}.")
     return float(value)

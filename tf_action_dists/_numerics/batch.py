@@ -20,10 +20,11 @@ from .shapes import Coding, dims, rows, unrows
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plan:
-    """All that is fixed before inputs arrive. Kernels are cached by its identity."""
+    """All that is fixed before inputs arrive. It owns the kernels traced for it."""
 
     family: Family
     coding: Coding
+    kernels: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
 
 class Batch:
@@ -113,8 +114,15 @@ class Batch:
         return self.unrows(self.family.by_part().kl(self.params, other.params))
 
 
-@functools.lru_cache(maxsize=1024)
-def _kernel(
+@functools.lru_cache(maxsize=1024)  # keeps the latest plans alive while no space refers to them
+def _kernel(job: Callable[..., Any], layout: Any, signature: Any) -> Any:
+    kernels, key = layout[0][0].kernels, (job, layout, signature)
+    if key not in kernels:
+        kernels[key] = _trace(*key)
+    return kernels[key]
+
+
+def _trace(
     job: Callable[..., Any],
     layout: tuple[tuple[Plan, bool] | None, ...],
     signature: tuple[tuple[Any, ...], ...],

@@ -174,6 +174,8 @@ class Bits(Branches):
         self.width = size
 
     def prepare(self, inputs: tf.Tensor, scale: tf.Tensor | None) -> Softmax:
+        # A huge logit is a mask that forces 1, but +inf counts as NaN, as in any branch.
+        inputs = tf.where(tf.equal(inputs, np.inf), tf.constant(np.nan, inputs.dtype), inputs)
         pairs = tf.stack([tf.zeros_like(inputs), clip(inputs, IMPOSSIBLE, -IMPOSSIBLE)], 2)
         return super().prepare(tf.reshape(pairs, [-1, 2 * self.size]), scale)
 
@@ -261,7 +263,7 @@ class Concrete(Family):
         log_probs = self._rows(p.softmax.logits - p.softmax.log_mass)
         masked = log_probs <= IMPOSSIBLE / 2
         # A masked logit must not reach the gradient through x, as it would from 0 * IMPOSSIBLE.
-        logp = tf.where(masked, 0 * log_probs, log_probs) * x
+        logp = tf.where(masked, 0 * log_probs, log_probs) * clamp(x, 0.0, x.dtype.max)
         invalid = (masked & (x > 0)) | self.action_faults(x)[OUT_OF_RANGE]
         return tf.reduce_sum(rule_out(logp, invalid), 1, keepdims=True)
 

@@ -8,6 +8,7 @@ for concentrations a, their sum A and the mean m = a / A,
     norm(a)  = ½ (Σ log a - log A) - (n - 1) ½ log 2π + r(A) - Σ r(a)
     E[log x] = log m + bias,                               bias = d(a) / a - d(A) / A
 
+A masked share is exactly 0 and takes no part in any sum, so n counts the allowed ones.
 Tables are those of `layouts.Even`, and gradients are stated with respect to log a.
 """
 
@@ -29,7 +30,10 @@ _OFF_SIMPLEX = "an action is out of range: it is negative or does not sum to 1"
 
 
 class Concentration(NamedTuple):
-    a: tf.Tensor
+    allowed: tf.Tensor  # 1.0, or 0.0 for a masked share
+    count: tf.Tensor  # of the allowed shares
+    alive: tf.Tensor  # 0.0 where a whole vector is masked, which makes it uniform
+    a: tf.Tensor  # a harmless stand-in where masked
     log_a: tf.Tensor
     total: tf.Tensor
     mean: tf.Tensor
@@ -45,6 +49,8 @@ def _tiny(x: tf.Tensor) -> float:
 
 
 class Dirichlet(Family):
+    has_logits = True
+
     def __init__(self, n: int, vectors: int) -> None:
         self.support, self.n = (n, vectors), n
         self.width = self.size = n * vectors
@@ -52,20 +58,28 @@ class Dirichlet(Family):
 
     def prepare(self, inputs: tf.Tensor, scale: tf.Tensor | None) -> Concentration:
         layout = self.layout
-        logits = layout.table(inputs)
+        logits = tf.maximum(layout.table(inputs), IMPOSSIBLE)
+        unmasked = tf.stop_gradient(tf.sign(logits - IMPOSSIBLE))
+        alive = layout.max(unmasked)
+        allowed, logits = unmasked + (1 - alive), logits * unmasked
+        count = layout.sum(allowed)
         # Shifting a whole vector avoids overflow and keeps its mean; it is a point by then.
         grown = tf.exp(logits - tf.stop_gradient(tf.nn.relu(layout.max(logits) - _MAX_LOGIT)))
         a = grown + EPSILON
-        log_a = with_gradient(tf.math.log(a), [inputs], lambda g: [layout.untable(g * grown / a)])
-        total = layout.sum(a)
+        log_a = with_gradient(
+            tf.math.log(a), [inputs], lambda g: [layout.untable(g * unmasked * grown / a)]
+        )
+        total = layout.sum(a * allowed)
         both = stirling(tf.concat([a, total], layout.axis))  # one set of ops serves the two
         each, whole = map(
             Stirling._make, zip(*(tf.split(x, [self.n, 1], layout.axis) for x in both), strict=True)
         )
-        norm = layout.sum(0.5 * log_a - each.r) - 0.5 * tf.math.log(total) + whole.r
-        norm -= (self.n - 1) * HALF_LOG_2PI
+        norm = layout.sum((0.5 * log_a - each.r) * allowed) - 0.5 * tf.math.log(total) + whole.r
+        norm -= (count - 1) * HALF_LOG_2PI
         bias = each.d / a - whole.d / total
-        return Concentration(a, log_a, total, a / total, each, whole, norm, bias)
+        return Concentration(
+            allowed, count, alive, a, log_a, total, a / total, each, whole, norm, bias
+        )
 
     def _action(self, table: tf.Tensor) -> tf.Tensor:
         return replace_nan(self.layout.untable(table), 1 / self.n)
@@ -73,6 +87,7 @@ class Dirichlet(Family):
     def _shares(self, p: Concentration, seed: tf.Tensor) -> tf.Tensor:
         # Gamma(a) = Gamma(a + 1) U^(1/a), in logarithms because small a makes it underflow.
         boost = tf.math.log(noise.uniform(p.a, noise.sibling(seed, 3))) / p.a
+        boost += (1 - p.allowed) * IMPOSSIBLE
         boost -= tf.stop_gradient(self.layout.max(boost))
         weights = noise.gamma(p.a + 1, seed) * tf.exp(boost)
         return weights / self.layout.sum(weights)
@@ -86,7 +101,7 @@ class Dirichlet(Family):
         return self._action(x), self._score(p, x / self.layout.sum(x))
 
     def mode(self, p: Concentration) -> tf.Tensor:
-        return self._action(p.mean)
+        return self._action(p.mean * p.allowed)
 
     def _score(self, p: Concentration, x: tf.Tensor) -> tf.Tensor:
         layout, tiny = self.layout, _tiny(x)
@@ -100,24 +115,26 @@ class Dirichlet(Family):
 
         def backward(g: tf.Tensor) -> list[tf.Tensor]:
             g = layout.from_rows(g)
-            return [g * (p.a * (log_ratio - p.bias) - lost), g * (p.a - 1)]
+            return [g * (p.a * (log_ratio - p.bias) - lost), g * (p.a - 1) * p.allowed]
 
-        return with_gradient(layout.to_rows(layout.sum(terms) + p.norm), [p.log_a, log_x], backward)
+        logp = layout.sum(terms * p.allowed) + p.norm
+        return with_gradient(layout.to_rows(logp), [p.log_a, log_x], backward)
 
     def sample_logp(self, p: Concentration, x: tf.Tensor) -> tf.Tensor:
-        x = clamp(self.layout.table(x), 0.0, 2.0)
+        x = clamp(self.layout.table(x), 0.0, 2.0) * p.allowed
         return self._score(p, x / tf.maximum(self.layout.sum(x), 0.5))
 
     def logp(self, p: Concentration, x: tf.Tensor) -> tf.Tensor:
         logp = self.sample_logp(p, x)
-        off = self.action_faults(x)[_OFF_SIMPLEX]
+        on_masked = self.layout.sum(clamp(self.layout.table(x), 0.0, 1.0) * (1 - p.allowed))
+        off = self.action_faults(x)[_OFF_SIMPLEX] | (self.layout.to_rows(on_masked) > 1e-4)
         return pass_through(logp + indicator(off, logp) * IMPOSSIBLE, logp)
 
     def entropy(self, p: Concentration) -> tf.Tensor:
-        layout, n = self.layout, self.n
+        layout, n = self.layout, p.count
         # -E[log p], where E[ρ] = 1 and E[log ρ] = bias.
         terms = p.log_a - (p.a - 1) * p.bias
-        entropy = layout.sum(terms) - n * tf.math.log(p.total) - p.norm
+        entropy = layout.sum(terms * p.allowed) - n * tf.math.log(p.total) - p.norm
 
         def backward(g: tf.Tensor) -> list[tf.Tensor]:
             shared = p.whole.t - n - n * p.whole.t / p.total
@@ -129,10 +146,13 @@ class Dirichlet(Family):
         layout = self.layout
         ratio, gap = p.mean / q.mean, p.a - q.a
         excess, log_ratio = ratio - 1, tf.math.log(ratio)
-        kl = layout.sum(q.a * (excess - log_ratio) + gap * p.bias) + (p.norm - q.norm)
+        kl = layout.sum((q.a * (excess - log_ratio) + gap * p.bias) * p.allowed) + (p.norm - q.norm)
+        # Under different masks each puts all its mass where the other has none.
+        apart = layout.max(tf.abs(p.allowed - q.allowed))
+        kl -= apart * IMPOSSIBLE
 
         def backward(g: tf.Tensor) -> list[tf.Tensor]:
-            g = layout.from_rows(g)
+            g = layout.from_rows(g) * (1 - apart)
             shared = (p.total - q.total) * p.whole.t / p.total
             return [
                 g * (gap * p.each.t / p.a - p.mean * shared + q.a * excess),
@@ -140,6 +160,12 @@ class Dirichlet(Family):
             ]
 
         return with_gradient(layout.to_rows(tf.maximum(kl, 0.0)), [p.log_a, q.log_a], backward)
+
+    def input_faults(self, p: Concentration) -> dict[str, tf.Tensor]:
+        return {"every share of a vector is masked": p.alive < 1}
+
+    def flatten(self, inputs: tf.Tensor) -> tf.Tensor:
+        return indicator(inputs <= IMPOSSIBLE, inputs) * IMPOSSIBLE
 
     def action_faults(self, x: tf.Tensor) -> dict[str, tf.Tensor]:
         table = self.layout.table(x)

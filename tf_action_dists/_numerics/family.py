@@ -68,4 +68,4 @@ class Family:
 
     def flatten(self, inputs: tf.Tensor) -> tf.Tensor:
         """Inputs that make every allowed action equally likely (discrete or simplex families)."""
-        return tf.zeros_like(inputs)
+        raise NotImplementedError

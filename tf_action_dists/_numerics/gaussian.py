@@ -13,6 +13,10 @@ from .interval import OUT_OF_BOUNDS, Bounds, Interval
 from .ops import clamp, clip, constant, pass_through, with_gradient
 from .special import HALF_LOG_2PI, log_normal_cdf, mean_tanh_log_slope, tanh_log_slope
 
+# An action this many standard deviations away is impossible. Limiting distances to it keeps the
+# gradient of such an action zero, where 0 * inf would make it NaN.
+_FAR = 2e15
+
 
 class Normal(NamedTuple):
     mean: tf.Tensor
@@ -30,14 +34,15 @@ def _normal(mean: tf.Tensor, log_std: tf.Tensor, scale: tf.Tensor | None) -> Nor
 
 def _log_density(p: Normal, x: tf.Tensor) -> tf.Tensor:
     z = (x - p.mean) * p.inverse_std
-    square = z * z
 
     def backward(g: tf.Tensor) -> list[tf.Tensor]:
-        pull = g * z * p.inverse_std
-        return [pull, g * square - g, -pull]
+        near = clamp(z, -_FAR, _FAR)
+        weighted = g * near
+        pull = weighted * p.inverse_std
+        return [pull, weighted * near - g, -pull]
 
     return with_gradient(
-        -0.5 * square - (p.log_std + HALF_LOG_2PI), [p.mean, p.log_std, x], backward
+        -0.5 * (z * z) - (p.log_std + HALF_LOG_2PI), [p.mean, p.log_std, x], backward
     )
 
 
@@ -61,15 +66,23 @@ class Gaussian(Family):
     def mode(self, p: Normal) -> tf.Tensor:
         return self.interval.project(p.mean)
 
-    def logp(self, p: Normal, x: tf.Tensor) -> tf.Tensor:
+    def sample_logp(self, p: Normal, x: tf.Tensor) -> tf.Tensor:
         if not self.clips:
             return _log_density(p, x)
         low, high = (constant(end, x) for end in self.interval.ends(x))
-        x = clamp(x, low, high)
-        z = (x - p.mean) * p.inverse_std
         below, above = x <= low, x >= high
+        x = clamp(x, low, high)
+        on_bound = tf.where(below | above, clamp(x, x.dtype.min, x.dtype.max), p.mean)
+        z = clamp((on_bound - p.mean) * p.inverse_std, -_FAR, _FAR)
         tail = tf.where(below & above, 0 * z, log_normal_cdf(tf.where(below, z, -z)))
         return tf.where(below | above, tail, _log_density(p, x))
+
+    def logp(self, p: Normal, x: tf.Tensor) -> tf.Tensor:
+        logp = self.sample_logp(p, x)
+        return self.interval.rule_out(logp, x) if self.clips else logp
+
+    def action_faults(self, x: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {OUT_OF_BOUNDS: self.interval.outside(x) > 0} if self.clips else {}
 
     def entropy(self, p: Normal) -> tf.Tensor:
         return pass_through(p.log_std + (HALF_LOG_2PI + 0.5), p.log_std)
@@ -118,9 +131,6 @@ class Squashed(Gaussian):
         density = _log_density(p, 0.5 * (below - above))
         return with_gradient(density - log_slope, [density, log_slope], lambda g: [g, -g])
 
-    def logp(self, p: Normal, x: tf.Tensor) -> tf.Tensor:
-        return self.interval.rule_out(self.sample_logp(p, x), x)
-
     def presquash_logp(self, p: Normal, seed: tf.Tensor) -> tf.Tensor:
         """The score of `sample(p, seed)` from its value before tanh, which rounding never loses."""
         unit = noise.normal(p.mean, seed)
@@ -130,9 +140,6 @@ class Squashed(Gaussian):
     def entropy(self, p: Normal) -> tf.Tensor:
         stretch = mean_tanh_log_slope(p.mean, p.std) + constant(np.log(self.half), p.mean)
         return super().entropy(p) + stretch
-
-    def action_faults(self, x: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {OUT_OF_BOUNDS: self.interval.outside(x) > 0}
 
 
 class Point(Family):

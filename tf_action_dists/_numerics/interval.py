@@ -47,9 +47,12 @@ class Interval:
 
     def outside(self, x: tf.Tensor) -> tf.Tensor:
         """1.0 where `x` is past a bound by more than rounding can explain, else 0.0."""
-        slack = 1e-4 * self.span + 4 * _EPS * np.maximum(abs(self.low), abs(self.high))
-        offset = tf.abs(x - constant(self.low + self.span / 2, x))
-        return positive(offset - constant(self.span / 2 + slack, x))
+        span = np.where(np.isfinite(self.span), self.span, 1.0)
+        size = np.nan_to_num(np.abs([self.low, self.high]), posinf=0).max(0)
+        slack = 1e-4 * span + 4 * _EPS * size
+        largest = x.dtype.max  # an infinite end would give NaN for an infinite action
+        low, high = np.clip([self.low - slack, self.high + slack], -largest, largest)
+        return positive(tf.maximum(constant(low, x) - x, x - constant(high, x)))
 
     def rule_out(self, logp: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
         return pass_through(logp + self.outside(x) * IMPOSSIBLE, logp)
@@ -66,7 +69,7 @@ class Interval:
             at_low = at_high = np.maximum(at_low, at_high)
 
         def log_gap(gap: tf.Tensor, magnitude: np.ndarray, sign: float) -> tf.Tensor:
-            margin = np.maximum(magnitude, eps * self.span) * eps / 4
+            margin = np.maximum(np.maximum(magnitude, eps * self.span) * eps / 4, 1e-37)
             kept = clamp(gap, constant(margin, x), constant(2 * self.span, x))
             return with_gradient(
                 tf.math.log(kept),

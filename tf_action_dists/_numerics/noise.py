@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .ops import in_xla, replace_nan, with_gradient
+from .ops import in_xla, with_gradient
 
 # Seeds are pairs of int32, the only kind that XLA takes.
 _ANY_SEED = {"shape": [2], "minval": -(2**31), "maxval": 2**31 - 1}
+_GOLDEN = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio; its multiples have no simple pattern
 
 
 def as_seed(seed: Any) -> tf.Tensor:
@@ -19,13 +20,32 @@ def as_seed(seed: Any) -> tf.Tensor:
     if seed is None:
         return _fresh_seed()
     if isinstance(seed, numbers.Integral):
-        return tf.constant(np.array([int(seed) % 2**64], "<u8").view("<i4"))
+        return tf.constant(_words(int(seed)))
+    if isinstance(seed, (tuple, list)) and all(isinstance(n, numbers.Integral) for n in seed):
+        seed = np.array([int(n) % 2**64 for n in seed], np.uint64).view(np.int64)
     seed = tf.convert_to_tensor(seed)
     if seed.dtype.is_integer and seed.shape.rank == 0:
-        return tf.stack([tf.cast(seed, tf.int32), 0])
+        return _split(seed)
     if seed.dtype.is_integer and seed.shape.is_compatible_with([2]):
-        return tf.cast(seed, tf.int32)
+        if seed.dtype == tf.int32:
+            return seed
+        # What does not fit an int32 is mixed in, so that (2**32, 0) is another seed than (0, 0).
+        wide = tf.cast(seed, tf.int64)
+        excess = tf.bitwise.right_shift(wide - tf.cast(tf.cast(wide, tf.int32), tf.int64), 32)
+        return tf.cast(wide + excess * (_GOLDEN >> 32), tf.int32)
     raise TypeError(f"seed must be an int or a pair of ints, not {seed!r}.")
+
+
+def _words(number: int) -> np.ndarray:
+    """The low and the high 32 bits."""
+    return np.array([number % 2**64], "<u8").view("<i4")
+
+
+def _split(number: tf.Tensor) -> tf.Tensor:
+    """`_words` for a tensor."""
+    return tf.cast(
+        tf.bitwise.right_shift(tf.cast(number, tf.int64), np.array([0, 32], np.int64)), tf.int32
+    )
 
 
 def is_globally_seeded() -> bool:
@@ -46,16 +66,22 @@ def random_seed(first: int = 0, second: int = 0) -> tf.Tensor:
     return tf.raw_ops.RandomUniformInt(**_ANY_SEED, seed=first, seed2=second)
 
 
-def fold(seed: tf.Tensor, stream: Any) -> tf.Tensor:
-    """A seed independent of `seed` and of its other streams. `stream` is a count from zero."""
-    count = tf.cast(stream, tf.int32) if tf.is_tensor(stream) else stream
-    salted = tf.bitwise.bitwise_xor(seed, (count + 1) * np.array([0, 1], np.int32))
-    return tf.raw_ops.StatelessRandomUniformInt(**_ANY_SEED, seed=salted)
+def fold(seed: tf.Tensor, stream: int | tf.Tensor) -> tf.Tensor:
+    """A seed independent of `seed`, of its other streams, and of those of any other seed.
+
+    The seed is scrambled before the stream joins it, because users count in both.
+    """
+    words = _words(stream) if isinstance(stream, int) else _split(stream)
+    return _scramble(tf.bitwise.bitwise_xor(_scramble(seed), words))
+
+
+def _scramble(seed: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.StatelessRandomUniformInt(**_ANY_SEED, seed=seed)
 
 
 def sibling(seed: tf.Tensor, number: int) -> tf.Tensor:
     """A cheaper `fold`, for the few streams within one sampler: each op scrambles its seed."""
-    return tf.bitwise.bitwise_xor(seed, np.array([0, number << 28], np.int32))
+    return tf.bitwise.bitwise_xor(seed, _words(number * _GOLDEN))
 
 
 def normal(like: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
@@ -82,31 +108,43 @@ def gumbel(like: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
 def gamma(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     """Reparameterised Gamma(shape, 1) draws, for shapes of at least 1."""
     fixed = tf.stop_gradient(shape)
-    if not in_xla():
-        draw = _gamma(fixed, seed)
-    else:  # XLA takes neither that op nor its changing shapes; TFP's sampler is slow to build
-        import tensorflow_probability as tfp
-
-        fixed = replace_nan(fixed, 1)  # NaN would be rejected for ever
-        draw = tfp.distributions.Gamma(fixed, rate=1).sample(seed=seed)
+    is_vectorized = "loop_body" in tf.get_current_name_scope()  # by tf.vectorized_map
+    draw = _gamma_in_rounds(fixed, seed) if is_vectorized or in_xla() else _gamma(fixed, seed)
     return with_gradient(
         draw, [shape], lambda g: [g * tf.raw_ops.RandomGammaGrad(alpha=fixed, sample=draw)]
     )
 
 
-def _gamma(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    """One vectorised round of Marsaglia and Tsang (2000), which accepts at least 95%.
+def _propose_gamma(shape: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """One vectorised round of Marsaglia and Tsang (2000): draws, and the 5% or fewer to reject.
 
-    TensorFlow's scalar sampler, four times slower, redraws the rest. Both give exact draws.
-    A NaN shape, on which that sampler would never end, passes the first round as NaN.
+    A NaN shape, on which a sampler would never end, is accepted as NaN.
     """
     d, x = shape - 1 / 3, normal(shape, seed)
     root = 1 + x * tf.math.rsqrt(9 * d)
     v = tf.nn.relu(root * root * root)
     limit = 0.5 * x * x + d * (1 - v + tf.math.log(v))
-    rejected = tf.where(tf.math.log(uniform(shape, sibling(seed, 1))) > limit)
+    return d * v, tf.math.log(uniform(shape, sibling(seed, 1))) > limit
+
+
+def _gamma_in_rounds(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """For XLA and tf.vectorized_map, which take no shape that depends on the draws."""
+
+    def redraw(draw: tf.Tensor, rejected: tf.Tensor, seed: tf.Tensor) -> list[tf.Tensor]:
+        proposal, again = _propose_gamma(shape, seed)
+        return [tf.where(rejected, proposal, draw), rejected & again, fold(seed, 0)]
+
+    start = [shape, tf.ones_like(shape, tf.bool), seed]
+    draw = tf.while_loop(lambda _, rejected, __: tf.reduce_any(rejected), redraw, start)[0]
+    return tf.stop_gradient(draw)
+
+
+def _gamma(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """TensorFlow's scalar sampler, four times slower, redraws what one round rejects."""
+    draw, is_rejected = _propose_gamma(shape, seed)
+    rejected = tf.where(is_rejected)
     again = tf.gather_nd(shape, rejected)
     redrawn = tf.raw_ops.StatelessRandomGammaV2(
         shape=tf.shape(again), seed=sibling(seed, 2), alpha=again
     )
-    return tf.tensor_scatter_nd_update(d * v, rejected, redrawn)
+    return tf.tensor_scatter_nd_update(draw, rejected, redrawn)

@@ -126,5 +126,6 @@ def widen(x: tf.Tensor, *, masks: bool = False) -> tf.Tensor:
         return x
     wide = tf.cast(x, tf.float32)
     if masks and x.dtype == tf.float16:  # float16 ends at 65504, where its masks lie
-        return tf.where(tf.abs(wide) >= tf.float16.max, tf.sign(wide) * tf.float32.max, wide)
+        at_end = tf.equal(tf.abs(wide), tf.float16.max)
+        return tf.where(at_end, tf.sign(wide) * tf.float32.max, wide)
     return wide

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .ops import constant
+from .ops import clamp, constant
 
 Dims = list[int | None]
 
@@ -61,12 +61,17 @@ class Coding:
     """How a family's flat values appear as actions: their shape, dtype and first index."""
 
     def __init__(
-        self, shape: tuple[int, ...], dtype: Any = None, start: np.ndarray | None = None
+        self,
+        shape: tuple[int, ...],
+        dtype: Any = None,
+        start: np.ndarray | None = None,
+        bounds: Sequence[Sequence[float]] | None = None,
     ) -> None:
         self.shape, self.size = shape, math.prod(shape)
         self.dtype = None if dtype is None else tf.as_dtype(dtype)  # None: as computed
         self.start = start if start is not None and start.any() else None
         self.modulus = 0
+        self.bounds = bounds  # to restore after a cast, if float32 has no value between them
 
     def wrapping_at(self, last: int) -> Coding:
         """Let indices up to `last` wrap around in a signed type too narrow for them.
@@ -81,7 +86,8 @@ class Coding:
         if self.start is not None:
             x = tf.cast(x, tf.int64)
             x += constant(self.start, x)
-        return x if self.dtype is None else tf.cast(x, self.dtype)
+        x = x if self.dtype is None else tf.cast(x, self.dtype)
+        return x if self.bounds is None else clamp(x, *(constant(end, x) for end in self.bounds))
 
     def decode(self, x: tf.Tensor) -> tf.Tensor:
         """Zero-based indices, in a type wide enough that no wrong action becomes a right one."""
