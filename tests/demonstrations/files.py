@@ -42,11 +42,11 @@ def image(payload, shape, mapping=()):
 
 
 def record(
-    obs, continuous=(), discrete=(), *, old=(), reward=0.0, done=False, limit=False, mask=()
+    obs, continuous=(), discrete=(), *, old=(), reward=0.0, done=False, limit=False, mask=(), id=-5
 ):
     """Each observation is a list of floats, or bytes. In `mask`, true is forbidden."""
     info = varint(7 << 3 | 5) + struct.pack("<f", reward) + number(8, done) + number(9, limit)
-    info += number(10, -5) + ints(11, mask)
+    info += number(10, id) + ints(11, mask)
     info += b"".join(blob(13, o if isinstance(o, bytes) else vector(o)) for o in obs)
     return blob(1, info) + blob(2, floats(1, old) + floats(6, continuous) + ints(7, discrete))
 

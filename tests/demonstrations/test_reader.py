@@ -34,15 +34,6 @@ OLDER = [
 OLD = {"branches": [3, 2], "old": True, "trailer": False}
 
 
-@pytest.fixture
-def load(tmp_path):
-    def load(data, **options):
-        (path := tmp_path / "a.demo").write_bytes(data)
-        return LocalDemonstrationProvider(path, **options)
-
-    return load
-
-
 def steps(provider):
     return [
         [

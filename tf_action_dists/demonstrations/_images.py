@@ -32,8 +32,10 @@ def decode(
             f"the PNGs of one observation are over the limit of {MAX_OBSERVATION_SIZE} pixels"
         )
     channels_first = size == shape[1:] and (is_new or size != shape[:2])
-    pixels = np.concatenate([_pixels(file) for file in files], -1).astype(np.float32) / 255
-    image = _channels(pixels, shape[0] if channels_first else shape[2], mapping)
+    wanted = shape[0] if channels_first else shape[2]
+    is_grey = wanted == 1 and not mapping  # the mean of the first file's channels
+    pixels = np.concatenate([_pixels(file) for file in (files[:1] if is_grey else files)], -1)
+    image = _channels(pixels.astype(np.float32) / 255, wanted, mapping)
     return image.transpose(2, 0, 1) if channels_first else image
 
 
@@ -57,7 +59,7 @@ def _pixels(file: bytes) -> np.ndarray:
         with Image.open(io.BytesIO(file), formats=["PNG"]) as image:
             if image.size != struct.unpack_from(">II", file, 16):
                 raise ValueError("it states two sizes")
-            return np.asarray(image.convert("RGB"))
+            return np.asarray(image.convert("RGBA" if image.mode == "RGBA" else "RGB"))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise ValueError(f"a PNG is damaged ({error})") from error
 
@@ -72,4 +74,4 @@ def _channels(pixels: np.ndarray, wanted: int, mapping: Sequence[int]) -> np.nda
         return np.stack([pixels[..., np.equal(mapping, i)].mean(-1) for i in range(wanted)], -1)
     if found < wanted:
         raise ValueError(f"the PNGs hold {found} channels, but the shape declares {wanted}")
-    return pixels[..., :3].mean(-1, keepdims=True) if wanted == 1 else pixels[..., :wanted]
+    return pixels.mean(-1, keepdims=True) if wanted == 1 else pixels[..., :wanted]

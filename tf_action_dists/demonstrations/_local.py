@@ -2,11 +2,12 @@ from __future__ import annotations
 
 import os
 import pathlib
+import warnings
 from typing import Any
 
 from .. import _names
 from ._provider import DemonstrationProvider
-from ._reader import read
+from ._reader import Budget, Notes, read
 from ._spec import BehaviorSpec
 from ._trajectory import DemonstrationTrajectory
 
@@ -19,7 +20,8 @@ class LocalDemonstrationProvider(DemonstrationProvider):
     Args:
         alignment: where the action for a record's observation lies: in the next record
             ("recorder"), in the same one ("older"), or as the file shows ("auto").
-        salvage: keep the whole records of a cut-off file, with a warning, instead of raising.
+        salvage: keep what can be read, with a warning, instead of raising: the whole records of
+            a cut-off file, the steps around an unusable value, and a folder's other files.
 
     Attributes:
         alignments: the alignment used for each file.
@@ -33,16 +35,31 @@ class LocalDemonstrationProvider(DemonstrationProvider):
         files = _find_files(pathlib.Path(path).expanduser())
         self.alignments: dict[pathlib.Path, str] = {}
         self._trajectories: list[DemonstrationTrajectory] = []
+        self._notes: dict[pathlib.Path, Notes] = {}
+        budget, skipped = Budget(sum(file.stat().st_size for file in files)), []
         for file in files:
-            spec, self.alignments[file], trajectories = read(file, alignment, salvage)
-            if file is files[0]:
-                self._spec = spec
-            elif _describe(spec) != _describe(self._spec):
+            try:
+                recording = read(file, alignment, salvage, budget)
+            except ValueError as error:
+                if not salvage:
+                    hint = " salvage=True (or --salvage) skips it." * (len(files) > 1)
+                    raise ValueError(f"{error}{hint}") from error.__cause__
+                skipped.append(error)
+                continue
+            if not self.alignments:
+                self._spec = recording.spec
+            elif _describe(recording.spec) != _describe(self._spec):
                 raise ValueError(
-                    f"{file}: its spec {_describe(spec)} differs from {_describe(self._spec)} in "
-                    f"{files[0].name}. Keep each behaviour in a folder of its own."
+                    f"{file}: its spec {_describe(recording.spec)} differs from "
+                    f"{_describe(self._spec)} in {next(iter(self.alignments)).name}. Keep each "
+                    "behaviour in a folder of its own."
                 )
-            self._trajectories += trajectories
+            self.alignments[file], self._notes[file] = recording.alignment, recording.notes
+            self._trajectories += recording.trajectories
+        if not self.alignments:
+            raise skipped[0]
+        for cause in skipped:
+            warnings.warn(f"Skipped {cause}", stacklevel=2)
 
     def get_behavior_spec(self) -> BehaviorSpec:
         return self._spec

@@ -25,6 +25,7 @@ _SCHEMA = {
     "*bool action_mask=11, *Observation observations=13",
     "Action": "*float old_actions=1, *float continuous=6, *int32 discrete=7",
     "Pair": "Info info=1, Action action=2",
+    "EarlyRecord": "*float action=4",  # an Info that holds its own action, with no Pair around it
 }
 
 
@@ -50,6 +51,7 @@ def _build() -> dict[str, Any]:
 
 _CLASSES = _build()
 Meta, Brain, Pair = _CLASSES["Meta"], _CLASSES["Brain"], _CLASSES["Pair"]
+EarlyRecord = _CLASSES["EarlyRecord"]
 
 
 def to_frame(message: Any) -> bytes:

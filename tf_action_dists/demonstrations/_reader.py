@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import math
 import pathlib
 import warnings
 from typing import Any, NamedTuple
@@ -12,41 +14,104 @@ from google.protobuf.message import DecodeError
 
 from .._action_tuple import ActionSpec
 from . import _messages
+from ._episodes import split
 from ._messages import HEADER_BYTES, MAX_ACTION_SIZE, MAX_OBSERVATION_SIZE, read_frame
 from ._records import Records
 from ._spec import BehaviorSpec, encoded_shape, observation_leaves, space_from_json
 from ._trajectory import Columns, DemonstrationTrajectory
 
-_SALVAGE = "salvage=True (or --salvage) keeps the whole records"
+_SALVAGE = "salvage=True (or --salvage) keeps what can be read"
+
+
+class Notes(NamedTuple):
+    """What `inspect` says of a file beyond its steps."""
+
+    basis: str  # of the alignment: "chosen", "detected" or "guessed"
+    early_reward: float
 
 
 class Recording(NamedTuple):
     spec: BehaviorSpec
     alignment: str
     trajectories: list[DemonstrationTrajectory]
+    notes: Notes
 
 
-def read(path: pathlib.Path, alignment: str, salvage: bool) -> Recording:
+class Budget:
+    """The memory that decoded PNGs may take. A small file of blank ones could otherwise fill it."""
+
+    def __init__(self, file_bytes: int) -> None:
+        self.total = self.left = 2**30 + 500 * file_bytes
+
+    def spend(self, size: int) -> None:
+        if size > self.left:
+            raise ValueError(
+                f"its images would take {size / 2**30:.1f} GiB, over the budget of "
+                f"{self.total / 2**30:.1f} GiB in all: 1 GiB, plus 500 times the size of the files"
+            )
+        self.left -= size
+
+
+def read(path: pathlib.Path, alignment: str, salvage: bool, budget: Budget) -> Recording:
     try:
         with path.open("rb") as file:
             size = path.stat().st_size
             meta, brain = _header(file, size)
             action_spec = read_action_spec(brain)
-            records = Records(action_spec, is_new=brain.HasField("action_spec"))
+            _look_ahead(file, size, budget)
+            is_new, is_ours = brain.HasField("action_spec"), bool(brain.spaces)
+            records = Records(action_spec, is_new=is_new, is_ours=is_ours, salvage=salvage)
             fault = _fill(records, file, size, meta)
         if fault and not (salvage and len(records) > 1):
             raise ValueError(f"{fault}; {_SALVAGE}" if len(records) > 1 else fault)
         if len(records) < 2:
             raise ValueError("it holds no step, which takes two records")
         spec, columns = _spec(brain, records.shapes, action_spec), records.columns()
+        basis = "chosen"
         if alignment == "auto":
-            alignment = _detect(records, columns, brain, meta, is_whole=not fault)
-        trajectories = _episodes(columns, np.array(records.has_action), alignment, spec)
+            alignment, basis = _detect(records, columns, brain, meta, is_whole=not fault)
+        episodes = split(records, columns, alignment, spec)
     except ValueError as error:
         raise ValueError(f"{path}: {error}.") from error
-    if fault:
-        warnings.warn(f"{path}: {fault}. Salvaged {len(records)} records.", stacklevel=3)
-    return Recording(spec, alignment, trajectories)
+
+    remarks = [f"{fault}. Salvaged {len(records)} records."] if fault else []
+    if basis == "guessed":
+        remarks.append(
+            f"Its end is lost, so the alignment {alignment!r} is a guess. If it is wrong, every "
+            "step has another's action; choose with alignment= (or --alignment)."
+        )
+    if count := episodes.left_out:
+        cause = records.first_flaw or "a record holds no action"
+        remarks.append(f"Left out {count} step{'s' * (count > 1)}; the first cause: {cause}.")
+    if is_ours and any(np.isinf(x).any() for x in columns.obs):
+        remarks.append("Some observations are infinite.")
+    if remarks:
+        warnings.warn(f"{path}: {' '.join(remarks)}", stacklevel=3)
+    return Recording(spec, alignment, episodes.trajectories, Notes(basis, episodes.early_reward))
+
+
+def _look_ahead(file: Any, size: int, budget: Budget) -> None:
+    """Refuse a layout that we do not read, and images past the budget, before decoding any."""
+    start, frames = file.tell(), 1
+    try:
+        first = read_frame(file, size)
+    except (EOFError, ValueError):  # reading the records will say so
+        first = b""
+    with contextlib.suppress(DecodeError):
+        if _messages.EarlyRecord.FromString(first).action:
+            raise ValueError(
+                "an early version of ML-Agents wrote it, in a layout that cannot be read here. "
+                "Record it again with a current version"
+            )
+    with contextlib.suppress(DecodeError):
+        observations = _messages.Pair.FromString(first).info.observations
+        values = sum(math.prod(o.shape) for o in observations if o.compression)
+        if 0 < values <= MAX_OBSERVATION_SIZE:  # a larger one is refused by itself
+            with contextlib.suppress(EOFError, ValueError):
+                while read_frame(file, size):
+                    frames += 1
+            budget.spend(4 * values * frames)
+    file.seek(start)
 
 
 def _header(file: Any, size: int) -> tuple[Any, Any]:
@@ -152,33 +217,16 @@ def _spec(brain: Any, shapes: list[tuple[int, ...]], action_spec: ActionSpec) ->
     return spec
 
 
-def _detect(records: Records, columns: Columns, brain: Any, meta: Any, *, is_whole: bool) -> str:
+def _detect(
+    records: Records, columns: Columns, brain: Any, meta: Any, *, is_whole: bool
+) -> tuple[str, str]:
+    """The alignment, and whether that is "detected" or "guessed"."""
     if is_whole:
-        return "recorder" if records.has_action[-1] else "older"
-    # The end is lost. Only the recorder leaves a count of zero, and its first action is zeros.
-    is_older = brain.old_stacked or columns.continuous[0].any() or columns.discrete[0].any()
-    return "older" if meta.number_steps and is_older else "recorder"
-
-
-def _episodes(
-    c: Columns, has_action: np.ndarray, alignment: str, spec: BehaviorSpec
-) -> list[DemonstrationTrajectory]:
-    """The decision at record t earns the reward of t + 1, and ends the episode if that is done."""
-    last, lag = len(has_action) - 1, int(alignment == "recorder")
-    t = np.flatnonzero(~c.done[:-1]) if lag else np.arange(last)
-    t = t[has_action[t + lag] | (t + lag != last)]  # if chosen by hand against the file's own
-    if len(missing := t[~has_action[t + lag]]):
-        raise ValueError(f"record {missing[0] + lag}: it holds no action")
-    if not len(t):
-        raise ValueError("it holds no step")
-    after = t + 1
-    steps = Columns(
-        [x[t] for x in c.obs], c.reward[after], c.done[after], c.interrupted[after],
-        c.continuous[t + lag], c.discrete[t + lag], c.mask[t],
-    )  # fmt: skip
-    ends = np.union1d(np.flatnonzero(steps.done) + 1, [len(t)])
-    finals = [x[after[ends - 1]] for x in c.obs]
-    return [
-        DemonstrationTrajectory._of(steps.rows(slice(start, end)), [x[i] for x in finals], spec)
-        for i, (start, end) in enumerate(zip([0, *ends[:-1]], ends, strict=True))
-    ]
+        return "recorder" if records.has_action[-1] else "older", "detected"
+    if brain.spaces or not meta.number_steps:  # only a recorder writes these
+        return "recorder", "detected"
+    # Files were converted before behaviours had teams or an action spec. A recorder's first
+    # action is usually zeros.
+    is_late = brain.HasField("action_spec") or b"?team=" in brain.name
+    has_acted = columns.continuous[0].any() or columns.discrete[0].any()
+    return "older" if not is_late and (brain.old_stacked or has_acted) else "recorder", "guessed"

@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import pathlib
-import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +14,7 @@ import numpy as np
 import tree
 
 from .._action_tuple import ActionSpec, ActionTuple
+from .._files import draft_of
 from . import _messages
 from ._reader import read_action_spec
 from ._records import Records
@@ -69,16 +69,8 @@ def record_demonstrations(
 def _atomically(target: pathlib.Path) -> Iterator[Any]:
     if target.is_dir():
         raise IsADirectoryError(f"{target} is a folder. Name a .demo file.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with draft_of(target) as draft, draft.open("xb") as file:
+        yield file
 
 
 class _Writer:
@@ -139,7 +131,7 @@ class _Writer:
         pair.action.continuous.extend(action.continuous.ravel().tolist())
         pair.action.discrete.extend(action.discrete.ravel().tolist())
         try:  # write nothing that the reader would refuse
-            Records(self.spec, is_new=True).add(pair)
+            Records(self.spec, is_new=True, is_ours=True).add(pair)
         except ValueError as error:
             raise ValueError(f"Cannot write record {self._meta.number_steps}: {error}.") from error
         self._file.write(_messages.to_frame(pair))

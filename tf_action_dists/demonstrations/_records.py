@@ -15,10 +15,20 @@ from ._trajectory import Columns
 
 
 class Records:
-    """A row per record, each holding that record's own values, not yet aligned."""
+    """A row per record, each holding that record's own values, not yet aligned.
 
-    def __init__(self, spec: ActionSpec, *, is_new: bool) -> None:
-        self._spec, self._is_new = spec, is_new
+    Args:
+        is_ours: our recorder wrote the file, which may then hold infinite observations.
+        salvage: note a value that cannot be used in `flawed`, instead of raising.
+    """
+
+    def __init__(
+        self, spec: ActionSpec, *, is_new: bool, is_ours: bool, salvage: bool = False
+    ) -> None:
+        self._spec, self._is_new, self._is_ours, self.salvage = spec, is_new, is_ours, salvage
+        self.flawed: dict[str, list[int]] = {"observation": [], "action": [], "reward": []}
+        self.first_flaw = ""
+        self.ids = array.array("i")
         self._mask_size = sum(spec.discrete_branches)
         self.shapes: list[tuple[int, ...]] = []
         self.has_action: list[bool] = []
@@ -29,6 +39,12 @@ class Records:
 
     def __len__(self) -> int:
         return len(self.has_action)
+
+    def _flaw(self, part: str, cause: str, *, is_known: bool = False) -> None:
+        if not (self.salvage or is_known):
+            raise ValueError(cause)
+        self.flawed[part].append(len(self))
+        self.first_flaw = self.first_flaw or f"record {len(self)}: {cause}"
 
     def add(self, pair: Any) -> None:
         """Append a whole record, or raise and append nothing."""
@@ -42,7 +58,8 @@ class Records:
                 f"the mask has {len(mask)} entries, but the branches have {self._mask_size}"
             )
         if not math.isfinite(info.reward):
-            raise ValueError(f"the reward is {info.reward}")
+            self._flaw("reward", f"the reward is {info.reward}")
+            info.reward = 0
 
         for column, values in zip(self._obs, obs, strict=True):
             column.extend(values)
@@ -50,6 +67,7 @@ class Records:
             self._masked_rows.append(len(self))
             self._masks.extend(mask)
         self._reward.append(info.reward)
+        self.ids.append(info.id)
         self._flags.extend((info.done, info.done and info.max_step_reached))
         if action:
             self._continuous.extend(action[0])
@@ -86,8 +104,10 @@ class Records:
         values = observation.floats.data[:]
         if len(values) != math.prod(shape):
             raise ValueError(f"an observation has {len(values)} values, but its shape is {shape}")
-        if math.isnan(sum(map(abs, values))):
-            raise ValueError("an observation holds NaN")
+        if math.isnan(size := sum(map(abs, values))):
+            self._flaw("observation", "an observation holds NaN")
+        elif math.isinf(size) and not self._is_ours:
+            self._flaw("observation", "an observation is infinite")
         return array.array("f", values)
 
     def _action(self, action: Any) -> tuple[list[float], list[int]] | None:
@@ -103,13 +123,16 @@ class Records:
                 f"{len(continuous)} continuous and {len(discrete)} discrete actions do not "
                 f"fit {spec}"
             )
+        pairs = zip(discrete, spec.discrete_branches, strict=True)
+        wrong = {i for i, n in pairs if not (0 <= i < n and i % 1 == 0)}
         if not math.isfinite(sum(continuous)):
-            raise ValueError(f"the continuous action {continuous} is not finite")
-        if not all(
-            0 <= i < n and i % 1 == 0 for i, n in zip(discrete, spec.discrete_branches, strict=True)
-        ):
-            raise ValueError(f"the discrete action {discrete} is out of range for {spec}")
-        return continuous, list(map(int, discrete))
+            self._flaw("action", f"the continuous action {continuous} is not finite")
+        elif wrong:  # a game's own input code may give -1 for "no key"
+            cause = f"the discrete action {discrete} is out of range for {spec}"
+            self._flaw("action", cause, is_known=wrong == {-1})
+        else:
+            return continuous, list(map(int, discrete))
+        return [0.0] * len(continuous), [0] * len(discrete)
 
     def columns(self) -> Columns:
         """A record without an action has zeros."""

@@ -10,7 +10,7 @@ import numpy as np
 import tree
 
 from .. import _spaces
-from .._action_tuple import ActionTuple
+from .._action_tuple import ActionSpec, ActionTuple
 from ._spec import BehaviorSpec
 
 
@@ -46,6 +46,31 @@ def join(trajectories: Sequence[DemonstrationTrajectory]) -> Columns:
     if not columns:
         raise ValueError("The demonstrations hold no steps. A provider is empty once popped.")
     return tree.map_structure(lambda *parts: np.concatenate(parts), *columns)
+
+
+def breaks_mask(c: Columns, spec: ActionSpec) -> np.ndarray:
+    """Which steps take an action that their mask forbids. Unity does not mask a human's play."""
+    if not c.mask.shape[1]:
+        return np.zeros(len(c.mask), bool)
+    first = np.cumsum((0, *spec.discrete_branches), dtype=int)[:-1]
+    return np.logical_not(np.take_along_axis(c.mask, c.discrete + first, 1).all(1))
+
+
+def learnable(c: Columns, spec: ActionSpec, *, is_masked: bool = True) -> tuple[np.ndarray, str]:
+    """The indices of the steps that a policy can learn from, and a note on the others, if any."""
+    is_finite = np.ones(len(c.reward), bool)
+    for x in c.obs:
+        is_finite &= np.isfinite(x).all(tuple(range(1, x.ndim)))
+    faults = {
+        "take an action that their mask forbids": breaks_mask(c, spec) & is_masked,
+        "have an observation that is not finite": ~is_finite,
+    }
+    usable = np.flatnonzero(~np.any(list(faults.values()), 0))
+    causes = " and ".join(f"{rows.sum()} {cause}" for cause, rows in faults.items() if rows.any())
+    note = causes and f"Of {len(c.reward)} steps, {causes}. They are left out."
+    if not len(usable):
+        raise ValueError(f"{note} That leaves none; check the alignment.")
+    return usable, note
 
 
 class DemonstrationTrajectory:
