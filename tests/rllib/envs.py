@@ -138,6 +138,24 @@ class Masked(Bandit):
         return float(action - 1 == np.flatnonzero(self.mask)[-1])
 
 
+class Spoiled(Bandit):
+    """Goes wrong once, at its step number `at`, in the way that `spoils` names."""
+
+    def __init__(self, config=None, **more):
+        config = {**(config or {}), **more}
+        super().__init__(config)
+        self.spoils, self.countdown = config["spoils"], config["at"]
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        self.countdown -= 1
+        if self.countdown:
+            return obs, reward, *rest
+        if self.spoils == "an error":
+            raise ValueError("3 is not in list")
+        return (obs, np.nan, *rest) if self.spoils == "a reward" else (obs * np.nan, reward, *rest)
+
+
 class Team(MultiAgentEnv):
     """A Bandit per agent. Config: `agents`, a mapping from ids to Bandit configs."""
 

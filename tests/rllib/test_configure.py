@@ -15,7 +15,7 @@ from ray.rllib.utils.exploration.soft_q import SoftQ
 
 import tf_action_dists as tfad
 from tests.rllib.envs import TASKS, Masked
-from tests.rllib.training import built, learn, small_config, stats, task_config
+from tests.rllib.training import built, first_update, learn, small_config, stats, task_config
 
 BOX, DISCRETE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
 
@@ -51,9 +51,7 @@ def test_the_multi_gpu_learner_on_cpu_towers(algorithm, tmp_path):
     config.resources(num_gpus=2, _fake_gpus=True)
     with built(tfad.configure(config, action_mask=mask, record_parts=True)) as algo:
         assert len(algo.get_policy().devices) == 2
-        results = (algo.train() for _ in range(50))
-        result = next(r for r in results if r["info"]["learner"])
-        assert np.isfinite(stats(result)["entropy_parts/action"])
+        assert np.isfinite(stats(first_update(algo))["entropy_parts/action"])
 
 
 @pytest.mark.parametrize(("shape", "is_dense"), [((3, 84, 84), True), ((84, 84, 3), False)])
@@ -215,13 +213,15 @@ def test_refusals_name_the_cause_and_change_nothing(config, arguments, message):
 
 
 def test_stored_names_and_settings_keep_their_meaning():
-    """Format 1: all that a checkpoint holds of this package. Never edit these; only add."""
+    """Formats 1 and 2: all that a checkpoint holds of this package. Never edit these; only add."""
     policies = "PPOTF1Policy APPOTF1Policy ImpalaTF1Policy MARWILTF1Policy"
     policies += " DQNTFPolicy SACTFPolicy CQLTFPolicy"
     paths = {
         "_rllib.classes": f"{policies} PPO APPO IMPALA MARWIL BC DQN SAC CQL",
         "_rllib.gradient_policies": "GradientPolicy PPO APPO IMPALA MARWIL",
         "_rllib.offline": "Source Reader",
+        "_rllib.patches.dense_network": "FlatteningNetwork",
+        "_rllib.runner": "Runner",
         "_rllib.replay": "MultiAgentReplayBuffer MultiAgentPrioritizedReplayBuffer _Searchable",
         "_exploration.additive": "GaussianNoise OrnsteinUhlenbeck",
         "_exploration.boltzmann": "Boltzmann",
@@ -257,6 +257,7 @@ def test_stored_names_and_settings_keep_their_meaning():
         record_parts=True,
         validate=True,
     )
-    assert config.tfad == stored
-    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
-        tfad.configure(PPOConfig().update_from_dict({"tfad": {**stored, "format": 2}}))
+    assert config.tfad == {**stored, "format": 2}
+    assert tfad.configure(PPOConfig().update_from_dict({"tfad": stored})).tfad == config.tfad
+    with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
+        tfad.configure(PPOConfig().update_from_dict({"tfad": {**stored, "format": 3}}))

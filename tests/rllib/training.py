@@ -145,6 +145,11 @@ def learn(algo, env=None, goal=0.85, iterations=60, policy_id="default_policy"):
     raise AssertionError(f"The greedy reward stayed below {goal}: {np.round(rewards, 2)}")
 
 
+def first_update(algo):
+    """Train until there are statistics. A learner thread may take a few iterations."""
+    return next(result for _ in range(500) if (result := algo.train())["info"]["learner"])
+
+
 def stats(result, policy_id="default_policy"):
     return result["info"]["learner"][policy_id]["learner_stats"]
 

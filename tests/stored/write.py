@@ -49,7 +49,8 @@ def write_all():
                 # Training this short leaves the outputs near zero, where all classes look alike.
                 algo.set_weights(
                     tree.map_structure(
-                        lambda w: np.float32(w + rng.normal(0, 0.5, np.shape(w))), algo.get_weights()
+                        lambda w: np.float32(w + rng.normal(0, 0.5, np.shape(w))),
+                        algo.get_weights(),
                     )
                 )
                 algo.save(os.path.abspath(f"{name}-{framework}"))

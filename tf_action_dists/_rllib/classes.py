@@ -18,7 +18,12 @@ from ray.rllib.policy.eager_tf_policy_v2 import EagerTFPolicyV2
 from ray.rllib.policy.tf_policy import TFPolicy
 
 from . import gradient_policies, value_policies
+from .algorithm import CorrectedAlgorithm
 from .policy import Configured
+
+# CQL refuses to build if TensorFlow Probability does not import, though it never uses it.
+if cql.cql.tfp is None:
+    cql.cql.tfp = NotImplemented
 
 _STOCK: dict[type, tuple[type, type]] = {}  # a stock policy class: its mixin, and its replacement
 
@@ -78,8 +83,6 @@ def adapt_policy(cls: type) -> Any:
 
 
 def _algorithm(stock: Any) -> Any:
-    """Covers the policies that are added to a config, or to the algorithm, after `configure`."""
-
     def get_default_policy_class(cls: type, config: Any) -> type:
         return adapt_policy(stock.get_default_policy_class(config))
 
@@ -87,7 +90,7 @@ def _algorithm(stock: Any) -> Any:
         "__module__": __name__,
         "get_default_policy_class": classmethod(get_default_policy_class),
     }
-    ALGORITHMS[stock] = type(stock.__name__, (stock,), attributes)
+    ALGORITHMS[stock] = type(stock.__name__, (CorrectedAlgorithm, stock), attributes)
     return ALGORITHMS[stock]
 
 

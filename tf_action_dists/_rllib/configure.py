@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import logging
+import warnings
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -12,7 +13,6 @@ import numpy as np
 import tensorflow as tf
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.policy.policy import PolicySpec
 from ray.tune.registry import get_trainable_cls
@@ -20,12 +20,14 @@ from ray.tune.registry import get_trainable_cls
 from .. import _names, _spaces
 from .._distributions import factory
 from .._exploration import process
-from . import classes, offline, pairings
+from . import classes, offline, pairings, searches
+from .audit import audit
 from .keras_choice import refuse_keras_3
+from .old_stack import use_old_stack
 from .policy import Configured
 from .registry import register
-from .replay import old_stack_buffer
-from .settings import KEY, Settings, with_recipe
+from .runner import adapt_runner
+from .settings import FORMAT, KEY, OWN_EXPLORATION, Settings, with_recipe
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
 _logger = logging.getLogger(__name__)
@@ -50,7 +52,8 @@ def configure(
 ) -> Config:
     """Ready `config` to build with this package's distributions, and return it.
 
-    It selects the old API stack and `tf` (unless `tf2` is chosen), and keeps all else. If it
+    It selects the old API stack and `tf` (unless `tf2` is chosen), and keeps all else. It
+    warns of each setting that would have no effect. Any value may be one of Tune's searches. If it
     raises, the config is unchanged. To check spaces at once it makes the env, and closes it.
 
     Args:
@@ -65,22 +68,24 @@ def configure(
         raise TypeError(f"Expected an AlgorithmConfig such as PPOConfig(), not {config!r}.")
     register()
     draft = config.copy(copy_frozen=False)
-    _use_old_stack(draft)
+    use_old_stack(draft)
     settings = _choose(draft, dist, options)
     if action_mask is not None:
         settings.action_mask = action_mask
     if record_parts is not None:
-        settings.record_parts = bool(record_parts)
+        settings.record_parts = searches.each(bool, record_parts)
     if exploration is not None:
         settings.exploration = _rules(draft, exploration)
+    if settings.exploration and "exploration_config" in (draft.evaluation_config or {}):
+        draft.evaluation_config[OWN_EXPLORATION] = True
     algorithm = _adapt_classes(draft)
-    source = None if demonstrations is None else offline.Source(demonstrations)
+    source = None if demonstrations is None else searches.each(offline.Source, demonstrations)
     if source:
         offline.set_spaces(draft, algorithm, source, settings)
     _store(draft, algorithm, settings)
-    _check(draft, algorithm, settings)
-    if draft.framework_str == "tf2":
-        _enable_eager_execution()
+    factory.check_names(searches.candidates(settings.dist))
+    for message in _check_trials(draft, algorithm, is_offline=source is not None):
+        warnings.warn(message, stacklevel=2)
     if source:  # last, because it empties a provider
         offline.attach(draft, source, settings)
         _store(draft, algorithm, settings)
@@ -88,20 +93,6 @@ def configure(
         return draft
     vars(config).update(vars(draft))
     return config
-
-
-def _use_old_stack(config: Any) -> None:
-    config.api_stack(enable_rl_module_and_learner=False, enable_env_runner_and_connector_v2=False)
-    if config.framework_str != "tf2":
-        config.framework("tf")
-    if (config.get("replay_buffer_config") or {}).get("type"):
-        config.replay_buffer_config = old_stack_buffer(config.replay_buffer_config)
-    # SAC alone has a default for this setting of the new stack, and it hides `train_batch_size`.
-    if (
-        isinstance(config, SACConfig)
-        and config.train_batch_size_per_learner == SACConfig().train_batch_size_per_learner
-    ):
-        config.train_batch_size_per_learner = None
 
 
 def _enable_eager_execution() -> None:
@@ -116,12 +107,13 @@ def _enable_eager_execution() -> None:
 
 def _choose(config: Any, dist: Any, options: dict[str, Any]) -> Settings:
     settings, named = Settings.of(config), config.model.get("custom_action_dist")
+    settings.format = FORMAT
     if dist is not _AUTO:
         settings.dist, settings.options = _plain(dist), {}
-        config.model["custom_action_dist"] = settings.name
+        config.model["custom_action_dist"] = None if searches.holds_search(dist) else settings.name
     elif isinstance(named, str) and named.startswith(_names.PREFIX) and named != settings.name:
         settings.dist = _names.check_name(named)
-    factory.check_options(options)
+    factory.check_options({k: None if searches.is_search(v) else v for k, v in options.items()})
     settings.options = {**settings.options, **_plain(options)}
     return settings
 
@@ -149,7 +141,7 @@ def _rules(config: Any, exploration: Any) -> list[Any]:
             f"exploration= would replace your exploration_config {config.exploration_config}. "
             "Give one or the other."
         )
-    return process.as_rules(exploration)
+    return process.as_rules(exploration, (), searches.is_search)
 
 
 def _adapt_classes(config: Any) -> str:
@@ -160,39 +152,80 @@ def _adapt_classes(config: Any) -> str:
         raise ValueError("The config names no algorithm. Start from PPOConfig() or the like.")
     config.algo_class = classes.ALGORITHMS.get(config.algo_class, config.algo_class)
     default = config.algo_class.get_default_policy_class(config)
+    config.env_runner_cls = searches.each(adapt_runner, config.env_runner_cls)
+
     # Named in each spec too, since Tuner("PPO", param_space=config) keeps no algorithm class.
-    given = config.policies if isinstance(config.policies, dict) else dict.fromkeys(config.policies)
-    config.policies = {}
-    for policy_id, spec in given.items():
-        spec = copy.copy(spec) if isinstance(spec, PolicySpec) else PolicySpec(*(spec or ()))
-        spec.policy_class = classes.adapt_policy(spec.policy_class or default)
-        config.policies[policy_id] = spec
+    def adapt(policies: Any) -> dict[str, PolicySpec]:
+        adapted = {}
+        for name, spec in (
+            policies if isinstance(policies, dict) else dict.fromkeys(policies)
+        ).items():
+            spec = copy.copy(spec) if isinstance(spec, PolicySpec) else PolicySpec(*(spec or ()))
+            spec.policy_class = searches.each(classes.adapt_policy, spec.policy_class or default)
+            adapted[name] = spec
+        return adapted
+
+    config.policies = searches.each(adapt, config.policies)
     return getattr(default and classes.adapt_policy(default), "_ALGORITHM", Configured._ALGORITHM)
 
 
 def _store(config: Any, algorithm: str, settings: Settings) -> None:
     setattr(config, KEY, settings.to_dict())
-    if recipe := pairings.recipe_of(algorithm, config):
+    if not searches.holds_search(vars(config)) and (
+        recipe := pairings.recipe_of(algorithm, config)
+    ):
         config.model = with_recipe(config.model, recipe)
-    for spec in config.policies.values():  # a whole config of its own inherits nothing
-        if isinstance(spec.config, AlgorithmConfig):
-            _use_old_stack(spec.config.framework(config.framework_str))
-            setattr(spec.config, KEY, spec.config.get(KEY) or settings.to_dict())
+    for policies in searches.candidates(config.policies):
+        for spec in policies.values():  # a whole config of its own inherits nothing
+            if isinstance(spec.config, AlgorithmConfig):
+                use_old_stack(spec.config.framework(config.framework_str))
+                setattr(spec.config, KEY, spec.config.get(KEY) or settings.to_dict())
 
 
-def _check(config: Any, algorithm: str, settings: Settings) -> None:
-    """Raise now what building would raise later."""
+def _check_trials(config: Any, algorithm: str, *, is_offline: bool) -> list[str]:
+    """A search is refused only if no trial tried would build. Each checks itself when it does."""
+    errors, messages = [], None
+    for trial in searches.trials(config):
+        try:
+            if is_offline:
+                offline.check(trial)
+            messages = _check(trial, algorithm)
+        except (TypeError, ValueError) as error:
+            errors.append(error)
+            continue
+        if searches.is_search(config.framework_str):
+            trial.framework("tf")  # validating `tf2` would turn eager mode on
+        elif trial.framework_str == "tf2":
+            _enable_eager_execution()
+        try:
+            trial.validate()
+            break
+        except Exception as error:  # not raised, since the program may yet complete its config
+            messages.append(f"RLlib will refuse this config unless it is changed: {error}")
+    if errors and messages is None:
+        raise errors[0]
+    return messages or []
+
+
+def _check(config: Any, algorithm: str) -> list[str]:
+    """Raise now what building would raise later, and give the warnings."""
+    settings = Settings.of(config)
     if isinstance(config.model.get("custom_model"), type):
         refuse_keras_3(config.model["custom_model"])
+    messages = audit(algorithm, config.to_dict(), None, None).warnings
+    if config.evaluation_config:
+        evaluation = config.get_evaluation_config_object()
+        messages += audit(algorithm, evaluation.to_dict(), None, None).warnings
     pairings.check_config(algorithm, config)
-    factory.check_names(settings.dist)
+    factory.check_options(settings.options)
     specs = _peek(config)
     picks, masked = [], False
     for spec in specs:
-        pairing = pairings.pair(
-            spec.policy_class._ALGORITHM, spec.config, spec.observation_space, spec.action_space
-        )
-        if pairing:
+        name, spaces = spec.policy_class._ALGORITHM, (spec.observation_space, spec.action_space)
+        translated, found, _ = audit(name, spec.config.to_dict(), *spaces)
+        messages += found
+        if pairing := pairings.pair(name, translated, *spaces):
+            messages += pairings.remarks(translated, pairing)
             picks += pairing.picks
             masked = masked or any(leaf.is_discrete for leaf in pairing.leaves)
     if picks:
@@ -206,6 +239,7 @@ def _check(config: Any, algorithm: str, settings: Settings) -> None:
     for _, used in () if specs else settings.exploration:
         if not used._has_logp([]):
             pairings.warn_of_no_logp(algorithm, used)
+    return list(dict.fromkeys(messages))
 
 
 def _peek(config: Any) -> list[PolicySpec]:

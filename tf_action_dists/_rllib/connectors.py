@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import collections
+import functools
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from ray.rllib.connectors.agent.obs_preproc import ObsPreprocessorConnector
+from ray.rllib.connectors.agent.synced_filter import SyncedFilterAgentConnector
 
 from .. import _spaces
 from .hooks import PolicyMixin, wrap
-from .observations import original
+from .observations import filters, original
 
 
 class CorrectedConnectors(PolicyMixin):
@@ -23,6 +25,7 @@ class CorrectedConnectors(PolicyMixin):
     def agent_connectors(self, connectors: Any) -> None:
         if connectors is not None:
             _keep_key_order(connectors, self.observation_space)
+            _keep_filters(self, connectors)
         self._agent_connectors = connectors
 
     @property
@@ -33,20 +36,45 @@ class CorrectedConnectors(PolicyMixin):
     def action_connectors(self, connectors: Any) -> None:
         def transform(stock: Any, data: Any) -> Any:
             data = stock(data)
-            data.output = (_with_float16(self.action_space, data.output[0]), *data.output[1:])
+            data.output = (self._retyped(data.output[0]), *data.output[1:])
             return data
 
-        if connectors is not None and self._has_float16:
+        if connectors is not None and self._retyped_leaves:
             wrap(connectors.connectors[0], "transform", transform)
         self._action_connectors = connectors
 
-    @property
-    def _has_float16(self) -> bool:
-        return any(part.dtype == np.float16 for _, part in _spaces.walk(self.action_space))
+    @functools.cached_property
+    def _retyped_leaves(self) -> dict[int, _spaces.Leaf]:
+        """RLlib makes every float action float32, which these leaves would not contain."""
+        boxes = {
+            i: _spaces.leaf(part)
+            for i, (_, part) in enumerate(_spaces.walk(self.action_space))
+            if isinstance(part, gym.spaces.Box) and part.dtype in (np.float16, np.float64)
+        }
+        is_rescaled = self.config["normalize_actions"]
+        return {
+            i: leaf
+            for i, leaf in boxes.items()
+            if leaf.dtype == np.float16
+            or (leaf.needs_float64 and not (is_rescaled and leaf.is_rescaled))
+        }
+
+    def _retyped(self, action: Any) -> Any:
+        values = _spaces.unpack(self.action_space, action)
+        for i, leaf in self._retyped_leaves.items():
+            values[i] = np.clip(values[i].astype(leaf.dtype), leaf.space.low, leaf.space.high)
+        return _spaces.pack(self.action_space, values)
 
     def compute_single_action(self, *args: Any, **kwargs: Any) -> Any:
         action, *rest = super().compute_single_action(*args, **kwargs)
-        return _with_float16(self.action_space, action) if self._has_float16 else action, *rest
+        return self._retyped(action) if self._retyped_leaves else action, *rest
+
+
+def _keep_filters(policy: Any, restored: Any) -> None:
+    """The runner holds the old filter objects. With new ones, runners would never sync again."""
+    for old, new in zip(filters(policy), restored[SyncedFilterAgentConnector], strict=False):
+        old.sync(new.filter)
+        new.filter = old
 
 
 def _keep_key_order(connectors: Any, obs_space: Any) -> None:
@@ -72,11 +100,3 @@ def _keep_key_order(connectors: Any, obs_space: Any) -> None:
         return
     for connector in connectors[ObsPreprocessorConnector]:
         wrap(connector._preprocessor, "transform", lambda stock, obs: stock(ordered(space, obs)))
-
-
-def _with_float16(space: Any, action: Any) -> Any:
-    """RLlib makes every float action float32, which a float16 Box does not contain."""
-    pairs = zip(_spaces.walk(space), _spaces.unpack(space, action), strict=True)
-    return _spaces.pack(
-        space, (x.astype(np.float16) if part.dtype == np.float16 else x for (_, part), x in pairs)
-    )

@@ -5,18 +5,17 @@ from __future__ import annotations
 import functools
 import os
 import pathlib
-import tempfile
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 import tensorflow as tf
 from ray.rllib.models.preprocessors import NoPreprocessor, OneHotPreprocessor, get_preprocessor
 from ray.rllib.policy.sample_batch import SampleBatch
 
-from .. import _spaces
+from .. import _files, _spaces
 from .._numerics import ops
-from .observations import filters, original
+from .health import non_finite
+from .observations import filters, flat_leaf, original
 from .value_policies import dist_inputs
 
 tf1 = tf.compat.v1
@@ -35,11 +34,8 @@ def export_policy(policy: Any, path: str | os.PathLike[str]) -> None:
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise FileExistsError(f"{target} exists and is not an empty folder. Export to a new one.")
     specs = _input_specs(original(policy.observation_space))
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        draft = os.path.join(scratch, "model")
-        (_save_graph if policy.framework == "tf" else _save_eager)(policy, specs, draft)
-        os.replace(draft, target)
+    with _files.draft_of(target) as draft:
+        (_save_graph if policy.framework == "tf" else _save_eager)(policy, specs, str(draft))
 
 
 def _check(policy: Any) -> None:
@@ -68,6 +64,10 @@ def _check(policy: Any) -> None:
             )
     if any(isinstance(f.running_stats, (dict, tuple)) for f in filters(policy)):
         raise ValueError("An observation filter over nested observations cannot be exported.")
+    statistics = [(f.running_stats.mean, f.running_stats.std) for f in filters(policy)]
+    for what, values in (("weights", policy.get_weights()), ("filter statistics", statistics)):
+        if found := non_finite(values):
+            raise ValueError(f"The policy's {what} are {found}. Export an earlier checkpoint.")
 
 
 def _is_preprocessed(policy: Any) -> bool:
@@ -102,12 +102,7 @@ def _flatten(space: Any, obs: Any) -> tf.Tensor:
         return tf.concat([_flatten(part, obs[key]) for key, part in space.spaces.items()], 1)
     if isinstance(space, gym.spaces.Tuple):
         return tf.concat([_flatten(part, x) for part, x in zip(space.spaces, obs, strict=True)], 1)
-    flat = tf.reshape(obs, [-1, int(np.prod(space.shape))])
-    if isinstance(space, (gym.spaces.Discrete, gym.spaces.MultiDiscrete)):
-        leaf = _spaces.leaf(space)
-        index = tf.cast(flat, tf.int64) - leaf.low
-        return tf.concat([tf.one_hot(index[:, i], n) for i, n in enumerate(leaf.branches)], 1)
-    return tf.cast(flat, tf.float32)
+    return flat_leaf(space, obs)
 
 
 def _act(policy: Any, explore: bool, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -124,7 +119,7 @@ def _act(policy: Any, explore: bool, *inputs: tf.Tensor) -> dict[str, tf.Tensor]
 
     dist = policy.dist_class(dist_inputs(policy, obs), policy.model)
     action = dist.sample() if explore else dist.deterministic_sample()
-    logp = dist.sampled_action_logp() if explore else dist.logp(action)
+    logp = dist.sampled_action_logp() if explore else dist.logp(_as_stored(policy, action))
     pairs = zip(
         _spaces.leaves(policy.action_space),
         _spaces.unpack(policy.action_space, action),
@@ -132,6 +127,18 @@ def _act(policy: Any, explore: bool, *inputs: tf.Tensor) -> dict[str, tf.Tensor]
     )
     named = [(_name(("action",), leaf.path), _for_env(leaf, x, policy.config)) for leaf, x in pairs]
     return _unique([*named, ("logp", logp)])
+
+
+def _as_stored(policy: Any, action: Any) -> Any:
+    """An action in the form that RLlib gives a user's `logp`: for a nest, flat columns."""
+    space = policy.action_space
+    is_ours = getattr(policy, "_pairing", None) is not None
+    if is_ours or _spaces.children(space) is None or policy.config["_disable_action_flattening"]:
+        return action
+    leaves = _spaces.leaves(space)
+    dtype = tf.int32 if all(leaf.kind == "discrete" for leaf in leaves) else tf.float32
+    pairs = zip(leaves, _spaces.unpack(space, action), strict=True)
+    return tf.concat([tf.reshape(tf.cast(x, dtype), [-1, leaf.size]) for leaf, x in pairs], 1)
 
 
 def _for_env(leaf: _spaces.Leaf, x: tf.Tensor, config: Any) -> tf.Tensor:

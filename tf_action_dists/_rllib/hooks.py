@@ -19,8 +19,19 @@ def wrap(owner: Any, method: str, wrapper: Callable[..., Any]) -> None:
 
 
 @contextlib.contextmanager
+def wrapped(owner: Any, method: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+    """`wrap`, for a while."""
+    original = getattr(owner, method)
+    wrap(owner, method, wrapper)
+    try:
+        yield
+    finally:
+        setattr(owner, method, original)
+
+
+@contextlib.contextmanager
 def replaced(batch: Any, **columns: Any) -> Iterator[None]:
-    """Show a loss other columns. RLlib then reads its placeholders back from this very batch."""
+    """Change entries for a while, in place: RLlib reads its placeholders back from a batch."""
     stored = {key: batch[key] for key in columns}
     try:
         for key, column in columns.items():

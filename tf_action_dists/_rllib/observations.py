@@ -1,4 +1,4 @@
-"""Dict observations: finding the mask in one, and RLlib's trouble with some layouts."""
+"""Dict observations: finding the mask in one, and flattening one as RLlib does."""
 
 from __future__ import annotations
 
@@ -10,8 +10,6 @@ from typing import Any
 import gymnasium as gym
 import tensorflow as tf
 from ray.rllib.connectors.agent.synced_filter import SyncedFilterAgentConnector
-from ray.rllib.models.tf.fcnet import FullyConnectedNetwork
-from ray.rllib.models.utils import get_filter_config
 
 from .. import _spaces
 from .._distributions.masks import mask_sizes
@@ -94,17 +92,11 @@ class MaskReader:
         )
 
 
-def with_buildable_model(model_config: dict[str, Any], obs_space: Any) -> dict[str, Any]:
-    """Fall back on a dense network where RLlib would fail for want of convolution filters.
-
-    It takes any 3-D Box for an image, such as the board of a PettingZoo game.
-    """
-    if model_config.get("custom_model") or model_config.get("conv_filters"):
-        return model_config
-    try:
-        for _, space in _spaces.walk(original(obs_space)):
-            if isinstance(space, gym.spaces.Box) and len(space.shape) == 3:
-                get_filter_config((*space.shape[:2], 1))  # its networks are channels-last
-    except ValueError:
-        return {**model_config, "custom_model": FullyConnectedNetwork}
-    return model_config
+def flat_leaf(space: Any, obs: tf.Tensor) -> tf.Tensor:
+    """What RLlib's preprocessors do to a leaf in NumPy."""
+    flat = tf.reshape(obs, [-1, math.prod(space.shape)])
+    if isinstance(space, (gym.spaces.Discrete, gym.spaces.MultiDiscrete)):
+        leaf = _spaces.leaf(space)
+        index = tf.cast(flat, tf.int64) - leaf.low
+        return tf.concat([tf.one_hot(index[:, i], n) for i, n in enumerate(leaf.branches)], 1)
+    return tf.cast(flat, tf.float32)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from .. import _spaces
 from .._action_tuple import ActionSpec
 from ..demonstrations._local import as_provider
 from ..demonstrations._spec import BehaviorSpec
-from ..demonstrations._trajectory import Columns, join, side_by_side
+from ..demonstrations._trajectory import Columns, join, learnable, side_by_side
+from . import searches
 from .recordings import Translator, with_mask
 from .settings import Settings
 
@@ -63,7 +65,8 @@ class Source:
         return f"Source({self._path or 'a provider'})"
 
 
-def set_spaces(config: Any, algorithm: str, source: Source, settings: Settings) -> None:
+def set_spaces(config: Any, algorithm: str, given: Any, settings: Settings) -> None:
+    """`given` is a Source, or a search over several."""
     if algorithm != "MARWIL":
         raise ValueError(
             f"demonstrations= needs BCConfig or MARWILConfig, not {type(config).__name__}."
@@ -72,17 +75,10 @@ def set_spaces(config: Any, algorithm: str, source: Source, settings: Settings) 
         raise ValueError(
             f"demonstrations= would replace your input {config.input_!r}. Give one or the other."
         )
-    if (
-        config.model["use_lstm"]
-        or config.model["use_attention"]
-        or list(config.policies) != ["default_policy"]
-    ):
-        raise ValueError("demonstrations= needs a single feed-forward policy.")
-    if config.observation_filter != "NoFilter":
-        raise ValueError(
-            "RLlib does not filter offline observations. Set observation_filter='NoFilter'."
-        )
-    spec = source.spec
+    specs = [source.spec for source in searches.candidates(given)]
+    if not specs or any(spec != specs[0] for spec in specs):
+        raise ValueError("A search over demonstrations must list recordings with equal spaces.")
+    spec = specs[0]
     settings.action_mask = settings.action_mask or spec._mask_key
     if config.env is None:
         config.action_space = spec.action_space
@@ -93,12 +89,29 @@ def set_spaces(config: Any, algorithm: str, source: Source, settings: Settings) 
         )
 
 
-def attach(config: Any, source: Source, settings: Settings) -> None:
-    if not source.steps()[0].mask.all() and not settings.action_mask and config.env is None:
+def check(config: Any) -> None:
+    """Refuse what cannot learn from demonstrations, and name our reader as the config's input."""
+    config.input_ = _READER
+    if (
+        config.model["use_lstm"]
+        or config.model["use_attention"]
+        or list(config.policies) != ["default_policy"]
+    ):
+        raise ValueError("demonstrations= needs a single feed-forward policy.")
+    if config.observation_filter != "NoFilter":
+        raise ValueError(
+            "RLlib does not filter offline observations. Set observation_filter='NoFilter'."
+        )
+
+
+def attach(config: Any, given: Any, settings: Settings) -> None:
+    sources = searches.candidates(given)
+    has_masks = not np.all([source.steps()[0].mask.all() for source in sources])
+    if has_masks and not settings.action_mask and config.env is None:
         settings.action_mask = "action_mask"
-        config.observation_space = with_mask(source.spec, settings.action_mask)
+        config.observation_space = with_mask(sources[0].spec, settings.action_mask)
     config.input_, config.actions_in_input_normalized = _READER, True
-    config.input_config = {**config.input_config, "demonstrations": source}
+    config.input_config = {**config.input_config, "demonstrations": given}
 
 
 class Reader(InputReader):
@@ -119,8 +132,12 @@ class Reader(InputReader):
         if self._translator is None:
             self._translator = Translator(policy, source.spec)
             self._returns = _discounted_returns(columns.reward, lengths, self._config.gamma)
+            is_masked = bool(Settings.of(policy.config).action_mask)
+            self._usable, note = learnable(columns, source.spec.action_spec, is_masked=is_masked)
+            if note:
+                warnings.warn(note, stacklevel=1)
         size = -(-self._config.train_batch_size // max(self._config.num_env_runners, 1))
-        index = self._rng.integers(len(self._returns), size=size)
+        index = self._usable[self._rng.integers(len(self._usable), size=size)]
         steps, space = columns.rows(index), policy.action_space
         actions = self._translator.actions(steps)
         is_flat = _spaces.children(space) and not self._config._disable_action_flattening

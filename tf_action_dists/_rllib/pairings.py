@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
+import numbers
 import warnings
 from typing import Any
 
 import numpy as np
 
 from .. import _spaces
+from .._distributions.arguments import LARGEST_BOUND
 from .._distributions.factory import Pick, leaf_classes
 from .._distributions.masks import mask_sizes
 from .._exploration import process
 from .._spaces import Leaf
 from .observations import MaskReader
+from .patches import entropy_targets, free_log_std, stock_exploration
 from .settings import Recipe, Settings, recipe_for
 
 OFFLINE = ("MARWIL", "CQL")  # BC runs MARWIL's policy
 _ON_POLICY = ("PPO", "APPO", "IMPALA")
+_LOG_STD_CLIP = 20.0  # the default of the model's log_std_clip_param
 
 
 @dataclasses.dataclass
@@ -44,20 +48,39 @@ def recipe_of(algorithm: str, config: Any) -> Recipe | None:
     if recipe and algorithm == "DQN":
         temperature = config["categorical_distribution_temperature"]
         recipe.options = {"temperature": temperature, **recipe.options}
+    if recipe and limits_log_std(config) and Settings.of(config).format > 1:
+        limit = config["model"]["log_std_clip_param"]
+        recipe.options = {"log_std_limit": None if limit == np.inf else limit, **recipe.options}
     return recipe
 
 
-def exploration_type(config: Any) -> str:
-    """The name of one of RLlib's explorations, or "" for a user's own."""
-    kind = config["exploration_config"].get("type", "StochasticSampling")
-    path = kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
-    module, _, name = path.rpartition(".")
-    return name if not module or module.startswith("ray.rllib.") else ""
+def limits_log_std(config: Any) -> bool:
+    return config["model"].get("log_std_clip_param", _LOG_STD_CLIP) != _LOG_STD_CLIP
+
+
+def describe(algorithm: str, config: Any, space: Any) -> str:
+    """All that decides which actions a model's outputs stand for."""
+    if (recipe := recipe_of(algorithm, config)) is None:
+        return repr(config["model"]["custom_action_dist"])
+    words = []
+    for leaf, name, options in recipe.picks(space):
+        shown = {k: v for k, v in options.items() if k != "validate" and v != 1}
+        where = f" at '{_spaces.path_name(leaf.path)}'" if leaf.path else ""
+        words.append(f"{name}{f' {shown}' if shown else ''}{where}")
+    if not recipe.normalized and any(
+        leaf.normalized() is not leaf for leaf in _spaces.leaves(space)
+    ):
+        words.append("normalize_actions=False")
+    if mask := Settings.of(config).action_mask:
+        words.append(f"action_mask={mask!r}")
+    return ", ".join(words)
 
 
 def check_config(algorithm: str, config: Any) -> None:
     """Refuse what cannot work on any space."""
-    settings, explorer = Settings.of(config), exploration_type(config)
+    settings, explorer = Settings.of(config), stock_exploration.kind_of(config)
+    if config["framework"] not in ("tf", "tf2"):
+        raise ValueError(f"framework must be 'tf' or 'tf2', not {config['framework']!r}.")
     is_ours = recipe_of(algorithm, config) is not None
     if not is_ours and (
         settings.action_mask or settings.exploration or settings.record_parts or settings.options
@@ -87,8 +110,19 @@ def check_config(algorithm: str, config: Any) -> None:
             raise ValueError(
                 "Distributional DQN drops masks in its dueling head. Set dueling=False."
             )
-    if algorithm == "CQL" and config["lagrangian"]:
-        raise ValueError("RLlib's TensorFlow CQL fails with lagrangian=True. Set it to False.")
+    is_named = settings.name in ("tfad_categorical", "tfad_deterministic")
+    can_measure = not is_ours or algorithm == "DQN" or (is_named and config["framework"] == "tf")
+    if explorer == "ParameterNoise" and not can_measure:
+        raise ValueError(
+            f"RLlib's ParameterNoise fails with {algorithm}. Use it with DQN, or use exploration=."
+        )
+    if (
+        algorithm == "PPO"
+        and config["framework"] == "tf2"
+        and (config["model"]["use_lstm"] or config["model"]["use_attention"])
+        and config["model"]["max_seq_len"] > config["minibatch_size"]
+    ):
+        raise ValueError("minibatch_size must be at least the model's max_seq_len.")
 
 
 def pair(algorithm: str, config: Any, obs_space: Any, space: Any) -> Pairing | None:
@@ -104,13 +138,9 @@ def pair(algorithm: str, config: Any, obs_space: Any, space: Any) -> Pairing | N
         mask = MaskReader(settings.action_mask, obs_space, space, cls)
     leaves = [pick.leaf for pick in picks]
     _check_storage(algorithm, config, space, leaves)
-    if exploration_type(config) == "Random" and any(
-        p.name == "slate" or has_start(p.leaf) for p in picks
-    ):
-        raise ValueError(
-            f"RLlib's Random exploration would send illegal actions for {space}. Use "
-            "exploration=EpsilonGreedy(1.0)."
-        )
+    if not settings.exploration:
+        needs_logp = algorithm in _ON_POLICY and not config["in_evaluation"]
+        stock_exploration.check(config, space, picks, needs_logp=needs_logp)
     # With several policies, a rule need not fit each of them.
     processes = process.assign(settings.exploration, leaves, strict=len(config["policies"]) == 1)
     for used, indices in process.groups(processes).items():
@@ -128,8 +158,36 @@ def warn_of_no_logp(algorithm: str, used: process.Process) -> None:
         )
 
 
-def has_start(leaf: Leaf) -> bool:
-    return leaf.kind in ("discrete", "multi_discrete") and bool(leaf.low.any())
+def remarks(config: Any, pairing: Pairing) -> list[str]:
+    """Warnings about settings that this space and these classes give nothing to act on."""
+    model = {**config["model"], **config.get("policy_model_config", {})}
+    names, found = {pick.name for pick in pairing.picks}, []
+    if model["free_log_std"] and not free_log_std.columns(pairing.cls).any():
+        found.append(f"free_log_std has no effect: it needs a Gaussian, not {sorted(names)}.")
+    if limits_log_std(config) and "diag_gaussian" not in names:
+        found.append(
+            f"log_std_clip_param has no effect: it needs diag_gaussian, not {sorted(names)}."
+        )
+    if len(config["policies"]) == 1:  # `configure` refuses these two if it knows the spaces
+        settings, taken = Settings.of(config), {key for p in pairing.picks for key in p.options}
+        unused = [key for key in settings.options if key not in taken]
+        if settings.action_mask and not any(mask_sizes(pairing.cls)):
+            unused.append("action_mask")
+        found += [f"{key} has no effect: it does not apply to {sorted(names)}." for key in unused]
+    for pick, leaf in zip(pairing.picks, pairing.leaves, strict=True):
+        if leaf.rllib_clips and np.max(leaf.unit) > LARGEST_BOUND:
+            found.append(
+                f"normalize_actions stretches [-1, 1] over {pick.leaf}, so the env gets only huge "
+                "actions. Set it to False, or make the bounds infinite."
+            )
+    if isinstance(target := config.get("target_entropy"), numbers.Real):
+        most = entropy_targets.greatest_entropy(pairing.picks[0].name, pairing.leaves[0])
+        if float(target) >= most:
+            found.append(
+                f"target_entropy={target} is out of reach, since the most is {most:.3g}, so alpha "
+                "will grow without end. Set it lower, or to 'auto'."
+            )
+    return found
 
 
 def _check_algorithm(algorithm: str, config: Any, space: Any, picks: list[Pick]) -> None:
@@ -181,19 +239,3 @@ def _check_storage(algorithm: str, config: Any, space: Any, leaves: list[Leaf]) 
             raise ValueError(
                 f"RLlib stores nested actions as float32, which cannot hold the values of {leaf}."
             )
-        if (
-            algorithm in OFFLINE
-            and normalizes_recordings(config)
-            and leaf.kind == "box"
-            and not leaf.is_bounded
-        ):
-            raise ValueError(
-                f"RLlib would divide recorded actions by the infinite range of {leaf}. Set "
-                "offline_data(actions_in_input_normalized=True)."
-            )
-
-
-def normalizes_recordings(config: Any) -> bool:
-    """Whether RLlib's file readers take recorded actions to be in the env's units, and rescale."""
-    from_files = isinstance(config["input"], (str, list)) and config["input"] != "sampler"
-    return from_files and config["normalize_actions"] and not config["actions_in_input_normalized"]

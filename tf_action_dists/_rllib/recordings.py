@@ -13,6 +13,7 @@ from .._action_tuple import ActionSpec, ActionTuple
 from .._spaces import Leaf
 from ..demonstrations._spec import BehaviorSpec, encoded_shape, observation_leaves
 from ..demonstrations._trajectory import Columns, flat_observations, side_by_side
+from . import units
 from .observations import original
 from .settings import Settings
 
@@ -74,14 +75,14 @@ class Translator:
         """An array per leaf, in the policy's units. Values past a bound count as on it."""
         nest = self._spec.from_tuple(ActionTuple(c.continuous, c.discrete))
         pairs = zip(self.leaves, _spaces.unpack(self._policy.action_space, nest), strict=True)
-        return [convert(x, env, own) for (env, own), x in pairs]
+        return [_convert(x, env, own) for (env, own), x in pairs]
 
     def action_tuple(self, action: Any) -> ActionTuple:
         """The inverse of `actions`, for a nest."""
         space = self._policy.action_space
         pairs = zip(self.leaves, _spaces.unpack(space, action), strict=True)
         return self._spec.to_tuple(
-            _spaces.pack(space, (convert(x, own, env) for (env, own), x in pairs))
+            _spaces.pack(space, (_convert(x, own, env) for (env, own), x in pairs))
         )
 
 
@@ -90,14 +91,6 @@ def full_mask(c: Columns, spec: ActionSpec) -> np.ndarray:
     return c.mask if c.mask.shape[1] else np.ones((len(c.mask), sum(spec.discrete_branches)), bool)
 
 
-def convert(x: np.ndarray, source: Leaf, target: Leaf) -> np.ndarray:
-    """Actions in the units of one form of a leaf, in those of another."""
-    flat = x.reshape(len(x), -1)
-    if source.is_discrete:
-        return (flat - source.low + target.low).astype(source.dtype).reshape(x.shape)
-    flat = np.clip(flat, source.low, source.high)
-    if source.rllib_clips != target.rllib_clips:
-        flat = target.low + (flat - source.low) * source.unit / np.where(
-            target.unit, target.unit, 1
-        )
-    return flat.astype(np.float32).reshape(x.shape)
+def _convert(x: np.ndarray, source: Leaf, target: Leaf) -> np.ndarray:
+    converted = units.convert(units.clipped(x, source), source, target)
+    return converted.astype(source.dtype) if source.is_discrete else converted

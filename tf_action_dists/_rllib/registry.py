@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 from ray.rllib.models import ModelCatalog
 
 from .. import _names
-from .._distributions.arguments import by_identity
 from .._distributions.base import TFActionDistribution
+from .._distributions.caches import by_value
 from .._distributions.factory import class_named
 from .._distributions.multi_action import MultiActionDistribution
 from . import graph_restore
@@ -44,7 +44,7 @@ class _Named:
         return cls._class_for(action_space, model_config)._bound_width
 
 
-@by_identity
+@by_value
 def _default_class(named: type[_Named], space: Any, is_sac: bool) -> Any:
     """The class for a name used without `configure`, under RLlib's defaults."""
     bounded_box = "squashed_gaussian" if is_sac else "diag_gaussian"

@@ -8,6 +8,8 @@ from typing import Any
 
 from ray.rllib.utils import replay_buffers
 
+from . import searches
+
 
 class _Searchable(type(replay_buffers.ReplayBuffer)):  # type: ignore[misc]
     """Algorithm.setup tests `"EpisodeReplayBuffer" in buffer_type`, by then a class, not a name."""
@@ -30,19 +32,29 @@ MultiAgentPrioritizedReplayBuffer = _searchable(replay_buffers.MultiAgentPriorit
 
 def old_stack_buffer(buffer_config: dict[str, Any]) -> dict[str, Any]:
     """The config with an episode buffer swapped for its counterpart, and its settings kept."""
-    result = dict(buffer_config)
-    cls = result["type"]
-    name = cls if isinstance(cls, str) else cls.__name__
-    if "Episode" in name and "Prioritized" in name:
-        cls = MultiAgentPrioritizedReplayBuffer
+    if not buffer_config.get("type"):
+        return buffer_config
+    result = {**buffer_config, "type": searches.each(_old_stack_type, buffer_config["type"])}
+    types = searches.candidates(result["type"])
+    if any(issubclass(cls, replay_buffers.MultiAgentPrioritizedReplayBuffer) for cls in types):
         for key in ("alpha", "beta"):
             if key in result:
                 result.setdefault(f"prioritized_replay_{key}", result.pop(key))
-    elif "Episode" in name:
-        cls = MultiAgentReplayBuffer
-    elif isinstance(cls, str):
-        module, _, name = cls.rpartition(".")
-        cls = getattr(importlib.import_module(module or replay_buffers.__name__), name, None)
-        if cls is None:
-            raise ValueError(f"Unknown replay buffer type {result['type']!r}.")
-    return {**result, "type": _searchable(cls)}
+    if result.get("worker_side_prioritization"):  # the policy has no default of its own
+        result.setdefault("prioritized_replay_eps", 1e-6)
+    return result
+
+
+def _old_stack_type(given: str | type) -> type:
+    name = given if isinstance(given, str) else given.__name__
+    if "Episode" in name:
+        return (
+            MultiAgentPrioritizedReplayBuffer if "Prioritized" in name else MultiAgentReplayBuffer
+        )
+    if isinstance(given, type):
+        return _searchable(given)
+    module, _, name = given.rpartition(".")
+    cls = getattr(importlib.import_module(module or replay_buffers.__name__), name, None)
+    if cls is None:
+        raise ValueError(f"Unknown replay buffer type {given!r}.")
+    return _searchable(cls)

@@ -1,27 +1,53 @@
-"""Make a policy's checkpoint restore as that same policy, in any process."""
+"""Make a policy's checkpoint restore as that same policy, with the same next update."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import warnings
 from typing import Any
 
 import gymnasium as gym
+from ray.rllib.utils.policy import create_policy_for_framework
 
 from .. import _spaces
+from . import pairings
 from .hooks import PolicyMixin
-from .settings import KEY
+from .patches.training_state import TrainingState
+from .settings import KEY, Settings
+
+_CONNECTOR_SETTINGS = ("normalize_actions", "clip_actions")
 
 
 class DurableState(PolicyMixin):
     config: dict[str, Any]
+    _schedule_step = 0  # the timestep at which the schedules were last read
+
+    def _all_optimizers(self) -> list[Any]:
+        return self._optimizers
+
+    @functools.cached_property
+    def _training_state(self) -> TrainingState:
+        return TrainingState(self)
+
+    def _own_graph(self) -> Any:
+        session = self.get_session()
+        return contextlib.nullcontext() if session is None else session.graph.as_default()
+
+    def on_global_var_update(self, global_vars: dict[str, Any]) -> None:
+        super().on_global_var_update(global_vars)
+        self._schedule_step = int(global_vars["timestep"])
 
     def get_state(self) -> dict[str, Any]:
-        state = super().get_state()
+        with self._lock, self._own_graph():
+            state = super().get_state()
+            state[KEY] = {
+                "schedule_step": self._schedule_step,
+                "variables": self._training_state.get(),
+            }
+        state.pop("_optimizer_variables", None)
         # RLlib names the class by its `__name__`, which would restore the stock one.
         state["policy_spec"]["policy_class"] = self._durable_class()
-        if self.framework == "tf2":  # unpickling variables would build ops before eager mode is on
-            state["_optimizer_variables"] = [
-                v.numpy() for v in state.get("_optimizer_variables", [])
-            ]
         _save_starts(state["policy_spec"]["action_space"]["space"], self.action_space)
         return state
 
@@ -32,10 +58,73 @@ class DurableState(PolicyMixin):
         return vars(cls).get("_saved_as", cls)
 
     def set_state(self, state: dict[str, Any]) -> None:
-        own = {key: self.config.get(key) for key in ("model", KEY)}
-        super().set_state(state)
-        # RLlib adopts the state's config, which may be a stock policy's. Ours stays as built.
-        self.config = {**self.config, **own}
+        state = dict(state)
+        saved = (state.get("policy_spec") or {}).get("config") or self.config
+        self._adopt_format(Settings.of(saved).format)
+        self._warn_of_other_classes(saved)
+        if self.action_connectors and any(saved[k] != self.config[k] for k in _CONNECTOR_SETTINGS):
+            connectors = state.get("connector_configs", {})
+            state["connector_configs"] = {k: v for k, v in connectors.items() if k != "action"}
+        with self._lock, self._own_graph():
+            if set(state.get("_exploration_state", ())) != set(self.get_exploration_state()):
+                state.pop("_exploration_state", None)  # evaluation may explore in another way
+            extra = state.get(KEY) or self._what_older_states_lack(state)
+            # This passes by the check of the weights, so that any checkpoint opens.
+            DurableState.on_global_var_update(self, {"timestep": extra["schedule_step"]})
+            own = self.config
+            super().set_state(state)
+            # RLlib adopts the state's config, even in evaluation. Only policies that take turns in
+            # one object need that.
+            if own.get("policy_states_are_swappable"):
+                own = self.config | {key: own[key] for key in ("model", KEY)}
+            self.config = own
+            if "target" not in extra["variables"] and hasattr(self, "update_target"):
+                self.update_target(1.0)
+            self._training_state.set(extra["variables"])
+            self.num_grad_updates = state.get("num_grad_updates", 0)
+
+    def _what_older_states_lack(self, state: dict[str, Any]) -> dict[str, Any]:
+        """The best stand-ins for a checkpoint of format 1, or of a stock policy."""
+        variables = {"global_step": [state.get("num_grad_updates", 0)]}
+        if self._all_optimizers() is not self._optimizers:  # it holds one that was never used
+            state.pop("_optimizer_variables", None)
+        elif self.framework == "tf2":
+            variables["optimizer_0"] = list(state.pop("_optimizer_variables", ()))
+        return {"schedule_step": int(state["global_timestep"]), "variables": variables}
+
+    def _adopt_format(self, saved: int) -> None:
+        """Become the policy that this config gives in the checkpoint's format, if that differs."""
+        if saved == Settings.of(self.config).format or not self._depends_on_format:
+            return
+        session = self.get_session()
+        twin = create_policy_for_framework(
+            self.config.get("__policy_id", "default_policy"),
+            type(self),
+            {**self._given_config, KEY: {**self._given_config[KEY], "format": saved}},
+            self.observation_space,
+            self.action_space,
+            worker_index=self.config.get("worker_index", 0),
+            seed=session and session.graph.seed,
+        )
+        twin._agent_connectors = self.agent_connectors
+        twin._action_connectors = self.action_connectors
+        self.__dict__ = twin.__dict__  # shared, as the twin's own functions refer to the twin
+        if session is not None:
+            session.close()
+
+    def _warn_of_other_classes(self, saved: dict[str, Any]) -> None:
+        if not self._is_primary:
+            return
+        theirs, ours = (
+            pairings.describe(self._ALGORITHM, config, self.action_space)
+            for config in (saved, self.config)
+        )
+        if theirs != ours:
+            warnings.warn(
+                f"The checkpoint was trained with {theirs}, but this config has {ours}, so the "
+                "weights will act differently. Algorithm.from_checkpoint keeps the former.",
+                stacklevel=2,
+            )
 
 
 def _save_starts(saved: dict[str, Any], space: Any) -> None:

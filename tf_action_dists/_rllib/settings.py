@@ -6,11 +6,17 @@ import copy
 import dataclasses
 from typing import Any
 
-from .. import _names
+from .. import _names, _spaces
 from .._distributions import factory
+from .._distributions.caches import fingerprint
+from .._exploration import process
+from .searches import is_search
 
 KEY = "tfad"  # the config attribute; checkpoints hold it as plain data
-FORMAT = 1
+OWN_EXPLORATION = "tfad_own_exploration"  # in an evaluation_config that has an exploration_config
+# Format 2 builds other networks or classes than format 1 for `free_log_std` beyond one Gaussian,
+# for `rl_module(model_config=...)` and `log_std_clip_param`, and for a Box with a fixed dimension.
+FORMAT = 2
 
 
 @dataclasses.dataclass
@@ -20,20 +26,28 @@ class Settings:
     action_mask: str | None = None
     exploration: list[Any] = dataclasses.field(default_factory=list)  # of (path, process)
     record_parts: bool = False
+    format: int = 1  # also for a stock config, whose networks are those of format 1
 
     @classmethod
     def of(cls, config: Any) -> Settings:
         """The settings of an AlgorithmConfig or a policy's config dict."""
         stored = dict(config.get(KEY) or {})
-        if (found := stored.pop("format", FORMAT)) > FORMAT:
+        if (found := stored.get("format", 1)) > FORMAT:
             raise ValueError(
                 f"These settings have format {found}, but this tf-action-dists reads up to "
                 f"{FORMAT}. Upgrade it."
             )
-        return cls(**stored)
+        settings = cls(**stored)
+        # A rule's process may have been a search, which Tune has resolved to any number of them.
+        settings.exploration = [
+            rule
+            for path, given in settings.exploration
+            for rule in process.as_rules(given, tuple(path), is_search)
+        ]
+        return settings
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format": FORMAT, **vars(self)}
+        return dict(vars(self))
 
     @property
     def name(self) -> str:
@@ -51,15 +65,24 @@ class Recipe:
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
     normalized: bool = True
     bounded_box: str = "diag_gaussian"
+    pins: bool = True  # false in format 1, where a fixed dimension is drawn like any other
     _made: tuple[Any, Any] | None = None
 
     def picks(self, space: Any) -> list[factory.Pick]:
-        return factory.pick(space, self.dist, self.options, self.bounded_box)
+        is_gaussian = not self.pins and has_fixed_dimension(space)
+        bounded_box = "diag_gaussian" if is_gaussian else self.bounded_box
+        return factory.pick(space, self.dist, self.options, bounded_box)
 
     def class_for(self, space: Any) -> Any:
-        if self._made is None or self._made[0] is not space:
-            self._made = space, factory.bind(space, self.picks(space), normalized=self.normalized)
+        key = fingerprint(space)
+        if self._made is None or self._made[0] != key:
+            picks = self.picks(space)
+            self._made = key, factory.bind(space, picks, normalized=self.normalized, pin=self.pins)
         return self._made[1]
+
+
+def has_fixed_dimension(space: Any) -> bool:
+    return any(leaf.kind == "box" and leaf.fixed.any() for leaf in _spaces.leaves(space))
 
 
 def recipe_for(config: Any, bounded_box: str) -> Recipe | None:
@@ -69,7 +92,8 @@ def recipe_for(config: Any, bounded_box: str) -> Recipe | None:
     if name not in [_names.PREFIX + known for known in _names.NAMES]:
         return None
     dist = settings.dist if name == settings.name else name  # else a policy's own override
-    return Recipe(name, dist, settings.options, bool(config["normalize_actions"]), bounded_box)
+    normalized = bool(config["normalize_actions"])
+    return Recipe(name, dist, settings.options, normalized, bounded_box, pins=settings.format > 1)
 
 
 class Carrier(dict):

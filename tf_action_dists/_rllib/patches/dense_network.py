@@ -1,0 +1,70 @@
+"""A dense network for observations that RLlib would fail to convolve.
+
+It takes any 3-D Box for an image, such as the board of a PettingZoo game, and has filters for only
+a few sizes. Checkpoints pickle the class here by its name.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import tensorflow as tf
+from ray.rllib.models.tf.fcnet import FullyConnectedNetwork
+from ray.rllib.models.utils import get_filter_config
+from ray.rllib.policy.sample_batch import SampleBatch
+
+from ... import _spaces
+from ..observations import flat_leaf, original
+
+
+class FlatteningNetwork(FullyConnectedNetwork):
+    """RLlib's dense network, for observations that arrive as nests or with several axes."""
+
+    def __init__(self, obs_space: Any, *args: Any, **kwargs: Any) -> None:
+        space = original(obs_space)
+        width = sum(map(_width, (part for _, part in _spaces.walk(space))))
+        super().__init__(gym.spaces.Box(-np.inf, np.inf, (width,)), *args, **kwargs)
+        self.obs_space, self.view_requirements[SampleBatch.OBS].space = space, obs_space
+
+    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> Any:
+        parts = (part for _, part in _spaces.walk(self.obs_space))
+        values = _spaces.unpack(self.obs_space, input_dict[SampleBatch.OBS], "observation")
+        columns = [
+            # Floats for a discrete space have been through RLlib's preprocessor, and are one-hot.
+            tf.reshape(tf.cast(x, tf.float32), [-1, _width(part)])
+            if tf.as_dtype(x.dtype).is_floating
+            else flat_leaf(part, x)
+            for part, x in zip(parts, values, strict=True)
+        ]
+        return FullyConnectedNetwork.forward(
+            self, {"obs_flat": tf.concat(columns, 1)}, state, seq_lens
+        )
+
+
+def _width(space: Any) -> int:
+    is_one_hot = isinstance(space, (gym.spaces.Discrete, gym.spaces.MultiDiscrete))
+    return int(gym.spaces.flatdim(space)) if is_one_hot else math.prod(space.shape)
+
+
+def lacks_filters(model_config: dict[str, Any], obs_space: Any) -> bool:
+    if model_config.get("custom_model") or model_config.get("conv_filters"):
+        return False
+    try:
+        for _, space in _spaces.walk(original(obs_space)):
+            if isinstance(space, gym.spaces.Box) and len(space.shape) == 3:
+                get_filter_config((*space.shape[:2], 1))  # its networks are channels-last
+    except ValueError:
+        return True
+    return False
+
+
+def with_buildable_model(
+    model_config: dict[str, Any], obs_space: Any, *, is_flat: bool
+) -> dict[str, Any]:
+    """`is_flat` says whether RLlib will hand the network its observations as vectors."""
+    if not lacks_filters(model_config, obs_space):
+        return model_config
+    return {**model_config, "custom_model": FullyConnectedNetwork if is_flat else FlatteningNetwork}

@@ -1,0 +1,72 @@
+"""Previous actions of any space, for RLlib's LSTM and attention wrappers.
+
+They one-hot an action as though it counted from zero, and fail on flattened nests, on n-D
+MultiDiscrete, and with attention on any MultiDiscrete. They do take a nest of plain leaves if the
+model's config says that actions are not flattened, so that is what they are told and shown.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import tensorflow as tf
+import tree
+from ray.rllib.policy.sample_batch import SampleBatch
+
+from ... import _spaces
+from ..._spaces import Leaf
+from ..hooks import wrap
+
+
+def uses_attention(model_config: dict[str, Any]) -> bool:
+    return bool(model_config["use_attention"] and model_config["attention_use_n_prev_actions"])
+
+
+def need_help(model_config: dict[str, Any], leaves: Sequence[Leaf]) -> bool:
+    attends = uses_attention(model_config)
+    if not (attends or (model_config["use_lstm"] and model_config["lstm_use_prev_action"])):
+        return False
+    first = leaves[0]
+    is_awkward = first.kind == "multi_discrete" and (attends or len(first.shape) > 1)
+    return bool(first.path) or first.has_start or is_awkward
+
+
+def declare_flat(model: Any, leaves: Sequence[Leaf]) -> None:
+    """Say that a nest's previous actions come as columns, which gives them their time axis."""
+    width = sum(leaf.size for leaf in leaves)
+    space = gym.spaces.Box(-np.inf, np.inf, (width,))
+    model.view_requirements[SampleBatch.PREV_ACTIONS].space = space
+
+
+def install(model: Any, leaves: Sequence[Leaf]) -> None:
+    space, time_axes = model.action_space, int(uses_attention(model.model_config))
+    model.action_space_struct = _spaces.pack(
+        space,
+        (
+            gym.spaces.MultiDiscrete([*leaf.branches])
+            if leaf.kind == "multi_discrete"
+            else leaf.space
+            for leaf in leaves
+        ),
+    )
+
+    def plain(leaf: Leaf, x: tf.Tensor) -> tf.Tensor:
+        x = tf.reshape(x, [*tf.unstack(tf.shape(x)[: 1 + time_axes]), leaf.size])
+        if leaf.kind not in ("discrete", "multi_discrete"):
+            return x
+        index = tf.cast(x, tf.int64) - leaf.low
+        return index[..., 0] if leaf.kind == "discrete" else index
+
+    def forward(original: Any, input_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        actions = input_dict[SampleBatch.PREV_ACTIONS]
+        if tree.is_nested(actions) or not leaves[0].path:
+            values = _spaces.unpack(space, actions)
+        else:
+            values = tf.split(actions, [leaf.size for leaf in leaves], -1)
+        input_dict[SampleBatch.PREV_ACTIONS] = _spaces.pack(space, map(plain, leaves, values))
+        return original(input_dict, *args, **kwargs)
+
+    wrap(model, "forward", forward)

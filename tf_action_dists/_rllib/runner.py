@@ -1,0 +1,58 @@
+"""The env runner of a configured algorithm. Checkpoints pickle it by this name."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from typing import Any
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.evaluation.rollout_worker import RolloutWorker
+
+from .patches import file_units
+from .policy import Configured
+from .settings import KEY
+
+
+class Runner(RolloutWorker):
+    """Configures the policies that are added later, and knows the units of offline files."""
+
+    converts_files = True
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if all(getattr(policy, "_pairing", None) for policy in self.policy_map.values()):
+            file_units.convert_for_policies(self)
+        file_units.note_units(self)
+
+    def _update_policy_map(self, *, policy_dict: Any, policy: Any = None, **kwargs: Any) -> None:
+        from .classes import adapt_policy  # which names this class
+
+        for name, spec in policy_dict.items():
+            try:
+                adapted = adapt_policy(spec.policy_class)
+            except ValueError as error:
+                warnings.warn(f"Policy {name!r} is not configured. {error}", stacklevel=2)
+                continue
+            if policy is not None:
+                if issubclass(adapted, Configured) and not isinstance(policy, Configured):
+                    warnings.warn(
+                        f"Policy {name!r} was built without configure, so it has none of its "
+                        "distributions, masks or exploration. Add it by class, with policy_state=.",
+                        stacklevel=2,
+                    )
+                continue
+            spec.policy_class = adapted
+            if isinstance(spec.config, AlgorithmConfig) and not spec.config.get(KEY):
+                spec.config = spec.config.copy(copy_frozen=False)
+                setattr(spec.config, KEY, self.config.get(KEY))
+        super()._update_policy_map(policy_dict=policy_dict, policy=policy, **kwargs)
+
+
+@functools.cache
+def adapt_runner(cls: type | None) -> type:
+    if cls is None or cls is RolloutWorker:
+        return Runner
+    if issubclass(cls, Runner) or not issubclass(cls, RolloutWorker):
+        return cls
+    return type(cls.__name__, (Runner, cls), {"__module__": __name__})
