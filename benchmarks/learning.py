@@ -45,8 +45,9 @@ def curve(env: str, arm: str, seed: int, steps: int) -> list[tuple[int, float]]:
     import tf_action_dists as tfad
 
     made = Taxi() if env == "Taxi" else gym.make(env)
+    settings_of = "auto" if env == "Taxi" else "beta"  # the same in every arm
     config = (
-        config_for("ppo", made.observation_space, made.action_space)
+        config_for("ppo", made.observation_space, made.action_space, settings_of)
         .environment(Taxi if env == "Taxi" else env)
         .debugging(seed=seed)
     )

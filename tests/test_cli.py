@@ -1,8 +1,10 @@
 import os
+import pickle
 import re
-import signal
 import subprocess
 import sys
+import textwrap
+from signal import SIGINT, SIGTERM
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from PIL import Image
 
 from tests.demonstrations.files import demo_bytes, record
 from tests.processes import environment, python
+from tf_action_dists._cli.curve import Curve
 from tf_action_dists._cli.main import main
 
 
@@ -19,6 +22,11 @@ from tf_action_dists._cli.main import main
         (["train", "Pendulum-v1", "--dist", "betta"], "Did you mean 'beta'.*squashed_gaussian"),
         (["train", "Pendulum-v1", "--algo", "pop"], "ppo, appo, impala, sac, dqn"),
         (["train", "Pendulum-v1", "--steps", "0"], "whole number"),
+        (["train", "Pendulum-v1", "--steps", "1,5"], "whole number"),
+        (["train", "Pendulum-v1", "--steps", "1.000"], "whole number"),
+        (["train", "Pendulum-v1", "--steps", "1.25e1"], "whole number"),
+        (["train", "Pendulun-v1", "--steps", "1e5", "--dist", "Squashed-Gaussian"], "Unknown env"),
+        (["inspect", "a\x1b[2J\n\udcff.demo"], r"a\\x1b\[2J\\n\\udcff\.demo does not exist"),
         (["train", "Pendulun-v1"], "Did you mean 'Pendulum-v1'"),
         (["inspect", "missing.demo"], "does not exist"),
         (["clone", __file__], r"not a \.demo"),
@@ -34,29 +42,94 @@ def test_mistakes_get_a_message_and_leave_nothing(
     assert not list(tmp_path.iterdir())
 
 
-def test_ctrl_c_leaves_a_checkpoint_and_a_curve(tmp_path):
-    (tmp_path / "curve.png").write_text("from an earlier run")
-    command = [sys.executable, "-m", "tf_action_dists", "train", "CartPole-v1", "--out", tmp_path]
-    with subprocess.Popen(
-        command,
-        env=environment(),
+def start(*arguments, **options):
+    return subprocess.Popen(
+        [sys.executable, "-m", "tf_action_dists", *map(str, arguments)],
+        env={k: v for k, v in environment().items() if k != "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-    ) as process:
+        **options,
+    )
+
+
+def weights_in(checkpoint):
+    state = pickle.loads((checkpoint / "policies/default_policy/policy_state.pkl").read_bytes())
+    return np.hstack([np.ravel(w) for w in state["weights"].values()])
+
+
+def test_two_runs_at_once_survive_ctrl_c_and_sigterm(tmp_path):
+    (tmp_path / "curve.png").write_text("from an earlier run")
+    stops = {start("train", "CartPole-v1", "--out", tmp_path): n for n in (SIGINT, SIGTERM)}
+    for process, number in stops.items():
         shown = []
         for line in process.stderr:
             shown.append(line.strip())
             if "mean return" in line:
                 break
-        os.killpg(process.pid, signal.SIGINT)  # as a terminal does, to Ray's processes too
+        assert list(tmp_path.glob("checkpoint*/algorithm_state.pkl"))  # which SIGKILL would leave
+        os.killpg(process.pid, number)  # as a terminal does, to Ray's processes too
+        assert all("step" in line or "Loading" in line for line in filter(None, shown))
+    for process, number in stops.items():
         out, err = process.communicate(timeout=120)
-    assert process.returncode == 130 and "(interrupted)" in out and "Traceback" not in err
-    assert all("step" in line or "Loading" in line for line in filter(None, shown))
-    assert (tmp_path / "checkpoint-2" / "rllib_checkpoint.json").exists()
-    assert Image.open(tmp_path / "curve-2.png").format == "PNG"
+        assert process.returncode == 128 + number
+        assert "(interrupted)" in out and "Traceback" not in err
+    for n in (2, 3):
+        best, last = (weights_in(tmp_path / f"{p}checkpoint-{n}") for p in ("best-", ""))
+        assert np.isfinite([best, last]).all() and (best != last).any()
+        assert Image.open(tmp_path / f"curve-{n}.png").format == "PNG"
     assert (tmp_path / "curve.png").read_text() == "from an earlier run"
+
+
+def test_failures_name_the_cause_and_keep_sound_weights(tmp_path):
+    (tmp_path / "spoiled.py").write_text(
+        """
+import gymnasium as gym
+import ray
+from tests.rllib.envs import Spoiled
+
+assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER  # before it starts: 127.0.0.1 only
+for name, spoils in {"Nan": "a reward", "Raises": "an error"}.items():
+    gym.register(f"{name}-v0", Spoiled, kwargs={"task": "Box", "spoils": spoils, "at": 200})
+"""
+    )
+    names = ["Nan", "Raises"]
+    runs = [start("train", f"spoiled:{name}-v0", "--out", name, cwd=tmp_path) for name in names]
+    nan, raises = (run.communicate(timeout=300)[1] for run in runs)
+    assert [run.returncode for run in runs] == [1, 1]
+    assert "stopped, because a reward is NaN" in nan and "Traceback" not in nan
+    assert "Traceback" in raises and "error: 3 is not in list" in raises
+    assert "3 is not in list" in (tmp_path / "Raises/log.txt").read_text()
+    for name, err in (("Nan", nan), ("Raises", raises)):
+        assert str(tmp_path / name / "checkpoint") in err
+        assert np.isfinite(weights_in(tmp_path / name / "checkpoint")).all()
+
+
+@pytest.mark.parametrize(
+    ("means", "collapsed"),
+    [([15, 200, 11], True), ([15, 200, 120], False), ([15, 18, 14], False), ([15, 5, 2], False)],
+)
+def test_a_collapse_is_told_from_noise(means, collapsed):
+    curve, noise = Curve(), np.random.default_rng(0).normal(0, 10, 32)
+    for mean in means:
+        curve.add(
+            {"timesteps_total": 0, "env_runners": {"hist_stats": {"episode_reward": mean + noise}}}
+        )
+    assert curve.has_collapsed == collapsed
+
+
+def test_a_full_disk_is_named_and_spares_the_earlier_file(tmp_path):
+    (path := tmp_path / "a.demo").write_text("earlier")
+    code = """
+        import resource, sys
+        from tf_action_dists.demonstrations import record_demonstrations
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+        record_demonstrations("Pendulum-v1", lambda obs: [0.0], sys.argv[1])
+    """
+    done = python("-B", "-c", textwrap.dedent(code), path, check=False)
+    assert done.stderr.endswith(f"File too large: '{path}'\n")
+    assert list(tmp_path.iterdir()) == [path] and path.read_text() == "earlier"
 
 
 @pytest.fixture
@@ -67,7 +140,8 @@ def demo(tmp_path):
         record([[x]], [0.8 * before], [1 + (before > 0)], reward=0.5, mask=[True, False, False])
         for x, before in zip(obs, [0, *obs[:-1]], strict=True)
     ]
-    (path := tmp_path / "é x.demo").write_bytes(demo_bytes(records, continuous=1, branches=[3]))
+    records[9] = record([[obs[9]]], [0], [0], reward=0.5)  # a masked action, as a human may take
+    (path := tmp_path / "é $x^$.demo").write_bytes(demo_bytes(records, continuous=1, branches=[3]))
     return path
 
 
@@ -79,14 +153,16 @@ def test_inspect(demo, capsys):
         "1 continuous, branches (3,)",
         "1 unfinished",
         "sum 200",
+        "a reward of 0.5 on episodes' first records",
+        "1 take a forbidden action",
     ):
         assert fact in out
 
 
 def test_clone_beats_its_baseline(demo, tmp_path):
-    out = python(
-        "-m", "tf_action_dists", "clone", demo, "--steps", 400, "--out", tmp_path / "out"
-    ).stdout
+    done = python("-m", "tf_action_dists", "clone", demo, "--steps", 400, "--out", tmp_path / "out")
+    assert "Of 400 steps, 1 take an action that their mask forbids" in done.stderr
+    out = done.stdout
     rows = {
         label: (float(a), float(b))
         for label, a, b in re.findall(r"^(.+?) +(-?\d+\.\d+) +(-?\d+\.\d+)$", out, re.M)

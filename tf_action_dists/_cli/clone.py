@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import math
+import sys
+import time
 
 import numpy as np
 
 from .._action_tuple import ActionSpec, ActionTuple, LogProbsTuple
 from ..demonstrations import BehaviorSpec, DemonstrationProvider, DemonstrationTrajectory, Scores
-from ..demonstrations._trajectory import Columns, join
-from .inspect import broken_steps, load
-from .local_ray import local_ray
-from .run import Outputs, progress, quiet
+from ..demonstrations._trajectory import Columns, join, learnable
+from .inspect import load
+from .outputs import Outputs
+from .run import Ruined, running
 from .train import build
 
 _BATCH, _STEPS_PER_CHECK, _FEWEST_STEPS = 128, 25, 10
+_SECONDS_BETWEEN_SAVES = 30
 
 
 class _Part(DemonstrationProvider):
@@ -33,21 +37,18 @@ class _Part(DemonstrationProvider):
 def run(args: argparse.Namespace) -> int:
     provider = load(args)
     spec, steps = provider.get_behavior_spec(), join(provider.pop_trajectories())
-    n = len(steps.reward)
-    if n < _FEWEST_STEPS:
+    usable, note = learnable(steps, spec.action_spec)
+    if note:
+        print(f"warning: {note}", file=sys.stderr)
+    if (n := len(usable)) < _FEWEST_STEPS:
         raise ValueError(
             f"{args.path} holds {n} steps; cloning with held-out ones needs {_FEWEST_STEPS}."
         )
-    if broken := broken_steps(steps, spec.action_spec.discrete_branches):
-        raise ValueError(
-            f"{broken} steps of {args.path} take an action that their mask forbids. Check "
-            "--alignment."
-        )
     # Unbroken stretches, because neighbouring steps are near copies of each other.
     cuts = [0, n * 7 // 10, n * 8 // 10, n]
-    train, validation, held_out = (steps.rows(slice(cuts[i], cuts[i + 1])) for i in range(3))
+    train, validation, held_out = (steps.rows(usable[cuts[i] : cuts[i + 1]]) for i in range(3))
     outputs = Outputs(args.out, f"{args.path.absolute().stem}-clone")
-    with quiet(outputs.log) as terminal, local_ray():
+    with running(outputs) as (progress, stop):
         from ray.rllib.algorithms.bc import BCConfig
 
         from .._rllib.configure import configure
@@ -62,30 +63,37 @@ def run(args: argparse.Namespace) -> int:
         algo = build(
             configure(config, args.dist, action_mask=mask, demonstrations=_Part(spec, train))
         )
-        policy, curve = algo.get_policy(), []
-        score, best, weights = Scorer(policy, spec), -math.inf, policy.get_weights()
+        policy, curve, stop.is_patient = algo.get_policy(), [], True
+        score, best, state = Scorer(policy, spec), -math.inf, policy.get_state()
+
+        def save_best() -> None:
+            policy.set_state(state)
+            outputs.save(algo)
+
         try:
-            with progress(args.steps, terminal) as (bar, stop):
+            with contextlib.suppress(KeyboardInterrupt), progress(args.steps) as bar:
+                saved_at = -math.inf
                 while True:
                     curve.append((bar.n, logp := float(score(validation)[0].mean())))
+                    if math.isnan(logp):
+                        raise Ruined("cloning stopped, because the policy's scores are NaN.")
                     if logp > best:
-                        best, weights = logp, policy.get_weights()
+                        best, state = logp, policy.get_state()
                     bar.set_postfix_str(f"validation log-likelihood {logp:.3f}")
-                    if bar.n >= args.steps or stop.is_set():
+                    if bar.n >= args.steps or stop.signal:
                         break
+                    if time.monotonic() > saved_at + _SECONDS_BETWEEN_SAVES:
+                        latest, saved_at = policy.get_state(), time.monotonic()
+                        save_best()
+                        policy.set_state(latest)
                     algo.train()
                     bar.update(min(every, args.steps - bar.n))
         finally:
-            policy.set_weights(weights)
+            save_best()
             level = float(baseline(spec.action_spec, train, validation).logp.mean())
             curves = {"policy": curve, "baseline": [(x, level) for x, _ in curve]}
-            outputs.save(
-                algo,
-                f"Cloning {args.path.name}",
-                "gradient steps",
-                "validation log-likelihood",
-                curves,
-            )
+            title = f"Cloning {args.path.name}"
+            outputs.draw(title, "gradient steps", "validation log-likelihood", curves)
             scores = Scores(*score(held_out))
             algo.stop()
     print(
@@ -94,7 +102,7 @@ def run(args: argparse.Namespace) -> int:
     )
     print(_report(held_out, scores, baseline(spec.action_spec, train, held_out)))
     print(outputs)
-    return 130 if stop.is_set() else 0
+    return stop.exit_code
 
 
 def baseline(spec: ActionSpec, train: Columns, test: Columns) -> Scores:

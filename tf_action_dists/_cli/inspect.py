@@ -9,7 +9,8 @@ import warnings
 import numpy as np
 
 from ..demonstrations import LocalDemonstrationProvider
-from ..demonstrations._trajectory import Columns, join
+from ..demonstrations._trajectory import breaks_mask, join
+from .text import shown
 
 
 def load(args: argparse.Namespace) -> LocalDemonstrationProvider:
@@ -19,14 +20,8 @@ def load(args: argparse.Namespace) -> LocalDemonstrationProvider:
             args.path, alignment=args.alignment, salvage=args.salvage
         )
     for warning in caught:
-        print(f"warning: {warning.message}", file=sys.stderr)
+        print(f"warning: {shown(warning.message)}", file=sys.stderr)
     return provider
-
-
-def broken_steps(c: Columns, branches: tuple[int, ...]) -> int:
-    """How many steps take an action that their own mask forbids."""
-    first = np.cumsum((0, *branches), dtype=int)[:-1]
-    return int((~np.take_along_axis(c.mask, c.discrete + first, 1)).any(1).sum())
 
 
 def run(args: argparse.Namespace) -> int:
@@ -35,9 +30,9 @@ def run(args: argparse.Namespace) -> int:
     c, actions = join(episodes), spec.action_spec
     returns = np.array([e._columns.reward.sum(dtype=float) for e in episodes])
     done, truncated = c.done.sum(), c.interrupted.sum()
-    how = "detected" if args.alignment == "auto" else "chosen"
     rows = [
-        ("File", f"{file} ({how} alignment: {name})") for file, name in provider.alignments.items()
+        ("File", f"{shown(file)} ({notes.basis} alignment: {provider.alignments[file]})")
+        for file, notes in provider._notes.items()
     ]
     rows += [
         ("Observations", ", ".join(map(str, spec.observation_shapes)) or "none"),
@@ -57,9 +52,18 @@ def run(args: argparse.Namespace) -> int:
         (
             "Masks",
             f"{(~c.mask).any(1).sum()} steps forbid something; "
-            f"{broken_steps(c, actions.discrete_branches)} take a forbidden action",
+            f"{breaks_mask(c, actions).sum()} take a forbidden action",
         ),
     ]
+    if early := sum(notes.early_reward for notes in provider._notes.values()):
+        rows.insert(
+            -1,
+            (
+                "Not counted",
+                f"a reward of {early:.6g} on episodes' first records, which no action earned. "
+                f"Unity's header counts it, for a sum of {returns.sum() + early:.6g}",
+            ),
+        )
     for label, text in rows:
         print(f"{label + ':':14}{text}")
     return 0

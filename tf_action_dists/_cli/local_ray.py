@@ -10,6 +10,12 @@ import site
 import tempfile
 from collections.abc import Iterator
 
+# Ray reads these when it is imported, which an env's module or a recording's space may cause.
+LOOPBACK = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: bind 127.0.0.1
+}
+
 
 def loopback_environment(home: str) -> dict[str, str]:
     """Variables to set before importing Ray, given an empty folder that stands in for home.
@@ -22,8 +28,7 @@ def loopback_environment(home: str) -> dict[str, str]:
         "HOME": home,
         "USERPROFILE": home,
         "PYTHONUSERBASE": site.getuserbase(),  # packages under the real home stay importable
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: bind 127.0.0.1
+        **LOOPBACK,
     }
 
 

@@ -4,18 +4,27 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
+import os
 import pathlib
+import re
 import sys
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 
 from .. import _names
+from .local_ray import LOOPBACK
+from .run import Failed
+from .text import shown
 
 ALGORITHMS = ("ppo", "appo", "impala", "sac", "dqn")
+# 100000, 100_000, 100,000 or 1e5. Not 1,5 or 1.000, which mean other things in other countries.
+_NUMBER = re.compile(r"\d+(_\d+)*|\d{1,3}(,\d{2,3})*,\d{3}|\d+(\.\d+)?[eE]\+?\d{1,2}")
 
 
 def _one_of(what: str, known: Sequence[str]) -> Callable[[str], str]:
     def parse(text: str) -> str:
-        if (name := text.lower().removeprefix(_names.PREFIX)) not in known:
+        if (name := text.lower().replace("-", "_").removeprefix(_names.PREFIX)) not in known:
             raise argparse.ArgumentTypeError(_names.unknown(what, text, known))
         return name
 
@@ -24,12 +33,12 @@ def _one_of(what: str, known: Sequence[str]) -> Callable[[str], str]:
 
 def _at_least(low: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
-        digits = text.replace(",", "").replace("_", "")
-        if not digits.isdecimal() or not low <= int(digits) < 2**31:
+        number = Decimal(text.replace(",", "")) if _NUMBER.fullmatch(text) else Decimal(-1)
+        if not low <= number < 2**31 or number % 1:
             raise argparse.ArgumentTypeError(
                 f"expected a whole number from {low} to 2**31, not {text!r}"
             )
-        return int(digits)
+        return int(number)
 
     return parse
 
@@ -71,7 +80,9 @@ def _parser() -> argparse.ArgumentParser:
             help="which record holds an observation's action (default: detect)",
         )
         command.add_argument(
-            "--salvage", action="store_true", help="keep the whole records of a cut-off file"
+            "--salvage",
+            action="store_true",
+            help="keep what can be read of damaged files, and say what was left out",
         )
     for command in (train, clone):
         command.add_argument(
@@ -88,17 +99,22 @@ def _parser() -> argparse.ArgumentParser:
             "--out",
             type=pathlib.Path,
             metavar="DIR",
-            help="for the checkpoint, plot and log (default: under runs/)",
+            help="for the checkpoints, plot and log (default: under runs/)",
         )
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
+    os.environ.update(LOOPBACK, TF_USE_LEGACY_KERAS="1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return importlib.import_module(f"{__package__}.{args.command}").run(args)
+    except Failed:
+        return 1
     except (ValueError, OSError) as error:
-        print(f"tf-action-dists: error: {error}", file=sys.stderr)
+        print(f"tf-action-dists: error: {shown(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

@@ -10,11 +10,18 @@ DEFAULT_STEPS = {"ppo": 150_000, "appo": 200_000, "impala": 300_000, "sac": 10_0
 _MODEL = {"fcnet_hiddens": [64, 64], "fcnet_activation": "relu", "vf_share_layers": False}
 
 
-def config_for(algorithm: str, observation_space: gym.Space, action_space: gym.Space) -> Any:
+def config_for(
+    algorithm: str, observation_space: gym.Space, action_space: gym.Space, dist: str = "auto"
+) -> Any:
     from ray.rllib.algorithms import appo, dqn, impala, ppo, sac
+
+    from .._distributions.factory import pick
 
     # With a longer horizon, Pendulum often settles for spinning.
     is_box = isinstance(action_space, gym.spaces.Box)
+    # A Gaussian's actions are clipped, so widening it costs nothing. An entropy bonus then widens
+    # it for ever, and a spread that shares the network's layers runs away even without one.
+    is_gaussian = any(p.name == "diag_gaussian" for p in pick(action_space, dist, {}))
     if algorithm == "ppo":
         config = ppo.PPOConfig().env_runners(num_envs_per_env_runner=16)
         config.training(
@@ -26,7 +33,7 @@ def config_for(algorithm: str, observation_space: gym.Space, action_space: gym.S
             num_epochs=10,
             use_kl_loss=False,
             clip_param=0.2,
-            entropy_coeff=0.01,
+            entropy_coeff=0.0 if is_gaussian else 0.01,
             vf_clip_param=float("inf"),
         )
     elif algorithm in ("appo", "impala"):
@@ -36,7 +43,7 @@ def config_for(algorithm: str, observation_space: gym.Space, action_space: gym.S
             lr=2e-3,
             gamma=0.9 if is_box else 0.98,
             train_batch_size=256,
-            entropy_coeff=0.005,
+            entropy_coeff=0.0 if is_gaussian else 0.005,
             vf_loss_coeff=0.1,
         )
     elif algorithm == "sac":
@@ -64,7 +71,7 @@ def config_for(algorithm: str, observation_space: gym.Space, action_space: gym.S
     is_vector = isinstance(observation_space, gym.spaces.Box) and len(observation_space.shape) == 1
     if is_vector and algorithm not in ("sac", "dqn"):
         config.env_runners(observation_filter="MeanStdFilter")
-    config.model.update(_MODEL)
+    config.model.update(_MODEL, free_log_std=is_gaussian and algorithm not in ("sac", "dqn"))
     config.env_runners(num_env_runners=0).resources(num_gpus=0)
     return config.reporting(
         min_time_s_per_iteration=1 if algorithm in ("appo", "impala") else 0,

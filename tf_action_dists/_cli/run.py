@@ -1,61 +1,63 @@
-"""What the training commands share: the output folder, a quiet terminal, and Ctrl-C."""
+"""What the training commands share: a quiet terminal, signals, and the report of a failure."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import pathlib
-import re
 import signal
 import sys
-import threading
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
 from tqdm import tqdm
 
+from .local_ray import local_ray
+from .outputs import Outputs
+from .text import shown
 
-class Outputs:
-    """Paths in the output folder that no earlier run has used."""
+_STOPS = "SIGINT SIGTERM SIGHUP SIGQUIT SIGUSR1 SIGUSR2 SIGXCPU SIGBREAK"
 
-    def __init__(self, folder: pathlib.Path | None, label: str) -> None:
-        folder = (
-            (folder or pathlib.Path("runs", re.sub(r"[^\w.-]", "_", label))).expanduser().absolute()
-        )
-        folder.mkdir(parents=True, exist_ok=True)
-        for suffix in itertools.chain([""], (f"-{n}" for n in itertools.count(2))):
-            self.checkpoint, self.plot = (
-                folder / f"checkpoint{suffix}",
-                folder / f"curve{suffix}.png",
-            )
-            if not self.checkpoint.exists() and not self.plot.exists():
-                break
-        self.log = folder / "log.txt"
 
-    def save(
-        self, algo: Any, title: str, x_label: str, y_label: str, curves: dict[str, Any]
-    ) -> None:
-        """Write the checkpoint, and a plot of `{label: [(x, y), ...]}`."""
-        algo.save(str(self.checkpoint))
-        from matplotlib.figure import Figure
+class Ruined(Exception):
+    """The run cannot go on to a useful result. The message says all that is needed."""
 
-        figure = Figure(figsize=(7, 4), layout="constrained")
-        axes = figure.subplots()
-        for label, points in curves.items():
-            axes.plot([x for x, _ in points], [y for _, y in points], marker=".", label=label)
-        axes.set(title=title, xlabel=x_label, ylabel=y_label)
-        axes.grid(alpha=0.3)
-        if len(curves) > 1:
-            axes.legend()
-        figure.savefig(self.plot, dpi=120)
 
-    def __str__(self) -> str:
-        return f"Checkpoint: {self.checkpoint}\nPlot:       {self.plot}"
+class Failed(Exception):
+    """A run has ended badly, and has said so."""
+
+
+class Stop:
+    """The signal that asks the run to end, or 0. A second one raises KeyboardInterrupt."""
+
+    def __init__(self) -> None:
+        self.signal, self.is_patient = 0, False
+        numbers = [getattr(signal, name) for name in _STOPS.split() if hasattr(signal, name)]
+        self._before = {number: signal.getsignal(number) for number in numbers}
+        if self._before.get(getattr(signal, "SIGHUP", 0)) == signal.SIG_IGN:  # under nohup
+            del self._before[signal.SIGHUP]
+
+    def _handle(self, number: int, _: Any) -> None:
+        is_repeat, self.signal = bool(self.signal), self.signal or number
+        if is_repeat or not self.is_patient:
+            raise KeyboardInterrupt
+
+    def listen(self) -> None:
+        for number in self._before:
+            signal.signal(number, self._handle)
+
+    def restore(self) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    @property
+    def exit_code(self) -> int:
+        return 128 + self.signal if self.signal else 0
 
 
 @contextlib.contextmanager
-def quiet(log: pathlib.Path) -> Iterator[TextIO]:
+def _quiet(log: pathlib.Path) -> Iterator[TextIO]:
     """Send standard error to `log`, C++ messages too, and give the real one for progress."""
     sys.stderr.flush()
     with open(os.dup(2), "w") as terminal, log.open("a") as file:
@@ -64,26 +66,40 @@ def quiet(log: pathlib.Path) -> Iterator[TextIO]:
         try:
             yield terminal
         finally:
-            sys.stderr.flush()
+            with contextlib.suppress(OSError):  # a full disk
+                sys.stderr.flush()
             os.dup2(terminal.fileno(), 2)
 
 
 @contextlib.contextmanager
-def progress(total: int, terminal: TextIO) -> Iterator[tuple[Any, threading.Event]]:
-    """A bar, and an event that Ctrl-C sets. A second Ctrl-C leaves the block at once."""
-    stop = threading.Event()
+def running(outputs: Outputs) -> Iterator[tuple[Callable[[int], Any], Stop]]:
+    """A local Ray and a log. It gives a maker of progress bars, and the state of the signals.
 
-    def interrupt(*_: Any) -> None:
-        if stop.is_set():
-            raise KeyboardInterrupt
-        stop.set()
-
-    previous = signal.signal(signal.SIGINT, interrupt)
+    Once the caller has something to lose, it sets `stop.is_patient` and polls `stop.signal`.
+    """
+    stop = Stop()
     try:
-        with (
-            contextlib.suppress(KeyboardInterrupt),
-            tqdm(total=total, unit="step", file=terminal, dynamic_ncols=True) as bar,
-        ):
-            yield bar, stop
+        stop.listen()
+        with _quiet(outputs.log) as terminal, local_ray():
+            stop.listen()  # Ray has put in handlers of its own, which abort
+            yield (lambda n: tqdm(total=n, unit="step", file=terminal, dynamic_ncols=True)), stop
+    except Exception as error:
+        _report(error, outputs)
+        raise Failed from error
     finally:
-        signal.signal(signal.SIGINT, previous)
+        stop.restore()
+
+
+def _report(error: Exception, outputs: Outputs) -> None:
+    trace = "".join(traceback.format_exception(error))
+    with contextlib.suppress(OSError), outputs.log.open("a", errors="backslashreplace") as log:
+        log.write(trace)
+    has_begun = outputs.checkpoint.exists()
+    if isinstance(error, (ValueError, OSError)) and not has_begun:
+        raise error  # a mistake in the arguments
+    if not isinstance(error, (Ruined, FloatingPointError)):
+        print(*map(shown, trace.splitlines()), sep="\n", file=sys.stderr)
+    print(f"tf-action-dists: error: {shown(error)}", file=sys.stderr)
+    if has_begun:
+        print(f"The checkpoint holds the last sound weights.\n{outputs}", file=sys.stderr)
+    print(f"Log:        {shown(outputs.log)}", file=sys.stderr)

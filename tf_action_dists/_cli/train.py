@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import argparse
-import math
+import contextlib
+import sys
 import time
 import warnings
 from typing import Any
@@ -11,48 +12,66 @@ from typing import Any
 import gymnasium as gym
 
 from .. import _names
-from .local_ray import local_ray
+from .curve import Curve
+from .outputs import Outputs
 from .recipes import DEFAULT_STEPS, config_for
-from .run import Outputs, progress, quiet
+from .run import Ruined, running
 
 
 def run(args: argparse.Namespace) -> int:
     start, steps = time.monotonic(), args.steps or DEFAULT_STEPS[args.algo]
     spaces = _spaces_of(args.env)
-    outputs = Outputs(args.out, f"{args.env}-{args.algo}-{args.dist}")
-    curve: list[tuple[int, float]] = []
-    with quiet(outputs.log) as terminal, local_ray():
+    outputs, curve = Outputs(args.out, f"{args.env}-{args.algo}-{args.dist}"), Curve()
+    with running(outputs) as (progress, stop):
         from .._rllib.configure import configure
 
-        config = config_for(args.algo, *spaces).environment(args.env).debugging(seed=args.seed)
-        algo = build(configure(config, args.dist))
+        config = config_for(args.algo, *spaces, args.dist)
+        algo = build(configure(config.environment(args.env).debugging(seed=args.seed), args.dist))
+        stop.is_patient = True
         try:
-            with progress(steps, terminal) as (bar, stop):
-                while bar.n < steps and not stop.is_set():
-                    done, mean = steps_and_return(algo.train())
-                    if not math.isnan(mean):
-                        curve.append((done, mean))
-                        bar.set_postfix_str(f"mean return {mean:.1f}", refresh=False)
+            outputs.save(algo)
+            with contextlib.suppress(KeyboardInterrupt), progress(steps) as bar:
+                while bar.n < steps and not stop.signal:
+                    done = _iterate(algo, outputs, curve)
+                    if curve.points:
+                        bar.set_postfix_str(f"mean return {curve.points[-1].mean:.1f}", False)
                     bar.update(min(done, steps) - bar.n)
         finally:
-            outputs.save(
-                algo,
-                f"{args.env}: {args.algo}, {args.dist}",
-                "env steps",
-                "mean return",
-                {"": curve},
-            )
+            points = [point[:2] for point in curve.points]
+            title = f"{args.env}: {args.algo}, {args.dist}"
+            outputs.draw(title, "env steps", "mean return", {"": points})
             algo.stop()
-    result = (
-        f"Mean return {curve[-1][1]:.1f} after {curve[-1][0]:,} steps"
-        if curve
-        else "No episode ended"
-    )
-    print(
-        f"{result}, in {time.monotonic() - start:.0f} "
-        f"s{' (interrupted)' * stop.is_set()}.\n{outputs}"
-    )
-    return 130 if stop.is_set() else 0
+    ending = f"in {time.monotonic() - start:.0f} s{' (interrupted)' if stop.signal else ''}"
+    if curve.best is None:
+        print(f"No episode ended, {ending}.")
+    else:
+        last, best = curve.points[-1], curve.best
+        print(f"Mean return {last.mean:.1f} after {last.steps:,} steps, {ending}.")
+        print(f"The best was {best.mean:.1f}, after {best.steps:,} steps.")
+    print(outputs)
+    if curve.has_collapsed:
+        print(
+            "tf-action-dists: error: the policy lost all that it had learned. Use the best "
+            "checkpoint.",
+            file=sys.stderr,
+        )
+    return stop.exit_code or int(curve.has_collapsed)
+
+
+def _iterate(algo: Any, outputs: Outputs, curve: Curve) -> int:
+    """Train once, and save only if that went well. So the checkpoint is always a sound one."""
+    policy = algo.get_policy()
+    try:
+        result = algo.train()
+    except Exception:
+        if not policy._bad_data:  # which explains it better than what RLlib then ran into
+            raise
+    if trouble := policy._bad_data or policy._runaway:
+        raise Ruined(f"training stopped, because {trouble}.")
+    if curve.add(result):
+        outputs.keep_as_best()  # the weights that earned this return, before they were updated
+    outputs.save(algo)
+    return result["timesteps_total"]
 
 
 def build(config: Any) -> Any:
@@ -73,3 +92,5 @@ def _spaces_of(env_id: str) -> tuple[gym.Space, gym.Space]:
         raise ValueError(_names.unknown("env", env_id, sorted(gym.registry))) from None
     except (gym.error.Error, ImportError) as error:
         raise ValueError(f"Cannot make {env_id}: {error}") from None
+    except Exception as error:  # the env's own code
+        raise RuntimeError(f"Cannot make {env_id}: {error}") from error
