@@ -134,6 +134,13 @@ def test_sacs_rates_and_dqns_epsilon_are_translated():
         assert algo.get_policy().get_exploration_state()["cur_epsilon"] == 0.25
 
 
+def test_ppos_kl_penalty_can_be_switched_off(framework):
+    config = config_of("PPO", BOX, framework, use_kl_loss=False, vf_loss_coeff=0.0, entropy_coeff=0)
+    with built(tfad.configure(config)) as algo:
+        result = stats(algo.train())
+    assert_allclose(result["total_loss"], result["policy_loss"], 1e-6)
+
+
 def test_ppo_clips_its_gradient(framework):
     with built(tfad.configure(config_of("PPO", BOX, framework, grad_clip=1e-12))) as algo:
         before = tree.flatten(algo.get_weights())

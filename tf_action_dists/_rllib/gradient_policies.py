@@ -32,6 +32,11 @@ class PPO(GradientPolicy):
 
     _ALGORITHM = "PPO"
 
+    def _prepare_config(self, config: dict[str, Any], obs_space: Any) -> None:
+        if not config["use_kl_loss"]:  # Ray 2.40 reads only the coefficient
+            config["kl_coeff"] = 0.0
+        super()._prepare_config(config, obs_space)
+
     def gradients(self, optimizer: Any, loss: Any) -> Any:
         return self._clip(super().gradients(optimizer, loss))
 
