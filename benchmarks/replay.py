@@ -35,9 +35,9 @@ def measure(cell: dict[str, Any], folder: pathlib.Path) -> dict[str, list[float]
     for library, text in cell["programs"].items():
         program = backend.compile_and_load(text, jax.devices()[:1], CompileOptions())
         results = [np.asarray(x) for x in program.execute(inputs)]
-        if not all(np.isfinite(x).all() for x in results):
-            raise FloatingPointError(f"{library} is not finite in {cell['case']}, {cell['job']}.")
         if library == "ours":  # speed.py compares the peers' values with ours
+            if not all(np.isfinite(x).all() for x in results):
+                raise FloatingPointError(f"Not finite in {cell['case']}, {cell['job']}.")
             for found, wanted in zip(results, stored[cell["inputs"] :], strict=False):
                 np.testing.assert_allclose(found[: len(wanted)], wanted, 2e-3, 2e-3)
         programs[library] = program

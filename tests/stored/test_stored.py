@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+import sys
 import tarfile
 import warnings
 
@@ -25,17 +26,24 @@ each_framework = pytest.mark.parametrize("framework", ["tf", "tf2"])
 
 
 @pytest.fixture(scope="module")
-def unpacked(tmp_path_factory):
-    """The newest archive that this Ray can read."""
-    archives = {Version(p.name[len("format-1-ray-") : -7]): p for p in HERE.glob("format-1-*.xz")}
+def archive():
+    """The newest one that this Ray can read."""
+    archives = {Version(p.name.split("-")[3]): p for p in HERE.glob("format-1-*.xz")}
+    return archives[max(v for v in archives if v <= Version(ray.__version__))]
+
+
+@pytest.fixture(scope="module")
+def unpacked(archive, tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored")
-    with tarfile.open(archives[max(v for v in archives if v <= Version(ray.__version__))]) as file:
+    with tarfile.open(archive) as file:
         file.extractall(folder, filter="data")
     return folder
 
 
 @pytest.fixture
-def check(unpacked, monkeypatch, ray_started):
+def check(archive, unpacked, monkeypatch, ray_started):
+    if not archive.name.endswith(f"python-3.{sys.version_info.minor}.tar.xz"):
+        pytest.skip(f"RLlib pickled another Python's bytecode into {archive.name}")
     monkeypatch.chdir(unpacked)
     tfad.register()
 

@@ -5,12 +5,14 @@ Run it from the repository's root with the release whose files are wanted first 
     git archive COMMIT tf_action_dists | tar -x -C /tmp/release
     PYTHONPATH=/tmp/release:. python tests/stored/write.py
 
-RLlib's own pickles change between its versions, so each archive is named after one.
+RLlib's own pickles change between its versions and hold Python's bytecode, so each archive is named
+after both.
 """
 
 import json
 import os
 import pathlib
+import sys
 import tarfile
 import tempfile
 
@@ -68,7 +70,8 @@ def main():
             import ray
 
             os.chdir(folder)
-            name = f"format-{write_all()}-ray-{ray.__version__}.tar.xz"
+            python = f"3.{sys.version_info.minor}"
+            name = f"format-{write_all()}-ray-{ray.__version__}-python-{python}.tar.xz"
         with tarfile.open(HERE / name, "x:xz") as archive:
             for path in sorted(os.listdir()):
                 archive.add(path)
