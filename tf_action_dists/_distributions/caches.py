@@ -23,6 +23,11 @@ _DEFINING = ("n", "nvec", "start", "low", "high")
 
 def fingerprint(x: Any) -> object:
     """Equal for spaces or tables that hold the same. Anything else stands for itself."""
+    if x is None or isinstance(x, (int, np.generic)):  # common, and tf.is_tensor is slow
+        return x
+    if isinstance(x, (np.ndarray, list, tuple)):
+        x = np.asarray(x)
+        return x.shape, x.dtype, x.tobytes()
     if isinstance(x, gym.Space):
         if (parts := _spaces.children(x)) is not None:
             return type(x), *((key, fingerprint(part)) for key, part in parts.items())
@@ -30,9 +35,6 @@ def fingerprint(x: Any) -> object:
     if tf.is_tensor(x):
         value = tf.get_static_value(x)
         return x.ref() if value is None else fingerprint(value)
-    if isinstance(x, (np.ndarray, list, tuple)):
-        x = np.asarray(x)
-        return x.shape, x.dtype, x.tobytes()
     return x
 
 
