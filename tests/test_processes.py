@@ -2,8 +2,6 @@
 
 import re
 
-import pytest
-
 from tests.conftest import ROOT
 from tests.processes import python, script
 
@@ -17,17 +15,27 @@ def examples(*pages):
     return code if hasattr(AlgorithmConfig, "build_algo") else code.replace("build_algo", "build")
 
 
-@pytest.mark.parametrize(
-    "pages",
-    [
-        ["docs/rllib.md"],
-        ["docs/demonstrations.md"],
-        ["docs/distributions.md", "docs/hybrid-actions.md", "docs/exploration.md"],
-    ],
-    ids=lambda pages: pages[0],
-)
-def test_the_manuals_examples_run(pages, tmp_path):
+def test_the_manuals_examples_run(tmp_path):
+    """Other tests run the README's, and those of action-head.md and extending.md."""
+    names = "distributions hybrid-actions exploration rllib demonstrations"
+    pages = [f"docs/{name}.md" for name in names.split()]
     assert script(examples(*pages) + "\nprint('finished')", cwd=tmp_path).endswith("finished\n")
+
+
+def test_a_head_needs_no_ray_and_changes_nothing():
+    before = """
+import os, pickle, sys
+import tensorflow as tf
+def state():
+    return dict(os.environ), tf.executing_eagerly(), tf.keras.layers.Layer, sys.meta_path[:]
+before = state()
+"""
+    after = """
+tfad.EpsilonGreedy(0.5)(pickle.loads(pickle.dumps(head))(tf.zeros([1, head.width])))
+print("ray" in sys.modules, state() == before)
+"""
+    code = before + examples("docs/action-head.md") + after
+    assert script(code).splitlines()[-1] == "False True"
 
 
 def test_the_readmes_example_trains_with_remote_runners(tmp_path):

@@ -10,16 +10,20 @@ from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import _spaces
-from ._spaces import Leaf
+from ._spaces import Leaf, codec
+from ._types import Nest
 
 
 class _Halves:
     _DISCRETE_DTYPE: ClassVar[type]
     __slots__ = ("_continuous", "_discrete")
 
-    def __init__(self, continuous: Any = None, discrete: Any = None) -> None:
+    def __init__(
+        self, continuous: ArrayLike | None = None, discrete: ArrayLike | None = None
+    ) -> None:
         self._continuous: np.ndarray = np.zeros((0, 0), np.float32)
         self._discrete: np.ndarray = np.zeros((0, 0), self._DISCRETE_DTYPE)
         if continuous is not None:
@@ -40,11 +44,11 @@ class _Halves:
         """`[agents, branches]`."""
         return self._discrete
 
-    def add_continuous(self, continuous: Any) -> None:
+    def add_continuous(self, continuous: ArrayLike) -> None:
         """Set the continuous half."""
         self._set(_table(continuous, np.float32, "continuous"), self._discrete, fresh=0)
 
-    def add_discrete(self, discrete: Any) -> None:
+    def add_discrete(self, discrete: ArrayLike) -> None:
         """Set the discrete half."""
         self._set(self._continuous, _table(discrete, self._DISCRETE_DTYPE, "discrete"), fresh=1)
 
@@ -68,14 +72,22 @@ class _Halves:
 
 
 class ActionTuple(_Halves):
-    """Actions of several agents: float32 values and zero-based int32 indices."""
+    """Actions of several agents: float32 values and zero-based int32 indices.
+
+    >>> ActionTuple(continuous=[[0.5, 0.0]], discrete=[[2]]).discrete
+    array([[2]], dtype=int32)
+    """
 
     _DISCRETE_DTYPE = np.int32
     __slots__ = ()
 
 
 class LogProbsTuple(_Halves):
-    """A float32 log-probability for each column of an `ActionTuple`."""
+    """A float32 log-probability for each column of an `ActionTuple`.
+
+    >>> Categorical([[0.0, 0.0]]).log_probs_tuple([1]).discrete.shape
+    (1, 1)
+    """
 
     _DISCRETE_DTYPE = np.float32
     __slots__ = ()
@@ -87,7 +99,7 @@ def _mismatch(continuous: int, discrete: int) -> ValueError:
     )
 
 
-def _table(values: Any, dtype: type, half: str) -> np.ndarray:
+def _table(values: ArrayLike, dtype: type, half: str) -> np.ndarray:
     given = np.asarray(values)
     if given.dtype.kind not in "biuf":
         raise TypeError(f"The {half} half must hold numbers, not {given.dtype}.")
@@ -116,7 +128,7 @@ def join_columns(leaves: Sequence[Leaf], values: Sequence[np.ndarray]) -> list[n
     ]
 
 
-def to_action_tuple(leaves: Sequence[Leaf], actions: Sequence[Any]) -> ActionTuple:
+def to_action_tuple(leaves: Sequence[Leaf], actions: Sequence[ArrayLike]) -> ActionTuple:
     values = []
     for leaf, action in zip(leaves, actions, strict=True):
         value = np.asarray(action)
@@ -125,7 +137,7 @@ def to_action_tuple(leaves: Sequence[Leaf], actions: Sequence[Any]) -> ActionTup
             raise ValueError(f"An action of shape {value.shape} does not fit {leaf}.")
         value = value.reshape(-1, leaf.size)
         if leaf.is_discrete:
-            value = value - leaf.low
+            value = codec.to_indices(leaf, value)
             if ((value < 0) | (value > leaf.high - leaf.low)).any():
                 raise ValueError(f"An action is out of range for {leaf}.")
         values.append(value)
@@ -134,11 +146,18 @@ def to_action_tuple(leaves: Sequence[Leaf], actions: Sequence[Any]) -> ActionTup
 
 @dataclasses.dataclass(frozen=True)
 class ActionSpec:
-    """The number of continuous actions, and the number of choices in each discrete branch."""
+    """The number of continuous actions, and the number of choices in each discrete branch.
+
+    >>> space = spaces.Dict(move=spaces.Box(-1, 1, (2,)), fire=spaces.Discrete(3, start=-1))
+    >>> ActionSpec.from_space(space).to_tuple({"move": [0.5, 0.0], "fire": 1}).discrete.tolist()
+    [[2]]
+    """
 
     continuous_size: int
     discrete_branches: tuple[int, ...]
-    _space: Any = dataclasses.field(default=None, init=False, compare=False, repr=False)
+    _space: gym.Space | None = dataclasses.field(
+        default=None, init=False, compare=False, repr=False
+    )
 
     def __post_init__(self) -> None:
         branches = tuple(self.discrete_branches)
@@ -188,7 +207,7 @@ class ActionSpec:
             np.zeros((n, len(self.discrete_branches)), np.int32),
         )
 
-    def random_action(self, n: int, seed: Any = None) -> ActionTuple:
+    def random_action(self, n: int, seed: int | np.random.Generator | None = None) -> ActionTuple:
         """Uniform actions for `n` agents; normal ones where a bound is infinite."""
         rng = np.random.default_rng(seed)
 
@@ -204,7 +223,7 @@ class ActionSpec:
 
         return ActionTuple(*join_columns(self._leaves, [draw(leaf) for leaf in self._leaves]))
 
-    def to_tuple(self, action: Any) -> ActionTuple:
+    def to_tuple(self, action: Nest) -> ActionTuple:
         """One nested action, or a nest of batches, as an `ActionTuple`."""
         return to_action_tuple(self._leaves, _spaces.unpack(self.to_space(), action))
 
@@ -223,8 +242,6 @@ class ActionSpec:
         for leaf in self._leaves:
             half = int(leaf.is_discrete)
             value, rest[half] = rest[half][:, : leaf.size], rest[half][:, leaf.size :]
-            value = (
-                (value + leaf.low if half else value).astype(leaf.dtype).reshape(-1, *leaf.shape)
-            )
+            value = codec.to_action(leaf, value).reshape(-1, *leaf.shape)
             values.append(value if batched else value[0])
         return _spaces.pack(self.to_space(), values)

@@ -3,37 +3,20 @@
 from __future__ import annotations
 
 import difflib
+import pathlib
+import pkgutil
 from collections.abc import Iterable
-from typing import Any
 
-# A name, and the exported class that it selects.
-LEAF_CLASSES = {
-    "categorical": "Categorical",
-    "multi_categorical": "MultiCategorical",
-    "slate": "SlateMultiCategorical",
-    "gumbel_softmax": "GumbelSoftmax",
-    "bernoulli": "Bernoulli",
-    "diag_gaussian": "DiagGaussian",
-    "squashed_gaussian": "SquashedGaussian",
-    "beta": "Beta",
-    "deterministic": "Deterministic",
-    "dirichlet": "Dirichlet",
-}
-NAMES = ("auto", *LEAF_CLASSES, "multi_action")
+# Each file is named for its family. Listing them, unlike importing them, needs no TensorFlow.
+_FILES = pkgutil.iter_modules([str(pathlib.Path(__file__).with_name("_families"))])
+FAMILIES = tuple(file.name for file in _FILES if not file.name.startswith("_"))
+NAMES = ("auto", *FAMILIES, "multi_action")
 PREFIX = "tfad_"
 
 
-def unknown(what: str, given: Any, known: Iterable[str]) -> str:
+def unknown(what: str, given: object, known: Iterable[str]) -> str:
     """The message for a mistyped name."""
     known = list(known)
     close = difflib.get_close_matches(str(given), known, 1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return f"Unknown {what} {given!r}.{hint} Choose from: {', '.join(known)}."
-
-
-def check_name(name: str) -> str:
-    """The plain name, given with or without the registry's prefix."""
-    plain = name.removeprefix(PREFIX)
-    if plain not in NAMES:
-        raise ValueError(unknown("distribution", name, NAMES))
-    return plain

@@ -12,6 +12,7 @@ from ray.rllib.utils.spaces.simplex import Simplex
 from scipy import integrate, special, stats
 
 import tf_action_dists as tfad
+from tf_action_dists._families.gumbel_softmax import Concrete
 
 
 class Finite:
@@ -189,14 +190,18 @@ class Case:
     width: int
     space: spaces.Space
     oracle: Callable
+    dist: object = "auto"  # the same for a head
     estimated: bool = False  # entropy and KL
+    skip: tuple = ()  # checks of check_family
 
     def inputs(self, *lead, seed=0, dtype=np.float32):
         return np.random.default_rng(seed).normal(0, 0.6, (*lead, self.width)).astype(dtype)
 
 
 def bound(name, space, width, oracle, dist="auto", **options):
-    return Case(name, tfad.distribution_for(space, dist, **options), width, space, oracle)
+    return Case(
+        name, tfad.distribution_for(space, dist, **options), width, space, oracle, (dist, options)
+    )
 
 
 P = functools.partial
@@ -216,6 +221,7 @@ CASES = [
         4,
         spaces.Discrete(4),
         branches([4], 0, 0.7),
+        ("categorical", {"temperature": 0.7}),
     ),
     bound("wide_categorical", spaces.Discrete(50, start=3), 50, branches([50], 3)),
     Case(
@@ -241,7 +247,8 @@ CASES = [
         4,
         spaces.MultiDiscrete([4] * 3),
         plackett_luce(3),
-        True,
+        "slate",
+        estimated=True,
     ),
     Case(
         "slate_table",
@@ -249,14 +256,24 @@ CASES = [
         5,
         SLATE_SPACE,
         lambda x: Finite(dict(zip(SLATES, special.softmax(x), strict=True))),
+        ("slate", {"all_slates": SLATES}),
     ),
-    Case("gumbel_softmax", P(tfad.GumbelSoftmax, temperature=0.5), 3, Simplex((3,)), Relaxed),
+    Case(
+        "gumbel_softmax",
+        P(tfad.GumbelSoftmax, temperature=0.5),
+        3,
+        Simplex((3,)),
+        Relaxed,
+        (Concrete, {"temperature": 0.5}),
+        skip=("mass", "draws", "entropy", "kl", "draw_gradients"),  # its logp is the categorical's
+    ),
     Case(
         "diag_gaussian",
         P(tfad.DiagGaussian, std_scale=1.5),
         4,
         LINE,
         lambda x: Product(normals(x, 1.5)),
+        ("diag_gaussian", {"std_scale": 1.5}),
     ),
     Case(
         "squashed_gaussian",
@@ -264,9 +281,10 @@ CASES = [
         4,
         spaces.Box(-2, 4, (2,)),
         squashed,
+        ("squashed_gaussian", {"std_scale": 0.7}),
     ),
-    Case("beta", P(tfad.Beta, low=BOUNDED.low, high=BOUNDED.high), 4, BOUNDED, betas),
-    Case("deterministic", tfad.Deterministic, 2, LINE, Point),
+    Case("beta", P(tfad.Beta, low=BOUNDED.low, high=BOUNDED.high), 4, BOUNDED, betas, "beta"),
+    Case("deterministic", tfad.Deterministic, 2, LINE, Point, "deterministic"),
     Case("dirichlet", tfad.Dirichlet, 3, Simplex((3,)), P(Dirichlets, 3)),
     bound("dirichlets", Simplex((2, 3)), 6, P(Dirichlets, 3)),
     bound("multi_action", NEST, 9, Nest),

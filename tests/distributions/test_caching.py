@@ -6,7 +6,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import tf_action_dists as tfad
-from tf_action_dists._numerics.batch import _kernel
+from tf_action_dists._heads.batch import _kernel
 
 
 def test_new_sizes_temperatures_and_equal_spaces_trace_nothing():

@@ -10,6 +10,7 @@ from scipy import integrate
 import tf_action_dists as tfad
 from tests.distributions.cases import CASES, Finite, row
 from tests.modes import MODES, run, with_gradient
+from tf_action_dists._names import FAMILIES
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 every_mode = pytest.mark.parametrize("mode", MODES)
@@ -110,65 +111,32 @@ def objective(case, x, y, action):
 
 
 @every_case
-@pytest.mark.parametrize("mode", [*MODES, "xla"])
-def test_gradients_match_finite_differences(case, mode):
-    x, y = case.inputs(2, dtype=float), case.inputs(2, seed=1, dtype=float)
-    action = run("graph", lambda x: case.make(x, seed=0).sample(), x)
-    steps = 1e-5 * np.eye(case.width)[:, None]
-    ahead, behind = run(
-        "graph",
-        lambda x: tf.unstack(objective(case, x, y, action), 2),
-        np.stack([x + steps, x - steps]),
-    )
-    expected = ((ahead - behind) / 2e-5).T
+def test_conformance(case):
+    tfad.testing.check_family(case.dist, case.space, skip=case.skip)
 
-    def gradient(x, y):
-        return with_gradient(lambda x: objective(case, x, y, action), x)[1]
 
-    assert_allclose(
-        run(mode, gradient, x.astype("f"), y.astype("f")), expected, rtol=2e-4, atol=5e-5
-    )
-    if mode == "graph":
-        assert_allclose(run(mode, gradient, x, y), expected, atol=1e-7)
+def test_every_family_has_a_case():
+    named = {part.name for case in CASES for part in tfad.ActionHead(case.space, case.dist).parts}
+    assert named | {"gumbel_softmax"} >= set(FAMILIES)
 
 
 @every_case
-def test_second_derivatives_match_finite_differences(case):
-    x, y, v = (case.inputs(1, seed=seed, dtype=float) for seed in range(3))
-    action = case.make(x, seed=0).sample()
-    action = tree.map_structure(np.asarray, action)
+def test_the_class_and_the_head_agree(case):
+    x, y = tf.constant(case.inputs(2, 20))
 
-    def both(x):
-        def gradient(x):
-            return with_gradient(lambda x: objective(case, x, y, action), x)[1]
+    def outputs(make):
+        d = make(x, seed=7)
+        action = tree.map_structure(tf.identity, d.sample())
+        scores = d.entropy(), d.kl(make(y)), d.multi_entropy(), d.multi_kl(make(y))
+        return (
+            action,
+            d.deterministic_sample(),
+            scores,
+            with_gradient(lambda x: make(x).logp(action), x),
+        )
 
-        return gradient(x), with_gradient(lambda x: gradient(x) * v, x)[1]
-
-    gradients, products = run("graph", both, np.concatenate([x, x + 1e-5 * v, x - 1e-5 * v]))
-    assert_allclose(products[0], (gradients[1] - gradients[2]) / 2e-5, atol=1e-6)
-
-
-@every_case
-def test_seed_fixes_the_draw_in_every_mode(case):
-    x = case.inputs(40)
-    draws = [tree.flatten(run(mode, lambda x: case.make(x, seed=7).sample(), x)) for mode in MODES]
-    for draw in draws[1:]:
-        tree.map_structure(lambda a, b: assert_allclose(a, b, atol=1e-5), draws[0], draw)
-    if case.name != "deterministic":
-        assert not np.allclose(draws[0][0], tree.flatten(case.make(x, seed=8).sample())[0])
-
-
-@pytest.mark.parametrize(
-    "case", [c for c in CASES if c.name != "deterministic"], ids=lambda c: c.name
-)
-@pytest.mark.parametrize("jit", [None, False, True], ids=["eager", "function", "xla"])
-def test_unseeded_draws_are_fresh(case, jit):
-    def draw(x):
-        return tree.flatten(case.make(x).sample())[0]
-
-    draw = draw if jit is None else tf.function(draw, jit_compile=jit)
-    x = tf.constant(case.inputs(40))
-    assert not np.array_equal(draw(x), draw(x))
+    head = tfad.ActionHead(case.space, case.dist)
+    tree.map_structure(assert_array_equal, outputs(case.make), outputs(head))
 
 
 @every_case

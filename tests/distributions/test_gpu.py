@@ -59,8 +59,9 @@ def test_the_registry_check_catches_the_cpu_only_gamma_sampler():
     ]
 
 
-@every_case
-def test_act_and_learn_compile_together(case):
+def test_act_and_learn_compile_together():
+    """`test_conformance` does this for the other cases."""
+    case = CLIPPED
     (value, gradient), *_ = run("xla", lambda x: act_and_learn(case, x), case.inputs(4))
     assert np.isfinite(value).all() and np.isfinite(gradient).all()
 

@@ -138,6 +138,27 @@ class Masked(Bandit):
         return float(action - 1 == np.flatnonzero(self.mask)[-1])
 
 
+class Car(Bandit):
+    """The middle gear is masked."""
+
+    observation_space = spaces.Dict(legal=spaces.MultiBinary(3), x=Bandit.observation_space)
+
+    def __init__(self, config=None):
+        space = spaces.Dict(
+            gear=spaces.Discrete(3, start=-1),
+            move=spaces.Box(10, 14, (2,)),
+            push=spaces.Box(-2, 2, (1,)),
+        )
+        super().__init__({"space": space, "best": {"gear": 1, "move": [10.8, 13.2], "push": [0.0]}})
+
+    def observe(self):
+        return {"legal": np.int8([1, 0, 1]), "x": super().observe()}
+
+    def reward(self, action):
+        assert action["gear"] != 0
+        return super().reward(action)
+
+
 class Spoiled(Bandit):
     """Goes wrong once, at its step number `at`, in the way that `spoils` names."""
 

@@ -99,20 +99,6 @@ def test_a_stock_checkpoint_keeps_its_greedy_actions(algorithm, task, framework,
     )
 
 
-def test_remote_runners_in_a_ray_that_started_with_keras_3():
-    code = """
-        import ray
-        ray.init(num_cpus=2, include_dashboard=False, object_store_memory=2**28)
-        import tf_action_dists as tfad
-        from tests.rllib.envs import Masked
-        from tests.rllib.training import built, learn, small_config
-        config = small_config("PPO", env=Masked).env_runners(num_env_runners=1)
-        with built(tfad.configure(config, action_mask="action_mask", temperature=0.8)) as algo:
-            print(learn(algo)["num_healthy_workers"])
-    """
-    assert "1" in script(code).splitlines()
-
-
 def test_under_tune(tmp_path):
     config = tfad.configure(
         small_config("DQN", env=Masked), action_mask="action_mask", exploration=tfad.Boltzmann(0.05)

@@ -226,6 +226,28 @@ def test_stored_names_and_settings_keep_their_meaning():
         "_exploration.additive": "GaussianNoise OrnsteinUhlenbeck",
         "_exploration.boltzmann": "Boltzmann",
         "_exploration.epsilon_greedy": "EpsilonGreedy",
+        # What a user's own model, policy or env may refer to.
+        "_action_tuple": "ActionSpec ActionTuple LogProbsTuple",
+        "_distributions.base": "TFActionDistribution",
+        "_distributions.bernoulli": "Bernoulli",
+        "_distributions.beta": "Beta",
+        "_distributions.categorical": "Categorical get_categorical_class_with_temperature",
+        "_distributions.continuous": "Beta DiagGaussian Dirichlet SquashedGaussian",
+        "_distributions.deterministic": "Deterministic",
+        "_distributions.diag_gaussian": "DiagGaussian",
+        "_distributions.dirichlet": "Dirichlet",
+        "_distributions.discrete": "Bernoulli Categorical MultiCategorical",
+        "_distributions.factory": "distribution_for class_for",
+        "_distributions.gumbel_softmax": "GumbelSoftmax",
+        "_distributions.masks": "mask_logits",
+        "_distributions.multi_action": "MultiActionDistribution",
+        "_distributions.multi_categorical": "MultiCategorical",
+        "_distributions.slate": "SlateMultiCategorical",
+        "_distributions.squashed_gaussian": "SquashedGaussian",
+        "_families._base": "Family",
+        "_heads.head": "ActionHead",
+        "_numerics.masks": "mask_logits",
+        "_spaces": "Leaf",
     }
     for module, names in paths.items():
         for name in names.split():

@@ -1,5 +1,7 @@
 """Every class and algorithm learns in real RLlib. matrix.py runs every combination."""
 
+import concurrent.futures
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -18,6 +20,7 @@ from tests.rllib.training import (
     stats,
     task_config,
 )
+from tf_action_dists._rllib.algorithms.cql import _spare_tfp
 
 BY_NAME = {
     "categorical": "Discrete, start",
@@ -198,3 +201,22 @@ def test_every_leaf_in_one_nest_gets_legal_actions(framework, normalize, flatten
 )
 def test_odd_spaces_alone_get_legal_actions(space, normalize):
     assert len(act_and_learn(space, "tf", normalize)) >= 128
+
+
+def test_cql_builds_without_tfp(tmp_path, monkeypatch):
+    monkeypatch.setattr("ray.rllib.algorithms.cql.cql.tfp", None)
+    _spare_tfp()  # as on import, had RLlib found none
+    with built(tfad.configure(task_config("CQL", "Box", "tf2", tmp_path))) as algo:
+        assert algo.get_weights()["default_policy"]
+
+
+def test_sampling_waits_for_the_learner():
+    """Both run the one model of a `tf2` IMPALA, which keeps its latest value."""
+    with built(tfad.configure(task_config("IMPALA", "Discrete", "tf2"))) as algo:
+        policy, obs = algo.get_policy(), np.ones((1, 2), np.float32)
+        policy._value(obs=obs)
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            with policy._lock:  # as the learner holds it
+                value = pool.submit(policy._value, obs=obs)
+                assert not concurrent.futures.wait([value], timeout=0.5).done
+            assert np.isfinite(value.result())

@@ -12,7 +12,8 @@ import numpy as np
 
 from .._action_tuple import ActionSpec, ActionTuple, LogProbsTuple
 from ..demonstrations import BehaviorSpec, DemonstrationProvider, DemonstrationTrajectory, Scores
-from ..demonstrations._trajectory import Columns, join, learnable
+from ..demonstrations._spec import provenance
+from ..demonstrations._trajectory import Columns, join, learnable, trajectory_of
 from .inspect import load
 from .outputs import Outputs
 from .run import Ruined, running
@@ -24,7 +25,7 @@ _SECONDS_BETWEEN_SAVES = 30
 
 class _Part(DemonstrationProvider):
     def __init__(self, spec: BehaviorSpec, columns: Columns) -> None:
-        self._spec, self._held = spec, [DemonstrationTrajectory._of(columns, None, spec)]
+        self._spec, self._held = spec, [trajectory_of(columns, None, spec)]
 
     def get_behavior_spec(self) -> BehaviorSpec:
         return self._spec
@@ -59,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
         )
         every = min(_STEPS_PER_CHECK, args.steps)
         config.debugging(seed=args.seed).reporting(min_train_timesteps_per_iteration=_BATCH * every)
-        mask = None if steps.mask.all() else spec._mask_key or "action_mask"
+        mask = None if steps.mask.all() else provenance(spec).mask_key or "action_mask"
         algo = build(
             configure(config, args.dist, action_mask=mask, demonstrations=_Part(spec, train))
         )

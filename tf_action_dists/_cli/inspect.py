@@ -9,6 +9,7 @@ import warnings
 import numpy as np
 
 from ..demonstrations import LocalDemonstrationProvider
+from ..demonstrations._local import notes_of
 from ..demonstrations._trajectory import breaks_mask, join
 from .text import shown
 
@@ -28,11 +29,12 @@ def run(args: argparse.Namespace) -> int:
     provider = load(args)
     spec, episodes = provider.get_behavior_spec(), provider.pop_trajectories()
     c, actions = join(episodes), spec.action_spec
-    returns = np.array([e._columns.reward.sum(dtype=float) for e in episodes])
+    ends = np.cumsum([len(episode) for episode in episodes])
+    returns = np.array([rewards.sum(dtype=float) for rewards in np.split(c.reward, ends[:-1])])
     done, truncated = c.done.sum(), c.interrupted.sum()
     rows = [
         ("File", f"{shown(file)} ({notes.basis} alignment: {provider.alignments[file]})")
-        for file, notes in provider._notes.items()
+        for file, notes in notes_of(provider).items()
     ]
     rows += [
         ("Observations", ", ".join(map(str, spec.observation_shapes)) or "none"),
@@ -55,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
             f"{breaks_mask(c, actions).sum()} take a forbidden action",
         ),
     ]
-    if early := sum(notes.early_reward for notes in provider._notes.values()):
+    if early := sum(notes.early_reward for notes in notes_of(provider).values()):
         rows.insert(
             -1,
             (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import gymnasium as gym
@@ -15,13 +16,14 @@ def config_for(
 ) -> Any:
     from ray.rllib.algorithms import appo, dqn, impala, ppo, sac
 
-    from .._distributions.factory import pick
+    from .._heads.choice import Recipe
 
     # With a longer horizon, Pendulum often settles for spinning.
     is_box = isinstance(action_space, gym.spaces.Box)
     # A Gaussian's actions are clipped, so widening it costs nothing. An entropy bonus then widens
     # it for ever, and a spread that shares the network's layers runs away even without one.
-    is_gaussian = any(p.name == "diag_gaussian" for p in pick(action_space, dist, {}))
+    parts = Recipe(dist, normalized=True).parts(action_space)
+    is_gaussian = any(part.family.max_entropy == math.inf for part in parts)
     if algorithm == "ppo":
         config = ppo.PPOConfig().env_runners(num_envs_per_env_runner=16)
         config.training(

@@ -60,13 +60,15 @@ def run(args: argparse.Namespace) -> int:
 
 def _iterate(algo: Any, outputs: Outputs, curve: Curve) -> int:
     """Train once, and save only if that went well. So the checkpoint is always a sound one."""
+    from .._rllib.health import bad_data, runaway
+
     policy = algo.get_policy()
     try:
         result = algo.train()
     except Exception:
-        if not policy._bad_data:  # which explains it better than what RLlib then ran into
+        if not bad_data(policy):  # which explains it better than what RLlib then ran into
             raise
-    if trouble := policy._bad_data or policy._runaway:
+    if trouble := bad_data(policy) or runaway(policy):
         raise Ruined(f"training stopped, because {trouble}.")
     if curve.add(result):
         outputs.keep_as_best()  # the weights that earned this return, before they were updated

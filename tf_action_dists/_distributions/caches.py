@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 
 from .. import _spaces
+from .._spaces import Leaf
 
 Result = TypeVar("Result")
 
@@ -21,10 +22,10 @@ RECENT = 4096
 _DEFINING = ("n", "nvec", "start", "low", "high")
 
 
-def fingerprint(x: Any) -> object:
+def fingerprint(x: object) -> object:
     """Equal for spaces or tables that hold the same. Anything else stands for itself."""
-    if x is None or isinstance(x, (int, np.generic)):  # common, and tf.is_tensor is slow
-        return x
+    if x is None or isinstance(x, (int, float, str, type, Leaf, np.generic)):
+        return x  # these are common, and tf.is_tensor is slow
     if isinstance(x, (np.ndarray, list, tuple)):
         x = np.asarray(x)
         return x.shape, x.dtype, x.tobytes()
@@ -34,12 +35,12 @@ def fingerprint(x: Any) -> object:
         return type(x), x.shape, x.dtype, *(fingerprint(getattr(x, k, None)) for k in _DEFINING)
     if tf.is_tensor(x):
         value = tf.get_static_value(x)
-        return x.ref() if value is None else fingerprint(value)
+        return x.ref() if value is None else fingerprint(value)  # type: ignore[attr-defined]
     return x
 
 
 class _Arguments:
-    def __init__(self, values: tuple[Any, ...]) -> None:
+    def __init__(self, values: tuple[object, ...]) -> None:
         self.values, self.key = values, tuple(map(fingerprint, values))
 
     def __hash__(self) -> int:

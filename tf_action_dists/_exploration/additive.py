@@ -2,59 +2,69 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from .._distributions.arguments import as_tensor
-from .._distributions.deterministic import Deterministic
-from .._distributions.leaf import LeafDistribution
+from .._families import Family
+from .._families.deterministic import Deterministic
+from .._heads import Visit
 from .._numerics import noise, ops, shapes
-from .._spaces import Leaf
-from . import leaves
-from .process import Moment, Process, Step, policy_logp
-from .schedule import check_number, check_schedule, value_at
+from .._numerics.shapes import as_tensor
+from .._spaces import Leaf, typeless_box
+from .._types import TensorLike
+from .process import Moment, Process, State, Step, policy_logp
+from .schedule import Schedule, check_number, check_schedule, value_at
 
 
 class _Additive(Process):
-    _FROM_TENSOR = Deterministic, "deterministic"
+    _DIST = "deterministic"
 
-    def __init__(self, scale: Any, random_steps: int) -> None:
+    def __init__(self, scale: Schedule, random_steps: int) -> None:
         super().__init__(random_steps=random_steps)
         self.scale = check_schedule(scale, "scale")
 
-    def _suits(self, leaf: Leaf) -> bool:
-        return leaf.kind == "box"
+    @staticmethod
+    @functools.lru_cache(4096)
+    def _family_for(width: int) -> Family:
+        return Deterministic(typeless_box(-np.inf, np.inf, width))
+
+    def _suits(self, family: Family) -> bool:
+        return family.leaf.kind == "box"
 
     def _has_logp(self, covered: Sequence[Leaf]) -> bool:
         return False
 
-    def _noise(self, like: tf.Tensor, state: Any, seed: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    def _noise(self, like: tf.Tensor, state: State, seed: tf.Tensor) -> tuple[tf.Tensor, State]:
         raise NotImplementedError
 
-    def _act(self, parts: list[LeafDistribution], states: list[Any], now: Moment) -> Step:
+    def _act(self, parts: list[Visit], states: list[State], now: Moment) -> Step:
         scale, actions, after = value_at(self.scale, now.timestep), [], []
         for i, (part, state) in enumerate(zip(parts, states, strict=True)):
-            greedy = tf.cast(leaves.project(part, part.deterministic_sample()), part._batch.dtype)
+            greedy = tf.cast(part.project(part.dist.deterministic_sample()), part.dtype)
             offset, state = self._noise(greedy, state, noise.fold(now.seed, i))
-            unit = np.broadcast_to(part._leaf.unit, part._leaf.size).reshape(part._leaf.shape)
+            unit = np.broadcast_to(part.leaf.unit, part.leaf.size).reshape(part.leaf.shape)
             offset *= tf.cast(scale, greedy.dtype) / ops.constant(np.where(unit, unit, 1), greedy)
-            actions.append(leaves.project(part, greedy + offset))
+            actions.append(part.project(greedy + offset))
             after.append(state)
         return Step(actions, policy_logp(parts, actions), after)
 
 
 class GaussianNoise(_Additive):
-    """Adds `scale * std * N(0, 1)` to the greedy action."""
+    """Adds `scale * std * N(0, 1)` to the greedy action.
 
-    def __init__(self, std: float, scale: Any = 1.0, *, random_steps: int = 0) -> None:
+    >>> action, logp, state = GaussianNoise(0.1)(np.zeros((8, 2)), space=spaces.Box(0, 1, (2,)))
+    """
+
+    def __init__(self, std: float, scale: Schedule = 1.0, *, random_steps: int = 0) -> None:
         super().__init__(scale, random_steps)
         self.std = check_number(std, "std")
 
-    def _noise(self, like: tf.Tensor, state: Any, seed: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    def _noise(self, like: tf.Tensor, state: State, seed: tf.Tensor) -> tuple[tf.Tensor, State]:
         return self.std * noise.normal(like, seed), state
 
 
@@ -71,6 +81,10 @@ class OrnsteinUhlenbeck(_Additive):
     Args:
         x0: where x starts in each episode.
         sigma_min: if given, σ falls linearly to this over an episode's first `anneal_steps`.
+
+    >>> noise, state = OrnsteinUhlenbeck(), None
+    >>> for step in range(3):
+    ...     action, logp, state = noise(np.zeros((8, 2)), state, timestep=step)
     """
 
     def __init__(
@@ -79,9 +93,9 @@ class OrnsteinUhlenbeck(_Additive):
         mu: float = 0.0,
         sigma: float = 0.2,
         dt: float = 0.01,
-        scale: Any = 1.0,
+        scale: Schedule = 1.0,
         *,
-        x0: Any = None,
+        x0: TensorLike | None = None,
         sigma_min: float | None = None,
         anneal_steps: int = 1000,
         random_steps: int = 0,
@@ -101,8 +115,10 @@ class OrnsteinUhlenbeck(_Additive):
         )
         self.anneal_steps = int(check_number(anneal_steps, "anneal_steps", 1))
 
-    def _restart(self, part: LeafDistribution, state: Any, is_init: Any) -> NoiseState:
-        zero = tf.zeros_like(part.deterministic_sample(), part._batch.dtype)
+    def _restart(
+        self, part: Visit, state: NoiseState | None, is_init: TensorLike | None
+    ) -> NoiseState:
+        zero = tf.zeros_like(part.dist.deterministic_sample(), part.dtype)
         if self.x0.size > 1 and self.x0.shape != tuple(shapes.dims(zero)[-self.x0.ndim :]):
             raise ValueError(
                 f"x0 has shape {list(self.x0.shape)}, but actions have {shapes.dims(zero)}."
@@ -121,7 +137,7 @@ class OrnsteinUhlenbeck(_Additive):
             return state
         return NoiseState(*(tf.where(rows, a, b) for a, b in zip(fresh, state, strict=True)))
 
-    def _noise(self, like: tf.Tensor, state: Any, seed: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    def _noise(self, like: tf.Tensor, state: State, seed: tf.Tensor) -> tuple[tf.Tensor, State]:
         x, steps = state
         sigma = self.sigma + (self.sigma_min - self.sigma) * tf.minimum(
             steps / self.anneal_steps, 1

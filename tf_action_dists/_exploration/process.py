@@ -9,16 +9,29 @@ from typing import Any, ClassVar, NamedTuple
 import tensorflow as tf
 
 from .. import _spaces
-from .._distributions.arguments import as_tensor
-from .._distributions.base import TFActionDistribution, untransformed
-from .._distributions.categorical import Categorical
-from .._distributions.factory import distribution_for
-from .._distributions.leaf import LeafDistribution
-from .._distributions.multi_action import MultiActionDistribution, add_logps
+from .._families import Family
+from .._families.categorical import Categorical
+from .._heads import (
+    ActionHead,
+    Batch,
+    Distribution,
+    LeafDistribution,
+    Part,
+    Visit,
+    as_inputs,
+    kernels_of,
+    visits,
+    width_of,
+)
 from .._numerics import noise
-from .._spaces import Leaf, Path
-from . import leaves
+from .._numerics.ops import add_logps, select, untransformed
+from .._numerics.shapes import as_tensor
+from .._spaces import Leaf
+from .._types import Nest, Path, Seed, Space, TensorLike
 from .schedule import check_number
+
+State = Any  # what a process keeps for a leaf: () or a NamedTuple of tensors
+Rule = tuple[Path, "Process"]
 
 
 class Step(NamedTuple):
@@ -38,39 +51,51 @@ class Moment:
 class Process:
     """Samples from the distribution, after a uniform warm-up of `random_steps` timesteps."""
 
-    _FROM_TENSOR: ClassVar[tuple[Any, str]] = Categorical, "auto"
+    _DIST: ClassVar[str] = "auto"  # for a tensor with a space
 
     def __init__(self, *, random_steps: int = 0) -> None:
         self.random_steps = int(check_number(random_steps, "random_steps"))
 
-    def _suits(self, leaf: Leaf) -> bool:
+    @staticmethod
+    def _family_for(width: int) -> Family:
+        """For a tensor with no space."""
+        return Categorical.over(width)
+
+    def _around(self, tensor: TensorLike) -> Distribution:
+        x = as_inputs(tensor)
+        family = self._family_for(width_of(x))
+        return LeafDistribution(family.leaf, Batch(kernels_of(family), x, None))
+
+    def _suits(self, family: Family) -> bool:
         return True
 
     def _has_logp(self, covered: Sequence[Leaf]) -> bool:
         """Whether it reports the true behaviour log-probability for these leaves."""
         return True
 
-    def _restart(self, part: LeafDistribution, state: Any, is_init: Any) -> Any:
+    def _restart(self, part: Visit, state: State, is_init: TensorLike | None) -> State:
         """A leaf's state before the step. None means that every row begins an episode."""
         return ()
 
-    def _act(self, parts: list[LeafDistribution], states: list[Any], now: Moment) -> Step:
+    def _act(self, parts: list[Visit], states: list[State], now: Moment) -> Step:
         """An action and a state for each part, in lists, and their joint logp."""
         return Step(
-            [p.sample() for p in parts], add_logps([p.sampled_action_logp() for p in parts]), states
+            [p.dist.sample() for p in parts],
+            add_logps([p.dist.sampled_action_logp() for p in parts]),
+            states,
         )
 
     @untransformed
     def __call__(
         self,
-        dist: Any,
-        state: Any = None,
+        dist: Distribution | TensorLike,
+        state: Nest = None,
         *,
-        is_init: Any = None,
-        timestep: Any = 0,
-        explore: Any = True,
-        seed: Any = None,
-        space: Any = None,
+        is_init: TensorLike | None = None,
+        timestep: TensorLike = 0,
+        explore: TensorLike = True,
+        seed: Seed = None,
+        space: Space | None = None,
     ) -> Step:
         """Explore for one step, and return `(action, logp, state)`.
 
@@ -84,22 +109,19 @@ class Process:
             seed: fixes this step's randomness, together with `timestep` and `state`.
             space: the action space, when `dist` is a tensor.
         """
-        if not isinstance(dist, TFActionDistribution):
-            cls, name = self._FROM_TENSOR
-            dist = (cls if space is None else distribution_for(space, name))(dist)
+        if not isinstance(dist, Distribution):
+            dist = self._around(dist) if space is None else ActionHead(space, self._DIST)(dist)
         elif space is not None:
             raise ValueError("space is only for a tensor; a distribution brings its own.")
         return run(
-            assign([((), self)], dist._leaves), dist, state, is_init, timestep, explore, seed
+            assign([((), self)], visits.visit(dist)), dist, state, is_init, timestep, explore, seed
         )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in vars(self).items())})"
 
 
-def as_rules(
-    exploration: Any, path: Path, is_pending: Callable[[Any], bool]
-) -> list[tuple[Path, Process]]:
+def as_rules(exploration: Any, path: Path, is_pending: Callable[[object], bool]) -> list[Rule]:
     """A process, or a mapping from keys or tuples of keys to more of the same, as a flat list.
 
     What `is_pending` accepts will be replaced later, and is listed like a process.
@@ -125,10 +147,11 @@ def as_rules(
 
 
 def assign(
-    rules: Sequence[tuple[Path, Process]], all_leaves: Sequence[Leaf], *, strict: bool = True
+    rules: Sequence[Rule], parts: Sequence[Part | Visit], *, strict: bool = True
 ) -> list[Process | None]:
     """The process of each leaf: that of the deepest rule which covers and suits it."""
-    chosen: list[Process | None] = [None] * len(all_leaves)
+    all_leaves = [part.leaf for part in parts]
+    chosen: list[Process | None] = [None] * len(parts)
     for path, process in sorted(rules, key=lambda rule: len(rule[0])):
         name = _spaces.path_name(path)  # so "arm/joint" can stand for ("arm", "joint")
         covered = [
@@ -136,83 +159,72 @@ def assign(
             for i, leaf in enumerate(all_leaves)
             if not path or f"{_spaces.path_name(leaf.path)}/".startswith(f"{name}/")
         ]
-        suited = [i for i in covered if process._suits(all_leaves[i])]
+        suited = [i for i in covered if process._suits(parts[i].family)]
         if strict and not covered:
             known = [_spaces.path_name(leaf.path) for leaf in all_leaves]
             raise ValueError(f"exploration names '{name}', but the space has the leaves {known}.")
         if strict and not suited:
-            found = "; ".join(str(all_leaves[i]) for i in covered)
+            found = "; ".join(f"{parts[i].family.title} on {all_leaves[i]}" for i in covered)
             raise ValueError(f"{type(process).__name__} suits none of: {found}.")
         for i in suited:
             chosen[i] = process
     return chosen
 
 
-def groups(processes: Sequence[Process | None]) -> dict[Any, list[int]]:
+def has_logp(process: Process, covered: Sequence[Leaf]) -> bool:
+    return process._has_logp(covered)
+
+
+def groups(processes: Sequence[Process | None]) -> dict[Process | None, list[int]]:
     """The leaves of each process, and under None those that have none."""
     return {p: [i for i, q in enumerate(processes) if q is p] for p in dict.fromkeys(processes)}
 
 
 def run(
     processes: Sequence[Process | None],
-    dist: TFActionDistribution,
-    state: Any,
-    is_init: Any,
-    timestep: Any,
-    explore: Any,
-    seed: Any,
+    dist: Distribution,
+    state: Nest,
+    is_init: TensorLike | None,
+    timestep: TensorLike,
+    explore: TensorLike,
+    seed: Seed,
 ) -> Step:
     """One step, with a process or None for each leaf of `dist`."""
-    parts, timestep = dist._parts, tf.cast(as_tensor(timestep), tf.int64)
-    if not all(isinstance(part, LeafDistribution) for part in parts):
-        raise TypeError("Exploration processes need tf_action_dists' own class at every leaf.")
-    if state is None:
-        states: list[Any] = [None] * len(parts)
-    elif isinstance(dist, MultiActionDistribution):
-        states = _spaces.unpack(dist.action_space, state, "state")
-    else:
-        states = [state]
+    parts, timestep = visits.visit(dist), tf.cast(as_tensor(timestep), tf.int64)
+    states = [None] * len(parts) if state is None else visits.unpack(dist, state, "state")
     states = [
         p._restart(part, before, is_init) if p else ()
         for p, part, before in zip(processes, parts, states, strict=True)
     ]
     seed = noise.fold(noise.as_seed(seed), timestep)
 
-    actions, logps = [part.deterministic_sample() for part in parts], []
+    actions, logps = [part.dist.deterministic_sample() for part in parts], []
     for stream, (process, indices) in enumerate(groups(processes).items()):
         now = Moment(timestep, noise.fold(seed, stream))
         step = _step(process, [parts[i] for i in indices], [states[i] for i in indices], now)
         logps.append(step.logp)
         for i, action, after in zip(indices, step.action, step.state, strict=True):
-            actions[i] = leaves.select(explore, action, actions[i])
-            states[i] = tf.nest.map_structure(
-                lambda a, b: leaves.select(explore, a, b), after, states[i]
-            )
+            actions[i] = select(explore, action, actions[i])
+            states[i] = tf.nest.map_structure(lambda a, b: select(explore, a, b), after, states[i])
     logp = add_logps(logps)
-    return Step(
-        dist._pack(actions), leaves.select(explore, logp, tf.zeros_like(logp)), dist._pack(states)
-    )
+    logp = select(explore, logp, tf.zeros_like(logp))
+    return Step(visits.pack(dist, actions), logp, visits.pack(dist, states))
 
 
-def _step(
-    process: Process | None, parts: list[LeafDistribution], states: list[Any], now: Moment
-) -> Step:
+def _step(process: Process | None, parts: list[Visit], states: list[State], now: Moment) -> Step:
     process = process or Process()
     step = process._act(parts, states, dataclasses.replace(now, seed=noise.fold(now.seed, 0)))
     if not process.random_steps:
         return step
     warm = now.timestep < process.random_steps
-    draws = [leaves.uniform(part, noise.fold(now.seed, 1 + i)) for i, part in enumerate(parts)]
+    draws = [part.uniform(noise.fold(now.seed, 1 + i)) for i, part in enumerate(parts)]
     return Step(
-        [
-            leaves.select(warm, draw, action)
-            for (draw, _), action in zip(draws, step.action, strict=True)
-        ],
-        leaves.select(warm, add_logps([logp for _, logp in draws]), step.logp),
+        [select(warm, draw, action) for (draw, _), action in zip(draws, step.action, strict=True)],
+        select(warm, add_logps([logp for _, logp in draws]), step.logp),
         step.state,
     )
 
 
-def policy_logp(parts: list[LeafDistribution], actions: list[tf.Tensor]) -> tf.Tensor:
+def policy_logp(parts: list[Visit], actions: list[tf.Tensor]) -> tf.Tensor:
     """Stands in where the behaviour has no density: the distribution's own score of the action."""
-    return add_logps([part.logp(action) for part, action in zip(parts, actions, strict=True)])
+    return add_logps([part.dist.logp(action) for part, action in zip(parts, actions, strict=True)])

@@ -5,13 +5,16 @@ from __future__ import annotations
 import itertools
 import math
 import numbers
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+Schedule = float | Sequence[tuple[float, float]] | Callable[[Any], Any]
 
-def check_number(value: Any, name: str, low: float = 0.0, high: float = math.inf) -> float:
+
+def check_number(value: object, name: str, low: float = 0.0, high: float = math.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         is_search = isinstance(value, dict) or hasattr(value, "sample")
         hint = " In Tune, search over whole processes: exploration=grid_search([...])." * is_search
@@ -21,7 +24,9 @@ def check_number(value: Any, name: str, low: float = 0.0, high: float = math.inf
     return float(value)
 
 
-def check_schedule(setting: Any, name: str, low: float = 0.0, high: float = math.inf) -> Any:
+def check_schedule(
+    setting: Schedule, name: str, low: float = 0.0, high: float = math.inf
+) -> Schedule:
     """A number, a function of the timestep, or `(timestep, value)` points to interpolate."""
     if callable(setting):
         return setting
@@ -35,7 +40,7 @@ def check_schedule(setting: Any, name: str, low: float = 0.0, high: float = math
     return points
 
 
-def value_at(setting: Any, timestep: tf.Tensor) -> tf.Tensor:
+def value_at(setting: Schedule, timestep: tf.Tensor) -> tf.Tensor:
     """The setting at an int64 timestep, as a float64 scalar."""
     if isinstance(setting, float):
         return tf.constant(setting, tf.float64)
@@ -48,6 +53,7 @@ def value_at(setting: Any, timestep: tf.Tensor) -> tf.Tensor:
                 value + (v1 - v0) * tf.nn.relu(t - t0) / (t1 - t0),
             )
         return value
+    assert callable(setting)
     # Keras schedules, and RLlib's when made for TensorFlow, take tensors. Others may not.
     if hasattr(setting, "get_config") or getattr(setting, "framework", None) in ("tf", "tf2"):
         return tf.cast(setting(timestep), tf.float64)

@@ -5,26 +5,14 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
-from .ops import (
-    IMPOSSIBLE,
-    clamp,
-    constant,
-    pass_through,
-    positive,
-    replace_nan,
-    same,
-    with_gradient,
-)
-
-OUT_OF_BOUNDS = "an action is out of range: it lies beyond its bounds"
-Bounds = tuple[tuple[float, ...], tuple[float, ...]]
+from .ops import clamp, constant, positive, replace_nan, same, with_gradient
 
 _EPS = float(np.finfo(np.float32).eps)
 
 
 class Interval:
-    def __init__(self, bounds: Bounds) -> None:
-        self.low, self.high = (np.array(bound, np.float64) for bound in bounds)
+    def __init__(self, low: np.ndarray, high: np.ndarray) -> None:
+        self.low, self.high = low, high
         self.span = self.high - self.low
 
     def ends(self, like: tf.Tensor) -> tuple[np.ndarray, np.ndarray]:
@@ -53,9 +41,6 @@ class Interval:
         largest = x.dtype.max  # an infinite end would give NaN for an infinite action
         low, high = np.clip([self.low - slack, self.high + slack], -largest, largest)
         return positive(tf.maximum(constant(low, x) - x, x - constant(high, x)))
-
-    def rule_out(self, logp: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-        return pass_through(logp + self.outside(x) * IMPOSSIBLE, logp)
 
     def log_gaps(self, x: tf.Tensor, *, even: bool) -> tuple[tf.Tensor, tf.Tensor]:
         """log(x - low) and log(high - x), finite on the bounds and past them.

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import numbers
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from .._types import Seed
 from .ops import in_xla, with_gradient
 
 # Seeds are pairs of int32, the only kind that XLA takes.
@@ -15,7 +15,7 @@ _ANY_SEED = {"shape": [2], "minval": -(2**31), "maxval": 2**31 - 1}
 _GOLDEN = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio; its multiples have no simple pattern
 
 
-def as_seed(seed: Any) -> tf.Tensor:
+def as_seed(seed: Seed) -> tf.Tensor:
     """A fresh seed for None, else one made from an int or a pair."""
     if seed is None:
         return _fresh_seed()
@@ -23,14 +23,14 @@ def as_seed(seed: Any) -> tf.Tensor:
         return tf.constant(_words(int(seed)))
     if isinstance(seed, (tuple, list)) and all(isinstance(n, numbers.Integral) for n in seed):
         seed = np.array([int(n) % 2**64 for n in seed], np.uint64).view(np.int64)
-    seed = tf.convert_to_tensor(seed)
-    if seed.dtype.is_integer and seed.shape.rank == 0:
-        return _split(seed)
-    if seed.dtype.is_integer and seed.shape.is_compatible_with([2]):
-        if seed.dtype == tf.int32:
-            return seed
+    given = tf.convert_to_tensor(seed)
+    if given.dtype.is_integer and given.shape.rank == 0:
+        return _split(given)
+    if given.dtype.is_integer and given.shape.is_compatible_with([2]):
+        if given.dtype == tf.int32:
+            return given
         # What does not fit an int32 is mixed in, so that (2**32, 0) is another seed than (0, 0).
-        wide = tf.cast(seed, tf.int64)
+        wide = tf.cast(given, tf.int64)
         excess = tf.bitwise.right_shift(wide - tf.cast(tf.cast(wide, tf.int32), tf.int64), 32)
         return tf.cast(wide + excess * (_GOLDEN >> 32), tf.int32)
     raise TypeError(f"seed must be an int or a pair of ints, not {seed!r}.")

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from .._spaces.arrays import constant as _constant
+from .._types import Scalar, TensorLike
+
 # The log-probability of an impossible action, and the logit of a masked one. It is finite, so
 # that 0 * IMPOSSIBLE is 0, and so large that adding an ordinary number leaves it unchanged.
 IMPOSSIBLE = -1e30
+
+# Our code branches on no tensor, so AutoGraph could only slow its tracing down.
+untransformed = tf.autograph.experimental.do_not_convert
 
 
 def in_xla() -> bool:
@@ -41,7 +48,7 @@ def pass_through(value: tf.Tensor, source: tf.Tensor) -> tf.Tensor:
     return with_gradient(value, [source], lambda g: [g])
 
 
-def clamp(x: tf.Tensor, low: Any, high: Any) -> tf.Tensor:
+def clamp(x: tf.Tensor, low: TensorLike, high: TensorLike) -> tf.Tensor:
     """Clip, keeping NaN."""
     clamped = tf.minimum(tf.maximum(x, low), high)
     if clamped.dtype.is_floating and in_xla():  # in TensorFlow 2.15 its fused clamp drops NaN
@@ -49,7 +56,7 @@ def clamp(x: tf.Tensor, low: Any, high: Any) -> tf.Tensor:
     return clamped
 
 
-def clip(x: tf.Tensor, low: Any, high: Any) -> tf.Tensor:
+def clip(x: tf.Tensor, low: TensorLike, high: TensorLike) -> tf.Tensor:
     """`clamp`, with its usual gradient in fewer ops."""
     y = clamp(x, low, high)
     return with_gradient(y, [x], lambda g: [g * same(x, y)])
@@ -74,6 +81,16 @@ def transpose(x: tf.Tensor) -> tf.Tensor:
     return tf.einsum("ij->ji", x) if x.dtype.is_floating else tf.transpose(x, [1, 0])
 
 
+def select(condition: TensorLike, a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    """`a` where a condition over the leading axes holds, else `b`."""
+    if isinstance(condition, (bool, np.bool_)):
+        return a if condition else b
+    flag = tf.convert_to_tensor(condition)
+    if flag.shape.rank:
+        flag = flag[(..., *[None] * (a.shape.rank - flag.shape.rank))]
+    return tf.where(flag, a, b)
+
+
 def nonnegative(x: tf.Tensor) -> tf.Tensor:
     """A divergence, rid of rounding error below zero."""
     return pass_through(tf.maximum(x, 0.0), x)
@@ -83,10 +100,34 @@ def indicator(condition: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     return tf.cast(condition, like.dtype)
 
 
-def constant(value: Any, like: tf.Tensor) -> tf.Tensor:
-    """A per-column constant; a scalar where all agree, which broadcasts much faster."""
-    value = np.asarray(value, like.dtype.as_numpy_dtype)
-    return tf.constant(value.flat[0] if (value == value.flat[0]).all() else value)
+def constant(value: TensorLike, like: tf.Tensor) -> tf.Tensor:
+    return tf.constant(_constant(value, like))
+
+
+def checked_index(x: tf.Tensor, last: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
+    """An int32 index in `[0, last]`, safe to gather with; and 1.0 where `x` is not that index.
+
+    The second is NaN where `x` is.
+    """
+    index = clamp(tf.cast(x, tf.int32), 0, last)
+    error = tf.stop_gradient(x) - tf.cast(index, x.dtype)
+    return index, tf.sign(tf.abs(tf.cast(error, tf.float32)))
+
+
+def rule_out(logp: tf.Tensor, wrong: tf.Tensor) -> tf.Tensor:
+    """`logp`, made impossible where `wrong` is 1. Both are `[rows, columns]`."""
+    if logp.shape[1] != wrong.shape[1]:
+        wrong = tf.reduce_sum(wrong, 1, keepdims=True)
+    return pass_through(logp + tf.cast(wrong, logp.dtype) * IMPOSSIBLE, logp)
+
+
+def nan_of(x: tf.Tensor) -> tf.Tensor:
+    """Zeros, but NaN where `x` is. Grappler would fold 0 * x to zeros."""
+    return clamp(x, 0, 0)
+
+
+def as_columns(score: tf.Tensor) -> tf.Tensor:
+    return score[:, None] if score.shape.rank == 1 else score
 
 
 def replace_nan(x: tf.Tensor, fallback: float = 0.0) -> tf.Tensor:
@@ -97,6 +138,7 @@ def replace_nan(x: tf.Tensor, fallback: float = 0.0) -> tf.Tensor:
 
 def total(parts: tf.Tensor) -> tf.Tensor:
     """Sum `[rows, parts]` to `[rows]`."""
+    parts = as_columns(parts)
     return with_gradient(_sum(parts), [parts], lambda g: [_spread(g, parts)])
 
 
@@ -104,6 +146,12 @@ def total_logp(parts: tf.Tensor) -> tf.Tensor:
     """`total`, but exactly IMPOSSIBLE, with no gradient, if any part is impossible."""
     logp = tf.maximum(_sum(parts), IMPOSSIBLE)
     return with_gradient(logp, [parts], lambda g: [_spread(g * tf.sign(logp - IMPOSSIBLE), parts)])
+
+
+def add_logps(logps: Sequence[tf.Tensor]) -> tf.Tensor:
+    """The joint score of independent parts."""
+    joint = functools.reduce(tf.add, logps)
+    return tf.where(joint <= IMPOSSIBLE, tf.constant(IMPOSSIBLE, joint.dtype), joint)
 
 
 def _sum(parts: tf.Tensor) -> tf.Tensor:
@@ -115,7 +163,7 @@ def _spread(rows: tf.Tensor, parts: tf.Tensor) -> tf.Tensor:
     return column if parts.shape[1] == 1 else tf.broadcast_to(column, tf.shape(parts))
 
 
-def score_function(estimate: tf.Tensor, logp: tf.Tensor, baseline: Any = 0.0) -> tf.Tensor:
+def score_function(estimate: tf.Tensor, logp: tf.Tensor, baseline: Scalar = 0.0) -> tf.Tensor:
     """A one-sample `estimate`, with the term that makes its gradient unbiased too."""
     return estimate + tf.stop_gradient(estimate - baseline) * (logp - tf.stop_gradient(logp))
 

@@ -1,17 +1,19 @@
-"""Leading axes and action formats: everything between a user's tensors and rank-2 ones."""
+"""Leading axes: everything between a user's tensors and rank-2 ones."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from .ops import clamp, constant
+from .._types import TensorLike
 
 Dims = list[int | None]
+
+
+def as_tensor(x: TensorLike) -> tf.Tensor:
+    return x if isinstance(x, tf.Tensor) else tf.convert_to_tensor(x)
 
 
 def dims(x: tf.Tensor) -> Dims:
@@ -36,6 +38,15 @@ def unrows(x: tf.Tensor, like: tf.Tensor, tail: Sequence[int]) -> tf.Tensor:
     return result
 
 
+def repeated(x: tf.Tensor, n: int) -> tf.Tensor:
+    return tf.ensure_shape(tf.tile(x[None], [n] + [1] * x.shape.rank), [n, *dims(x)])
+
+
+def has_draws_first(x: tf.Tensor, inputs: tf.Tensor) -> bool:
+    """Whether `x` is `[n, ...]` for inputs `[..., width]`."""
+    return bool(x.shape.rank and dims(x)[0]) and dims(x)[1:] == dims(inputs)[:-1]
+
+
 def broadcast_rows(a: tf.Tensor, b: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Broadcast all axes but the last. A tensor that need not change is returned itself."""
     lead_a, lead_b = dims(a)[:-1], dims(b)[:-1]
@@ -57,63 +68,21 @@ def broadcast_rows(a: tf.Tensor, b: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return grow(a), grow(b)
 
 
-class Coding:
-    """How a family's flat values appear as actions: their shape, dtype and first index."""
-
-    def __init__(
-        self,
-        shape: tuple[int, ...],
-        dtype: Any = None,
-        start: np.ndarray | None = None,
-        bounds: Sequence[Sequence[float]] | None = None,
-    ) -> None:
-        self.shape, self.size = shape, math.prod(shape)
-        self.dtype = None if dtype is None else tf.as_dtype(dtype)  # None: as computed
-        self.start = start if start is not None and start.any() else None
-        self.modulus = 0
-        self.bounds = bounds  # to restore after a cast, if float32 has no value between them
-
-    def wrapping_at(self, last: int) -> Coding:
-        """Let indices up to `last` wrap around in a signed type too narrow for them.
-
-        RLlib adds an int Box's `low` in the Box's own dtype, which wraps them back.
-        """
-        if self.dtype in (tf.int8, tf.int16) and last > self.dtype.max:
-            self.modulus = 2 ** (8 * self.dtype.size)
-        return self
-
-    def encode(self, x: tf.Tensor) -> tf.Tensor:
-        if self.start is not None:
-            x = tf.cast(x, tf.int64)
-            x += constant(self.start, x)
-        x = x if self.dtype is None else tf.cast(x, self.dtype)
-        return x if self.bounds is None else clamp(x, *(constant(end, x) for end in self.bounds))
-
-    def decode(self, x: tf.Tensor) -> tf.Tensor:
-        """Zero-based indices, in a type wide enough that no wrong action becomes a right one."""
-        if x.dtype not in (tf.int64, tf.float32, tf.float64):
-            x = tf.cast(x, tf.float32 if x.dtype.is_floating else tf.int64)
-        if self.modulus:
-            x = tf.where(x < 0, x + self.modulus, x)
-        if self.start is not None:
-            x = tf.cast(x, tf.float64) if x.dtype.is_floating else x
-            x -= constant(self.start, x)
-        return x
-
-    def flat(self, x: tf.Tensor, inputs: tf.Tensor) -> tf.Tensor:
-        """`x` as `[..., size]`. It may have the action's shape, or be flat already."""
-        if x.shape.rank is None:
-            return unrows(tf.reshape(x, [-1, self.size]), inputs, [self.size])
-        shape, batch_rank = dims(x), inputs.shape.rank - 1
-        if len(shape) == batch_rank + 1 and shape[-1] in (self.size, None):
-            return x if shape[-1] else tf.ensure_shape(x, [*shape[:-1], self.size])
-        if len(shape) == batch_rank and self.size == 1:
-            return tf.expand_dims(x, -1)
-        lead = len(shape) - len(self.shape)
-        if lead < 0 or not tf.TensorShape(shape[lead:]).is_compatible_with(self.shape):
-            raise ValueError(
-                f"An action of shape {shape} does not fit: expected "
-                f"{[*dims(inputs)[:-1], *self.shape]} for inputs of shape {dims(inputs)}."
-            )
-        flat = tf.reshape(x, tf.concat([tf.shape(x)[:lead], [self.size]], 0))
-        return tf.ensure_shape(flat, [*shape[:lead], self.size])
+def flat(x: tf.Tensor, action_shape: tuple[int, ...], inputs: tf.Tensor) -> tf.Tensor:
+    """The action `x` as `[..., size]`. It may have the action's shape, or be flat already."""
+    size = math.prod(action_shape)
+    if x.shape.rank is None:
+        return unrows(tf.reshape(x, [-1, size]), inputs, [size])
+    shape, batch_rank = dims(x), inputs.shape.rank - 1
+    if len(shape) == batch_rank + 1 and shape[-1] in (size, None):
+        return x if shape[-1] else tf.ensure_shape(x, [*shape[:-1], size])
+    if len(shape) == batch_rank and size == 1:
+        return tf.expand_dims(x, -1)
+    lead = len(shape) - len(action_shape)
+    if lead < 0 or not tf.TensorShape(shape[lead:]).is_compatible_with(action_shape):
+        raise ValueError(
+            f"An action of shape {shape} does not fit: expected "
+            f"{[*dims(inputs)[:-1], *action_shape]} for inputs of shape {dims(inputs)}."
+        )
+    columns = tf.reshape(x, tf.concat([tf.shape(x)[:lead], [size]], 0))
+    return tf.ensure_shape(columns, [*shape[:lead], size])

@@ -5,19 +5,22 @@ from __future__ import annotations
 from typing import Any
 
 from ray.rllib.connectors.agent.synced_filter import SyncedFilterAgentConnector
+from ray.rllib.env.env_runner_group import EnvRunnerGroup
+from ray.rllib.evaluation.rollout_worker import RolloutWorker
 
 from .health import Watched
 from .hooks import PolicyMixin
 from .runner import adapt_runner
+from .types import AlgorithmConfig, Policy
 
 
-def _check_weights(policy: Any, _: str) -> None:
+def _check_weights(policy: Policy, _: str) -> None:
     if isinstance(policy, Watched):
         policy._check_weights(now=True)
 
 
 class CorrectedAlgorithm(PolicyMixin):
-    def setup(self, config: Any) -> None:
+    def setup(self, config: AlgorithmConfig) -> None:
         # A format-1 checkpoint names no runner. The config is frozen by now.
         self.config.__dict__["env_runner_cls"] = adapt_runner(self.config.env_runner_cls)
         super().setup(config)
@@ -28,7 +31,9 @@ class CorrectedAlgorithm(PolicyMixin):
         finally:  # NaN may also have been what made RLlib raise
             self.env_runner.foreach_policy_to_train(_check_weights)
 
-    def _sync_filters_if_needed(self, *, central_worker: Any, workers: Any, config: Any) -> None:
+    def _sync_filters_if_needed(
+        self, *, central_worker: RolloutWorker, workers: EnvRunnerGroup, config: AlgorithmConfig
+    ) -> None:
         super()._sync_filters_if_needed(
             central_worker=central_worker, workers=workers, config=config
         )
@@ -38,7 +43,7 @@ class CorrectedAlgorithm(PolicyMixin):
         if is_filtered and local not in (None, central_worker):
             local.sync_filters(central_worker.get_filters())
 
-    def compute_single_action(self, *args: Any, **kwargs: Any) -> Any:
+    def compute_single_action(self, *args: object, **kwargs: object) -> Any:
         """RLlib switches the policy's filter to evaluation here, and never back."""
         policy = self.get_policy(kwargs.get("policy_id", "default_policy"))
         connectors = getattr(policy, "agent_connectors", None)

@@ -6,24 +6,15 @@ import dataclasses
 import fnmatch
 import functools
 import reprlib
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ray.rllib.algorithms import appo, bc, cql, dqn, impala, marwil, ppo, sac
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-
+from .adapter import Adapter
 from .fields import ROWS, Case, Row
 from .replay import old_stack_buffer
 from .settings import KEY, OWN_EXPLORATION, Settings
+from .types import Config, Space
 
-_CONFIGS = {
-    "APPO": [appo.APPOConfig],
-    "CQL": [cql.CQLConfig],
-    "DQN": [dqn.DQNConfig],
-    "IMPALA": [impala.IMPALAConfig],
-    "MARWIL": [marwil.MARWILConfig, bc.BCConfig],
-    "PPO": [ppo.PPOConfig],
-    "SAC": [sac.SACConfig],
-}
 _ABSENT = object()
 _USERS_OWN = ("env_config", "input_config", "evaluation_config", "policies", KEY)
 
@@ -35,35 +26,33 @@ class Audit(NamedTuple):
 
 
 @functools.cache
-def _defaults(algorithm: str) -> list[dict[str, Any]]:
-    # A user's own algorithm has only the fields that all share.
-    stock = [cls().api_stack(False, False) for cls in _CONFIGS.get(algorithm, ())]
-    found = [config.to_dict() for config in stock or [AlgorithmConfig()]]
+def _defaults(stock: tuple[type, ...]) -> list[Config]:
+    found = [cls().api_stack(False, False).to_dict() for cls in stock]
     for config in found:
         if "replay_buffer_config" in config:
             config["replay_buffer_config"] = old_stack_buffer(config["replay_buffer_config"])
     return found
 
 
-def _get(config: Any, field: str) -> Any:
+def _get(config: Config, field: str) -> Any:
     outer, _, key = field.partition(".")
     value = config.get(outer, _ABSENT)
     return (value.get(key, _ABSENT) if isinstance(value, dict) else _ABSENT) if key else value
 
 
-def _set(config: dict[str, Any], field: str, value: Any) -> None:
+def _set(config: Config, field: str, value: object) -> None:
     outer, _, key = field.partition(".")
     config[outer] = {**config[outer], key: value} if key else value
 
 
-def _same(a: Any, b: Any) -> bool:
+def _same(a: object, b: object) -> bool:
     try:
         return bool(a == b)
     except ValueError:  # arrays
         return False
 
 
-def _fields(config: dict[str, Any]) -> list[str]:
+def _fields(config: Config) -> list[str]:
     fields = []
     for name, value in config.items():
         if name not in _USERS_OWN:
@@ -71,20 +60,18 @@ def _fields(config: dict[str, Any]) -> list[str]:
     return fields
 
 
-def _row_for(case: Case) -> Row | None:
-    for row in ROWS:
-        if (
-            case.algorithm in (row.algorithms.split() or [case.algorithm])
-            and any(fnmatch.fnmatchcase(case.field, pattern) for pattern in row.fields.split())
-            and row.when(case)
-        ):
+def _row_for(case: Case, rows: Sequence[Row]) -> Row | None:
+    for row in rows:
+        if any(fnmatch.fnmatchcase(case.field, f) for f in row.fields.split()) and row.when(case):
             return row
     return None
 
 
-def audit(algorithm: str, given: dict[str, Any], obs_space: Any, action_space: Any) -> Audit:
+def audit(
+    adapter: type[Adapter], given: Config, obs_space: Space | None, action_space: Space | None
+) -> Audit:
     """Raise for what would fail. `given` is a policy's config, and stays as it is."""
-    given, defaults = dict(given), _defaults(algorithm)
+    given, defaults = dict(given), _defaults(adapter._STOCK_CONFIGS)
     if dataclasses.is_dataclass(module := given.get("_model_config")):
         stock = vars(given["_model_config"].__class__())
         given["_model_config"] = {k: v for k, v in vars(module).items() if v != stock[k]}
@@ -101,8 +88,8 @@ def audit(algorithm: str, given: dict[str, Any], obs_space: Any, action_space: A
 
     config, warnings, depends_on_format = dict(given), [], False
     for field in filter(changed, _fields(given)):
-        case = Case(algorithm, given, field, _get(given, field), obs_space, action_space, changed)
-        if (row := _row_for(case)) is None:
+        case = Case(given, field, _get(given, field), obs_space, action_space, changed)
+        if (row := _row_for(case, (*adapter._ROWS, *ROWS))) is None:
             continue
         if row.to:
             value, targets = row.convert(case.value), row.to.format(key=case.key).split()

@@ -2,88 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from ray.rllib.algorithms import appo, bc, cql, dqn, impala, marwil, ppo, sac
-from ray.rllib.algorithms.appo import appo_tf_policy
-from ray.rllib.algorithms.cql import cql_tf_policy
-from ray.rllib.algorithms.dqn import dqn_tf_policy
-from ray.rllib.algorithms.impala import impala_tf_policy
-from ray.rllib.algorithms.marwil import marwil_tf_policy
-from ray.rllib.algorithms.ppo import ppo_tf_policy
-from ray.rllib.algorithms.sac import sac_tf_policy
-from ray.rllib.policy.dynamic_tf_policy_v2 import DynamicTFPolicyV2
-from ray.rllib.policy.eager_tf_policy_v2 import EagerTFPolicyV2
-from ray.rllib.policy.tf_policy import TFPolicy
+from ray.rllib.algorithms.algorithm import Algorithm
 
-from . import gradient_policies, value_policies
+from . import policies
 from .algorithm import CorrectedAlgorithm
-from .policy import Configured
+from .policies import adapt_policy
+from .types import Config
 
-# CQL refuses to build if TensorFlow Probability does not import, though it never uses it.
-if cql.cql.tfp is None:
-    cql.cql.tfp = NotImplemented
-
-_STOCK: dict[type, tuple[type, type]] = {}  # a stock policy class: its mixin, and its replacement
+globals().update(policies.BY_NAME)
 
 
-def _mix(mixin: type, base: type, name: str | None = None, **attributes: Any) -> Any:
-    return type(name or base.__name__, (mixin, base), {"__module__": __name__, **attributes})
-
-
-def _pair(mixin: type, graph: type, eager: type, *stock: type) -> Any:
-    """One class for both frameworks: under tf2, RLlib asks it for its eager twin."""
-    cls = _mix(mixin, graph)
-    twin = _mix(mixin, eager, eager.__name__.removesuffix("_eager"), _saved_as=cls)
-    cls.as_eager = staticmethod(lambda: twin)
-    _STOCK.update(dict.fromkeys(stock or (graph, eager), (mixin, cls)))
-    return cls
-
-
-def _rebuild(mixin: Any, stock: Any) -> Any:
-    graph = stock.with_updates(**mixin.updates())
-    return _pair(mixin, graph, graph.as_eager(), stock)
-
-
-PPOTF1Policy = _pair(gradient_policies.PPO, ppo_tf_policy.PPOTF1Policy, ppo_tf_policy.PPOTF2Policy)
-APPOTF1Policy = _pair(
-    gradient_policies.APPO, appo_tf_policy.APPOTF1Policy, appo_tf_policy.APPOTF2Policy
-)
-ImpalaTF1Policy = _pair(
-    gradient_policies.IMPALA, impala_tf_policy.ImpalaTF1Policy, impala_tf_policy.ImpalaTF2Policy
-)
-MARWILTF1Policy = _pair(
-    gradient_policies.MARWIL, marwil_tf_policy.MARWILTF1Policy, marwil_tf_policy.MARWILTF2Policy
-)
-DQNTFPolicy = _rebuild(value_policies.DQN, dqn_tf_policy.DQNTFPolicy)
-SACTFPolicy = _rebuild(value_policies.SAC, sac_tf_policy.SACTFPolicy)
-CQLTFPolicy = _rebuild(value_policies.CQL, cql_tf_policy.CQLTFPolicy)
-
-
-@functools.cache
-def adapt_policy(cls: type) -> Any:
-    """The configured version of a policy class. One that uses no framework is left as it is."""
-    if issubclass(cls, Configured):
-        return cls
-    if cls in _STOCK:
-        return _STOCK[cls][1]
-    if issubclass(cls, (DynamicTFPolicyV2, EagerTFPolicyV2)):
-        mixins = [_STOCK[base][0] for base in cls.__mro__ if base in _STOCK]
-        return _mix(mixins[0] if mixins else gradient_policies.GradientPolicy, cls)
-    if issubclass(cls, TFPolicy) or any(
-        b.__name__.startswith(("TorchPolicy", "EagerTFPolicy")) for b in cls.__mro__
-    ):
-        raise ValueError(
-            f"configure cannot adapt your policy class {cls.__name__} without replacing parts of "
-            "it. It takes subclasses of DynamicTFPolicyV2 or EagerTFPolicyV2, such as PPO's. "
-            "Otherwise call register() and set model={'custom_action_dist': 'tfad_<name>'}."
-        )
-    return cls
-
-
-def _algorithm(stock: Any) -> Any:
-    def get_default_policy_class(cls: type, config: Any) -> type:
+def _algorithm(stock: type[Algorithm]) -> Any:
+    def get_default_policy_class(cls: type, config: Config) -> type:
         return adapt_policy(stock.get_default_policy_class(config))
 
     attributes = {

@@ -6,30 +6,33 @@ import contextlib
 import copy
 import logging
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 from ray.rllib.algorithms.algorithm import Algorithm
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.policy.policy import PolicySpec
 from ray.tune.registry import get_trainable_cls
 
 from .. import _names, _spaces
-from .._distributions import factory
 from .._exploration import process
-from . import classes, offline, pairings, searches
+from .._families import REGISTERED
+from .._heads import choice
+from . import classes, offline, own_classes, searches
+from .adapter import Adapter
 from .audit import audit
-from .keras_choice import refuse_keras_3
 from .old_stack import use_old_stack
+from .patches.keras_choice import refuse_keras_3
+from .patches.model_config import with_recipe
 from .policy import Configured
 from .registry import register
 from .runner import adapt_runner
-from .settings import FORMAT, KEY, OWN_EXPLORATION, Settings, with_recipe
+from .settings import FORMAT, KEY, OWN_EXPLORATION, Settings
+from .types import AlgorithmConfig, Dist
 
-Config = TypeVar("Config", bound=AlgorithmConfig)
+Given = TypeVar("Given", bound=AlgorithmConfig)
 _logger = logging.getLogger(__name__)
 
 
@@ -41,15 +44,15 @@ _AUTO = _Default("auto")
 
 
 def configure(
-    config: Config,
-    dist: Any = _AUTO,
+    config: Given,
+    dist: Dist = _AUTO,
     *,
     action_mask: str | None = None,
-    exploration: Any = None,
+    exploration: process.Process | Mapping[Any, Any] | None = None,
     record_parts: bool | None = None,
-    demonstrations: Any = None,
-    **options: Any,
-) -> Config:
+    demonstrations: offline.Demonstrations | None = None,
+    **options: object,
+) -> Given:
     """Ready `config` to build with this package's distributions, and return it.
 
     It selects the old API stack and `tf` (unless `tf2` is chosen), and keeps all else. It
@@ -57,12 +60,15 @@ def configure(
     raises, the config is unchanged. To check spaces at once it makes the env, and closes it.
 
     Args:
-        dist: a name, or a nest of names like the action space, as for `distribution_for`.
+        dist: a name or a class, or a nest of those like the action space, as for `ActionHead`.
         action_mask: the key of a Dict observation that holds the mask.
         exploration: a process, or a mapping from keys of the action space to processes.
         record_parts: record each leaf's logp in rollouts, and report its entropy.
         demonstrations: a path or a DemonstrationProvider, for BC or MARWIL.
         options: for every leaf whose class takes them, such as `temperature`.
+
+    >>> configure(PPOConfig().environment("Pendulum-v1"), dist="beta").model["custom_action_dist"]
+    'tfad_beta'
     """
     if not isinstance(config, AlgorithmConfig):
         raise TypeError(f"Expected an AlgorithmConfig such as PPOConfig(), not {config!r}.")
@@ -78,17 +84,16 @@ def configure(
         settings.exploration = _rules(draft, exploration)
     if settings.exploration and "exploration_config" in (draft.evaluation_config or {}):
         draft.evaluation_config[OWN_EXPLORATION] = True
-    algorithm = _adapt_classes(draft)
+    adapter = _adapt_classes(draft)
     source = None if demonstrations is None else searches.each(offline.Source, demonstrations)
     if source:
-        offline.set_spaces(draft, algorithm, source, settings)
-    _store(draft, algorithm, settings)
-    factory.check_names(searches.candidates(settings.dist))
-    for message in _check_trials(draft, algorithm, is_offline=source is not None):
+        offline.set_spaces(draft, adapter, source, settings)
+    _store(draft, adapter, settings)
+    for message in _check_trials(draft, adapter, is_offline=source is not None):
         warnings.warn(message, stacklevel=2)
     if source:  # last, because it empties a provider
         offline.attach(draft, source, settings)
-        _store(draft, algorithm, settings)
+        _store(draft, adapter, settings)
     if config._is_frozen:
         return draft
     vars(config).update(vars(draft))
@@ -105,36 +110,56 @@ def _enable_eager_execution() -> None:
         ) from error
 
 
-def _choose(config: Any, dist: Any, options: dict[str, Any]) -> Settings:
+def _choose(config: AlgorithmConfig, dist: Dist, options: dict[str, Any]) -> Settings:
     settings, named = Settings.of(config), config.model.get("custom_action_dist")
     settings.format = FORMAT
     if dist is not _AUTO:
-        settings.dist, settings.options = _plain(dist), {}
+        settings.own = {}
+        settings.dist, settings.options = _plain(dist, settings), {}
         config.model["custom_action_dist"] = None if searches.holds_search(dist) else settings.name
     elif isinstance(named, str) and named.startswith(_names.PREFIX) and named != settings.name:
-        settings.dist = _names.check_name(named)
-    factory.check_options({k: None if searches.is_search(v) else v for k, v in options.items()})
-    settings.options = {**settings.options, **_plain(options)}
+        settings.dist = named.removeprefix(_names.PREFIX)
+    dists = [*searches.candidates(settings.dist), *_overrides(config)]
+    for name in choice.choices_in(dict(enumerate(dists))):
+        if isinstance(name, str) and name in REGISTERED and name not in settings.own:
+            own_classes.store(REGISTERED[name], settings.own, name)
+    known = {key: None if searches.is_search(value) else value for key, value in options.items()}
+    choice.Recipe(dict(enumerate(dists)), known, settings.own_classes()).check()
+    settings.options = {**settings.options, **_plain(options, settings)}
     return settings
 
 
-def _plain(nest: Any) -> Any:
+def _overrides(config: AlgorithmConfig) -> list[str]:
+    """The families of a user's that single policies name."""
+    groups = [p for p in searches.candidates(config.policies) if isinstance(p, dict)]
+    specs = [
+        s if isinstance(s, PolicySpec) else PolicySpec(*(s or ()))
+        for p in groups
+        for s in p.values()
+    ]
+    names = [((s.config or {}).get("model") or {}).get("custom_action_dist") for s in specs]
+    return [name for name in REGISTERED if _names.PREFIX + name in names]
+
+
+def _plain(nest: Any, settings: Settings) -> Any:
     """The same in plain data, which Tune can log and any later version can unpickle."""
     if isinstance(nest, Mapping):
         if isinstance(nest.get("seed"), (int, np.integer)):
             raise ValueError(
                 "seed= would repeat one draw for ever. Use config.debugging(seed=...)."
             )
-        return {key: _plain(value) for key, value in nest.items()}
+        return {key: _plain(value, settings) for key, value in nest.items()}
     if isinstance(nest, (list, tuple)):
-        return [_plain(value) for value in nest]
-    if isinstance(nest, type):
-        raise TypeError(f"dist takes names, not {nest}. Choose from: {', '.join(_names.NAMES)}.")
+        return [_plain(value, settings) for value in nest]
+    if searches.is_search(nest):
+        return searches.each(lambda value: _plain(value, settings), nest)
+    if choice.is_class(nest):
+        return own_classes.store(nest, settings.own)
     nest = tf.get_static_value(nest) if tf.is_tensor(nest) else nest
     return nest.tolist() if isinstance(nest, (np.ndarray, np.generic)) else nest
 
 
-def _rules(config: Any, exploration: Any) -> list[Any]:
+def _rules(config: AlgorithmConfig, exploration: object) -> list[process.Rule]:
     stock = type(config)().api_stack(False, False).exploration_config
     if config.exploration_config != stock:
         raise ValueError(
@@ -144,8 +169,8 @@ def _rules(config: Any, exploration: Any) -> list[Any]:
     return process.as_rules(exploration, (), searches.is_search)
 
 
-def _adapt_classes(config: Any) -> str:
-    """Put our classes in the config, and return the name of the default policy's algorithm."""
+def _adapt_classes(config: AlgorithmConfig) -> type[Adapter]:
+    """Put our classes in the config, and return the adapter of the default policy."""
     if isinstance(config.algo_class, str):
         config.algo_class = get_trainable_cls(config.algo_class)
     if config.algo_class is None:
@@ -155,7 +180,7 @@ def _adapt_classes(config: Any) -> str:
     config.env_runner_cls = searches.each(adapt_runner, config.env_runner_cls)
 
     # Named in each spec too, since Tuner("PPO", param_space=config) keeps no algorithm class.
-    def adapt(policies: Any) -> dict[str, PolicySpec]:
+    def adapt(policies: Iterable[str]) -> dict[str, PolicySpec]:
         adapted = {}
         for name, spec in (
             policies if isinstance(policies, dict) else dict.fromkeys(policies)
@@ -166,15 +191,14 @@ def _adapt_classes(config: Any) -> str:
         return adapted
 
     config.policies = searches.each(adapt, config.policies)
-    return getattr(default and classes.adapt_policy(default), "_ALGORITHM", Configured._ALGORITHM)
+    adapted = default and classes.adapt_policy(default)
+    return adapted if adapted and issubclass(adapted, Adapter) else Adapter
 
 
-def _store(config: Any, algorithm: str, settings: Settings) -> None:
+def _store(config: AlgorithmConfig, adapter: type[Adapter], settings: Settings) -> None:
     setattr(config, KEY, settings.to_dict())
-    if not searches.holds_search(vars(config)) and (
-        recipe := pairings.recipe_of(algorithm, config)
-    ):
-        config.model = with_recipe(config.model, recipe)
+    if not searches.holds_search(vars(config)) and (recipe := adapter._recipe(config)):
+        config.model = with_recipe(config.model, str(settings.name_in(config)), recipe)
     for policies in searches.candidates(config.policies):
         for spec in policies.values():  # a whole config of its own inherits nothing
             if isinstance(spec.config, AlgorithmConfig):
@@ -182,14 +206,16 @@ def _store(config: Any, algorithm: str, settings: Settings) -> None:
                 setattr(spec.config, KEY, spec.config.get(KEY) or settings.to_dict())
 
 
-def _check_trials(config: Any, algorithm: str, *, is_offline: bool) -> list[str]:
+def _check_trials(
+    config: AlgorithmConfig, adapter: type[Adapter], *, is_offline: bool
+) -> list[str]:
     """A search is refused only if no trial tried would build. Each checks itself when it does."""
     errors, messages = [], None
     for trial in searches.trials(config):
         try:
             if is_offline:
                 offline.check(trial)
-            messages = _check(trial, algorithm)
+            messages = _check(trial, adapter)
         except (TypeError, ValueError) as error:
             errors.append(error)
             continue
@@ -207,42 +233,39 @@ def _check_trials(config: Any, algorithm: str, *, is_offline: bool) -> list[str]
     return messages or []
 
 
-def _check(config: Any, algorithm: str) -> list[str]:
+def _check(config: AlgorithmConfig, adapter: type[Adapter]) -> list[str]:
     """Raise now what building would raise later, and give the warnings."""
     settings = Settings.of(config)
     if isinstance(config.model.get("custom_model"), type):
         refuse_keras_3(config.model["custom_model"])
-    messages = audit(algorithm, config.to_dict(), None, None).warnings
+    messages = audit(adapter, config.to_dict(), None, None).warnings
     if config.evaluation_config:
         evaluation = config.get_evaluation_config_object()
-        messages += audit(algorithm, evaluation.to_dict(), None, None).warnings
-    pairings.check_config(algorithm, config)
-    factory.check_options(settings.options)
-    specs = _peek(config)
-    picks, masked = [], False
+        messages += audit(adapter, evaluation.to_dict(), None, None).warnings
+    adapter._check_config(config)
+    choice.Recipe(settings.dist, settings.options, settings.own_classes()).check()
+    specs, parts = _peek(config), []
     for spec in specs:
-        name, spaces = spec.policy_class._ALGORITHM, (spec.observation_space, spec.action_space)
-        translated, found, _ = audit(name, spec.config.to_dict(), *spaces)
+        own, spaces = spec.policy_class, (spec.observation_space, spec.action_space)
+        translated, found, _ = audit(own, spec.config.to_dict(), *spaces)
         messages += found
-        if pairing := pairings.pair(name, translated, *spaces):
-            messages += pairings.remarks(translated, pairing)
-            picks += pairing.picks
-            masked = masked or any(leaf.is_discrete for leaf in pairing.leaves)
-    if picks:
-        factory.check_options_used(picks, settings.options)
-        process.assign(settings.exploration, [pick.leaf for pick in picks])
-        if settings.action_mask and not masked:
+        if head := own._head_for(translated, *spaces):
+            messages += own._remarks(translated, head)
+            parts += head.parts
+    if parts:
+        choice.check_options_used(parts, settings.options)
+        process.assign(settings.exploration, parts)
+        if settings.action_mask and not any(part.family.mask_size for part in parts):
             raise ValueError(
-                "action_mask needs a discrete action, and "
+                "action_mask needs a discrete action with logits, and "
                 f"{_spaces.describe(specs[0].action_space, ())} has none."
             )
     for _, used in () if specs else settings.exploration:
-        if not used._has_logp([]):
-            pairings.warn_of_no_logp(algorithm, used)
+        adapter._check_process(used, [])
     return list(dict.fromkeys(messages))
 
 
-def _peek(config: Any) -> list[PolicySpec]:
+def _peek(config: AlgorithmConfig) -> list[PolicySpec]:
     """The configured policies with their spaces; none if those cannot be known yet."""
     env = None
     try:

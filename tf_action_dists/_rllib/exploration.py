@@ -14,17 +14,23 @@ import numpy as np
 import tensorflow as tf
 from ray.rllib.utils.exploration.stochastic_sampling import StochasticSampling
 
+from .. import _spaces
 from .._exploration import process
 from .._exploration.additive import NoiseState, OrnsteinUhlenbeck
-from .._exploration.leaves import select
-from .._spaces import Leaf
+from .._heads import Distribution
+from .._numerics.ops import select
+from .types import Leaf, Policy, TensorLike
 
 
 class Sampling(StochasticSampling):
     """Runs a process, or None for plain sampling, at each leaf."""
 
     def __init__(
-        self, *, processes: Sequence[process.Process | None], leaves: Sequence[Leaf], **kwargs: Any
+        self,
+        *,
+        processes: Sequence[process.Process | None],
+        leaves: Sequence[Leaf],
+        **kwargs: object,
     ) -> None:
         super().__init__(**kwargs)
         self._processes = processes
@@ -35,7 +41,11 @@ class Sampling(StochasticSampling):
         self.memory = Memory(width) if width else None
 
     def get_exploration_action(
-        self, *, action_distribution: Any, timestep: Any = None, explore: Any = True
+        self,
+        *,
+        action_distribution: Distribution,
+        timestep: TensorLike | None = None,
+        explore: TensorLike = True,
     ) -> tuple[Any, tf.Tensor]:
         dist = action_distribution
         if not any(self._processes):
@@ -61,13 +71,19 @@ class Sampling(StochasticSampling):
             )
         is_init = tf.equal(table[:, -1], 0)  # the last column counts steps
         step = process.run(
-            self._processes, dist, dist._pack(states), is_init, timestep, explore, None
+            self._processes,
+            dist,
+            _spaces.pack(self.action_space, states),
+            is_init,
+            timestep,
+            explore,
+            None,
         )
         after = [tf.reshape(x, [tf.shape(table)[0], -1]) for x in tf.nest.flatten(step.state)]
         with tf.control_dependencies([self.memory.write(tf.concat(after, 1))]):
             return tf.nest.map_structure(tf.identity, step.action), step.logp
 
-    def on_episode_end(self, policy: Any, *, episode: Any = None, **kwargs: Any) -> None:
+    def on_episode_end(self, policy: Policy, *, episode: object = None, **kwargs: object) -> None:
         if self.memory is not None:
             self.memory.forget(getattr(episode, "episode_id", None))
 
@@ -81,7 +97,7 @@ class Memory:
 
     def __init__(self, width: int) -> None:
         self._fresh = np.zeros(width, np.float32)
-        self._episodes: dict[Any, dict[Any, np.ndarray]] = {}
+        self._episodes: dict[object, dict[int, np.ndarray]] = {}
         shape = tf.TensorShape([None, width])
         self._table = tf.Variable(tf.zeros([0, width]), trainable=False, shape=shape, name="noise")
         if not tf.executing_eagerly():
@@ -98,7 +114,9 @@ class Memory:
         return self._table.assign(tf.cast(table, tf.float32))
 
     @contextlib.contextmanager
-    def loaded(self, keys: Sequence[tuple[Any, Any]], session: Any) -> Iterator[None]:
+    def loaded(
+        self, keys: Sequence[tuple[object, int]], session: tf.compat.v1.Session | None
+    ) -> Iterator[None]:
         """Hold the state of each `(episode, agent)` while the policy acts, and then keep it."""
         rows = np.stack([self._episodes.get(e, {}).get(agent, self._fresh) for e, agent in keys])
         if session is None:
@@ -110,5 +128,5 @@ class Memory:
         for (episode, agent), row in zip(keys, rows, strict=True):
             self._episodes.setdefault(episode, {})[agent] = row
 
-    def forget(self, episode: Any) -> None:
+    def forget(self, episode: object) -> None:
         self._episodes.pop(episode, None)

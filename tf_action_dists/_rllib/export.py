@@ -8,26 +8,31 @@ import pathlib
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import tensorflow as tf
 from ray.rllib.models.preprocessors import NoPreprocessor, OneHotPreprocessor, get_preprocessor
-from ray.rllib.policy.sample_batch import SampleBatch
 
 from .. import _files, _spaces
-from .._numerics import ops
+from .._spaces import codec
+from . import registry  # noqa: F401  (for every adapter)
+from .adapter import adapter_for
 from .health import non_finite
 from .observations import filters, flat_leaf, original
-from .value_policies import dist_inputs
+from .types import Config, Nest, Path, Policy, SampleBatch, Space
 
 tf1 = tf.compat.v1
 _SIGNATURES = {"serving_default": False, "greedy": False, "sample": True}
 
 
-def export_policy(policy: Any, path: str | os.PathLike[str]) -> None:
+def export_policy(policy: Policy, path: str | os.PathLike[str]) -> None:
     """Write a SavedModel from raw observations to env-ready actions and their logp.
 
     It has the signatures "greedy" (also the default) and "sample". Their inputs are batches named
     "observation", or by the keys of a Dict; their outputs are "logp" and "action", or for a nest
     "action_<key>". `path` must be new or an empty folder.
+
+        tfad.export_policy(algo.get_policy(), "model")
+        tf.saved_model.load("model").signatures["greedy"](observation=tf.zeros([1, 3]))
     """
     _check(policy)
     target = pathlib.Path(path)
@@ -38,7 +43,7 @@ def export_policy(policy: Any, path: str | os.PathLike[str]) -> None:
         (_save_graph if policy.framework == "tf" else _save_eager)(policy, specs, str(draft))
 
 
-def _check(policy: Any) -> None:
+def _check(policy: Policy) -> None:
     if getattr(policy, "framework", None) not in ("tf", "tf2") or not getattr(
         policy, "dist_class", None
     ):
@@ -70,21 +75,24 @@ def _check(policy: Any) -> None:
             raise ValueError(f"The policy's {what} are {found}. Export an earlier checkpoint.")
 
 
-def _is_preprocessed(policy: Any) -> bool:
+def _is_preprocessed(policy: Policy) -> bool:
     return hasattr(policy.observation_space, "original_space")
 
 
-def _name(prefix: tuple[str, ...], path: _spaces.Path) -> str:
+def _name(prefix: tuple[str, ...], path: Path) -> str:
     return "_".join(
         "".join(c if c.isalnum() else "_" for c in str(key)) for key in (*prefix, *path)
     )
 
 
-def _input_specs(space: Any) -> dict[str, tf.TensorSpec]:
+def _input_specs(space: Space) -> dict[str, tf.TensorSpec]:
     prefix = () if isinstance(space, gym.spaces.Dict) else ("observation",)
     named = [(_name(prefix, path), part) for path, part in _spaces.walk(space)]
     return _unique(
-        [(name, tf.TensorSpec([None, *part.shape], part.dtype, name)) for name, part in named]
+        [
+            (name, tf.TensorSpec([None, *(part.shape or ())], part.dtype, name))
+            for name, part in named
+        ]
     )
 
 
@@ -96,7 +104,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _flatten(space: Any, obs: Any) -> tf.Tensor:
+def _flatten(space: Space, obs: Any) -> tf.Tensor:
     """What RLlib's preprocessors do in NumPy."""
     if isinstance(space, gym.spaces.Dict):
         return tf.concat([_flatten(part, obs[key]) for key, part in space.spaces.items()], 1)
@@ -105,7 +113,7 @@ def _flatten(space: Any, obs: Any) -> tf.Tensor:
     return flat_leaf(space, obs)
 
 
-def _act(policy: Any, explore: bool, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+def _act(policy: Policy, explore: bool, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
     space = original(policy.observation_space)
     obs = _spaces.pack(space, inputs)
     obs = _flatten(space, obs) if _is_preprocessed(policy) else obs
@@ -117,7 +125,7 @@ def _act(policy: Any, explore: bool, *inputs: tf.Tensor) -> dict[str, tf.Tensor]
         lambda x: tf.cast(x, tf.float32) if x.dtype == tf.float64 else x, obs
     )
 
-    dist = policy.dist_class(dist_inputs(policy, obs), policy.model)
+    dist = policy.dist_class(adapter_for(policy.model)._inputs_for(policy, obs), policy.model)
     action = dist.sample() if explore else dist.deterministic_sample()
     logp = dist.sampled_action_logp() if explore else dist.logp(_as_stored(policy, action))
     pairs = zip(
@@ -129,31 +137,25 @@ def _act(policy: Any, explore: bool, *inputs: tf.Tensor) -> dict[str, tf.Tensor]
     return _unique([*named, ("logp", logp)])
 
 
-def _as_stored(policy: Any, action: Any) -> Any:
+def _as_stored(policy: Policy, action: Nest) -> Any:
     """An action in the form that RLlib gives a user's `logp`: for a nest, flat columns."""
     space = policy.action_space
-    is_ours = getattr(policy, "_pairing", None) is not None
+    is_ours = getattr(policy, "_head", None) is not None
     if is_ours or _spaces.children(space) is None or policy.config["_disable_action_flattening"]:
         return action
     leaves = _spaces.leaves(space)
-    dtype = tf.int32 if all(leaf.kind == "discrete" for leaf in leaves) else tf.float32
-    pairs = zip(leaves, _spaces.unpack(space, action), strict=True)
-    return tf.concat([tf.reshape(tf.cast(x, dtype), [-1, leaf.size]) for leaf, x in pairs], 1)
+    dtype: type = np.int32 if all(leaf.kind == "discrete" for leaf in leaves) else np.float32
+    return codec.to_columns(space, codec.by_leaf(space, action), dtype)
 
 
-def _for_env(leaf: _spaces.Leaf, x: tf.Tensor, config: Any) -> tf.Tensor:
+def _for_env(leaf: _spaces.Leaf, x: tf.Tensor, config: Config) -> tf.Tensor:
     """What RLlib's action connectors do in NumPy."""
-    x = tf.cast(x, leaf.dtype)
-    low, high = (ops.constant(end.reshape(leaf.shape), x) for end in (leaf.low, leaf.high))
-    if leaf.kind == "box":
-        if config["normalize_actions"] and leaf.is_rescaled:
-            x = low + (x + 1) * (high - low) / 2
-        return ops.clamp(x, low, high)
-    shift = (leaf.low - leaf.normalized().low).reshape(leaf.shape)
-    return tf.cast(tf.cast(x, tf.int64) + shift, x.dtype) if config["normalize_actions"] else x
+    own = leaf.normalized() if config["normalize_actions"] else leaf
+    x = tf.cast(codec.convert(tf.cast(x, leaf.dtype), own, leaf), leaf.dtype)
+    return codec.clip(leaf, x) if leaf.kind == "box" else x
 
 
-def _save_eager(policy: Any, specs: dict[str, tf.TensorSpec], path: str) -> None:
+def _save_eager(policy: Policy, specs: dict[str, tf.TensorSpec], path: str) -> None:
     def trace(explore: bool) -> Any:
         act = tf.function(lambda *inputs: _act(policy, explore, *inputs), autograph=False)
         return act.get_concrete_function(*specs.values())
@@ -166,7 +168,7 @@ def _save_eager(policy: Any, specs: dict[str, tf.TensorSpec], path: str) -> None
     )
 
 
-def _save_graph(policy: Any, specs: dict[str, tf.TensorSpec], path: str) -> None:
+def _save_graph(policy: Policy, specs: dict[str, tf.TensorSpec], path: str) -> None:
     """Build beside the policy's own ops, then copy what is needed, with weights as constants."""
     session = policy.get_session()
     with session.graph.as_default(), tf1.name_scope("export"):

@@ -1,7 +1,7 @@
 """The table of config fields that TensorFlow policies on RLlib's old API stack do not read.
 
 Every field that is not here is read as RLlib documents it. A row applies once its field differs
-from the algorithm's default. `audit.py` acts on the table.
+from the algorithm's default. An adapter's own rows come before these. `audit.py` acts on them.
 """
 
 from __future__ import annotations
@@ -14,25 +14,24 @@ from typing import Any
 
 import gymnasium as gym
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
-from ray.rllib.utils.replay_buffers import MultiAgentPrioritizedReplayBuffer
 
 from .. import _spaces
 from .observations import original
 from .patches import previous_actions, stock_exploration
 from .patches.dense_network import lacks_filters
 from .settings import Settings
+from .types import Space
 
 
 @dataclasses.dataclass
 class Case:
     """One changed field of one policy's config. Spaces are None while they are unknown."""
 
-    algorithm: str
     config: dict[str, Any]
     field: str
     value: Any
-    obs_space: Any
-    action_space: Any
+    obs_space: Space | None
+    action_space: Space | None
     changed: Callable[[str], bool]
 
     @property
@@ -47,7 +46,6 @@ class Row:
     Attributes:
         fields: patterns, with a dot before a key within a field. `{key}` in `to` is that key.
         advice: what to tell the user, unless the value is translated.
-        algorithms: all, if empty. BC counts as MARWIL.
         fails: the value would fail in building or training, so it raises where others warn.
         to: the fields that get the value, unless the user has changed those too.
         convert: gives the value for them.
@@ -56,7 +54,6 @@ class Row:
 
     fields: str
     advice: str
-    algorithms: str = ""
     when: Callable[[Case], Any] = lambda case: True
     fails: bool = False
     to: str | None = None
@@ -64,19 +61,12 @@ class Row:
     since: int = 1
 
 
-def _is_number(case: Case) -> bool:
+def is_number(case: Case) -> bool:
     return isinstance(case.value, numbers.Real)
 
 
-def _is_schedule(case: Case) -> bool:
+def is_schedule(case: Case) -> bool:
     return isinstance(case.value, (list, tuple))
-
-
-def _epsilon_greedy(epsilon: Any) -> dict[str, Any]:
-    points = [(0, epsilon)] if isinstance(epsilon, numbers.Real) else epsilon
-    points = [(int(t), float(value)) for t, value in [*points, (points[-1][0] + 1, points[-1][1])]]
-    schedule = {"type": "PiecewiseSchedule", "endpoints": points, "outside_value": points[-1][1]}
-    return {"type": "EpsilonGreedy", "epsilon_schedule": schedule}
 
 
 def _observes(case: Case, axes: Callable[[int], bool]) -> bool:
@@ -99,11 +89,6 @@ def _is_vision_network(case: Case) -> bool:
         and is_image
         and not lacks_filters(case.config["model"], case.obs_space)
     )
-
-
-def _is_prioritized(case: Case) -> bool:
-    cls = case.config["replay_buffer_config"]["type"]
-    return isinstance(cls, type) and issubclass(cls, MultiAgentPrioritizedReplayBuffer)
 
 
 def _is_merged(case: Case) -> bool:
@@ -130,197 +115,38 @@ def _buffer_ignores(case: Case) -> bool:
     return is_stock and case.key not in named | known
 
 
-def _clips_otherwise(case: Case) -> bool:
-    return case.algorithm in ("PPO", "MARWIL") or case.value != "norm"
-
-
 def _replaces_exploration(case: Case) -> bool:
     return case.key != "random_timesteps" and bool(Settings.of(case.config).exploration)
 
 
-_ON_POLICY, _VTRACE, _SOFT = "PPO APPO IMPALA", "APPO IMPALA", "SAC CQL"
-_NEW = "Only the new API stack reads it."
-_RATES = "training(optimization_config={'actor_learning_rate': ..., ...})"
-_NETWORK = " ".join(
+NEW = "Only the new API stack reads it."
+_CLIPS = "PPO and MARWIL clip the global norm, and the others each tensor's norm."
+_FILTERS = ("MeanStdFilter", "ConcurrentMeanStdFilter")
+NETWORK = " ".join(
     f"_model_config.{key}"
     for key in ("fcnet_hiddens", "fcnet_activation", "conv_activation", "free_log_std")
 )
 
 ROWS = [
     # Learning rates and schedules
-    Row("actor_lr", f"Set {_RATES}.", _SOFT, _is_number, to="optimization.actor_learning_rate"),
-    Row("critic_lr", f"Set {_RATES}.", _SOFT, _is_number, to="optimization.critic_learning_rate"),
-    Row("alpha_lr", f"Set {_RATES}.", _SOFT, _is_number, to="optimization.entropy_learning_rate"),
-    Row("lr actor_lr critic_lr alpha_lr", f"Set constant rates in {_RATES}.", _SOFT),
-    Row("lr", "It takes no schedule; give a number.", "MARWIL", _is_schedule, fails=True),
-    Row("lr", "Give it or lr_schedule.", "", _is_schedule, fails=True, to="lr_schedule"),
-    Row(
-        "entropy_coeff",
-        "Give it or entropy_coeff_schedule.",
-        _ON_POLICY,
-        _is_schedule,
-        fails=True,
-        to="entropy_coeff_schedule",
-    ),
-    Row(
-        "epsilon",
-        "Use exploration=EpsilonGreedy(...), or exploration_config, alone.",
-        "DQN",
-        to="exploration_config",
-        convert=_epsilon_greedy,
-    ),
-    Row(
-        "grad_clip", "", _VTRACE, lambda c: c.value is None, to="grad_clip", convert=lambda _: 1e30
-    ),
-    Row(
-        "grad_clip_by",
-        "PPO and MARWIL clip the global norm, and the others each tensor's norm.",
-        "",
-        _clips_otherwise,
-    ),
+    Row("lr", "Give it or lr_schedule.", is_schedule, fails=True, to="lr_schedule"),
+    Row("grad_clip_by", _CLIPS, lambda c: c.value != "norm"),
     Row("optimizer.*", "Override optimizer() in a policy class."),
-    Row(
-        "decay momentum epsilon",
-        "It needs opt_type='rmsprop'.",
-        _VTRACE,
-        lambda c: c.config["opt_type"] == "adam",
-    ),
-    Row(
-        "_lr_vf",
-        "It needs _separate_vf_optimizer=True.",
-        _VTRACE,
-        lambda c: not c.config["_separate_vf_optimizer"],
-    ),
     # Batches and losses
     Row(
         "_train_batch_size_per_learner train_batch_size_per_learner",
         "Set train_batch_size alone.",
-        "",
         lambda c: c.value not in (None, c.config["train_batch_size"]),
     ),
-    Row("minibatch_size", "Each update takes the whole batch; set train_batch_size.", _VTRACE),
-    Row("minibatch_size", "Give a number.", "PPO", lambda c: c.value is None, fails=True),
-    Row(
-        "vf_clip_param",
-        "Give a number; float('inf') clips nothing.",
-        "PPO",
-        lambda c: c.value is None,
-        fails=True,
-    ),
-    Row(
-        "rollout_fragment_length",
-        "V-trace needs a number.",
-        _VTRACE,
-        lambda c: c.value == "auto",
-        fails=True,
-    ),
     Row("shuffle_batch_per_epoch", "Minibatches are always taken in a random order."),
-    Row("use_gae lambda", "V-trace takes its place; see vtrace_clip_rho_threshold.", "APPO"),
-    Row("lambda", "It needs use_gae=True.", "PPO", lambda c: not c.config["use_gae"]),
     Row(
-        "vf_loss_coeff vf_clip_param",
-        "It needs use_critic=True.",
-        "PPO",
-        lambda c: c.value and not c.config["use_critic"],
+        "target_worker_clipping timeout_s_aggregator_manager _env_runners_only _skip_learners", NEW
     ),
-    Row(
-        "kl_coeff kl_target",
-        "It needs use_kl_loss=True.",
-        "PPO APPO",
-        lambda c: c.value and not c.config["use_kl_loss"],
-    ),
-    Row(
-        "target_network_update_freq",
-        "The target follows every num_epochs * minibatch_buffer_size steps; set tau to slow it.",
-        "APPO",
-    ),
-    Row(
-        "*circular_buffer* simple_queue_size",
-        "Set num_epochs, minibatch_buffer_size or replay_proportion.",
-        "APPO",
-    ),
-    Row(
-        "replay_buffer_num_slots",
-        "It needs replay_proportion.",
-        _VTRACE,
-        lambda c: not c.config["replay_proportion"],
-    ),
-    Row(
-        "target_worker_clipping timeout_s_aggregator_manager _env_runners_only _skip_learners", _NEW
-    ),
-    Row("lambda burnin_len burn_in_len deterministic_backup", _NEW, "MARWIL DQN CQL"),
-    Row(
-        "vf_coeff moving_average_sqd_adv_norm_*",
-        "It needs MARWIL with beta above 0.",
-        "MARWIL",
-        lambda c: c.value and not c.config["beta"],
-    ),
-    Row(
-        "num_epochs",
-        "Priorities take one error per step; set training_intensity.",
-        "DQN SAC",
-        lambda c: c.value > 1 and _is_prioritized(c),
-        fails=True,
-    ),
-    Row(
-        "minibatch_size",
-        "Priorities would go to the wrong steps; set train_batch_size.",
-        "DQN SAC",
-        lambda c: c.value < c.config["train_batch_size"] and _is_prioritized(c),
-    ),
-    Row(
-        "replay_buffer_config.type",
-        "Use MultiAgentPrioritizedReplayBuffer, also for one agent.",
-        "DQN SAC",
-        lambda c: getattr(c.value, "__name__", "") == "PrioritizedReplayBuffer",
-        fails=True,
-    ),
-    Row("n_step", "Give a single number.", "", _is_schedule, fails=True),
-    Row(
-        "n_step",
-        "It needs offline_data(postprocess_inputs=True).",
-        "CQL",
-        lambda c: not c.config["postprocess_inputs"],
-    ),
-    Row("v_min v_max", "It needs num_atoms above 1.", "DQN", lambda c: c.config["num_atoms"] == 1),
-    Row(
-        "td_error_loss_fn",
-        "With num_atoms above 1 the loss is a cross-entropy.",
-        "DQN",
-        lambda c: c.config["num_atoms"] > 1,
-    ),
-    Row("sigma0", "It needs noisy=True.", "DQN", lambda c: not c.config["noisy"]),
-    Row(
-        "lagrangian _deterministic_loss",
-        "RLlib's TensorFlow CQL fails with it; leave it False.",
-        "CQL",
-        fails=True,
-    ),
-    Row("lagrangian_thresh", "TensorFlow's CQL has no Lagrangian; set min_q_weight.", "CQL"),
-    Row(
-        "_use_beta_distribution",
-        "Pass dist='beta'.",
-        "SAC",
-        lambda c: not c.config["normalize_actions"],
-    ),
-    Row(
-        "replay_buffer_config.* training_intensity num_steps_sampled_before_learning_starts "
-        "store_buffer_in_checkpoints",
-        "CQL learns straight from its input; set offline_data(shuffle_buffer_size=...).",
-        "CQL",
-        lambda c: c.key != "type",
-    ),
-    Row("replay_buffer_config.*", "This type of buffer does not take it.", "", _buffer_ignores),
+    Row("n_step", "Give a single number.", is_schedule, fails=True),
+    Row("replay_buffer_config.*", "This type of buffer does not take it.", _buffer_ignores),
     # Networks
     Row(
-        _NETWORK,
-        "Set it in policy_model_config and q_model_config alone.",
-        _SOFT,
-        to="policy_model_config.{key} q_model_config.{key}",
-        since=2,
-    ),
-    Row(
-        _NETWORK + " _model_config.vf_share_layers _model_config.log_std_clip_param",
+        NETWORK + " _model_config.vf_share_layers _model_config.log_std_clip_param",
         "Set it in training(model=...) alone.",
         to="model.{key}",
         since=2,
@@ -331,48 +157,30 @@ ROWS = [
         "training(model=...).",
     ),
     Row(
-        "*model.use_lstm *model.use_attention *model_config.use_lstm *model_config.use_attention",
-        "RLlib's DQN, SAC and CQL have no recurrent form; stack observations in the env.",
-        "DQN SAC CQL",
-        fails=True,
-    ),
-    Row(
         "model.use_attention",
         "Choose it or use_lstm.",
-        "",
         lambda c: c.config["model"]["use_lstm"],
         fails=True,
-    ),
-    Row(
-        "model.fcnet_hiddens model.fcnet_activation model.post_fcnet_hiddens "
-        "model.post_fcnet_activation",
-        "Set it in policy_model_config and q_model_config.",
-        _SOFT,
-        lambda c: not (c.changed("policy_model_config") or c.changed("q_model_config")),
     ),
     Row(
         "*model*.*_initializer *model*.*_initializer_config *model*.encoder_latent_dim "
         "*model*.always_check_shapes *model*._time_major",
         "RLlib's TensorFlow networks do not read it; write a custom_model.",
-        "",
         lambda c: not c.config["model"]["custom_model"],
     ),
     Row(
         "model.lstm_*",
         "It needs use_lstm=True.",
-        "",
         lambda c: not (c.config["model"]["use_lstm"] or c.config["model"]["custom_model"]),
     ),
     Row(
         "model.attention_*",
         "It needs use_attention=True.",
-        "",
         lambda c: not (c.config["model"]["use_attention"] or c.config["model"]["custom_model"]),
     ),
     Row(
         "model.max_seq_len",
         "It needs use_lstm=True or use_attention=True.",
-        "",
         lambda c: (
             not any(c.config["model"][k] for k in ("use_lstm", "use_attention", "custom_model"))
         ),
@@ -380,36 +188,11 @@ ROWS = [
     Row(
         "model.conv_* model.dim model.grayscale model.zero_mean model.framestack",
         "The observation holds no image.",
-        "",
         lambda c: _is_stock_network(c) and not _has_images(c),
-    ),
-    Row(
-        "model.fcnet_*",
-        "An image's network takes post_fcnet_hiddens and post_fcnet_activation.",
-        "PPO APPO IMPALA MARWIL",
-        _is_vision_network,
-    ),
-    Row(
-        "model.post_fcnet_activation",
-        "A dense network uses fcnet_activation throughout.",
-        "PPO APPO IMPALA MARWIL DQN",
-        lambda c: (
-            _is_stock_network(c)
-            and not _observes(c, lambda axes: axes > 1)
-            and c.config["model"]["fcnet_hiddens"]
-            and c.value != c.config["model"]["fcnet_activation"]
-        ),
-    ),
-    Row(
-        "model.vf_share_layers",
-        "RLlib's recurrent networks always share their layers.",
-        _VTRACE,
-        lambda c: c.config["model"]["use_lstm"] or c.config["model"]["use_attention"],
     ),
     Row(
         "_disable_action_flattening",
         "RLlib cannot stack unflattened nests for attention; leave it False.",
-        "",
         lambda c: (
             previous_actions.uses_attention(c.config["model"]) and _spaces.children(c.action_space)
         ),
@@ -423,46 +206,34 @@ ROWS = [
     Row(
         "exploration_config.type",
         "RLlib's Curiosity needs PyTorch.",
-        "",
         lambda c: stock_exploration.kind_of(c.config) == "Curiosity",
         fails=True,
     ),
     Row(
         "exploration_config.*",
         "exploration= takes its place; give one or the other.",
-        "",
         _replaces_exploration,
     ),
     Row(
         "explore",
         "No exploration process runs without it.",
-        "",
         lambda c: Settings.of(c.config).exploration and not c.config["in_evaluation"],
     ),
     Row(
         "action_mask_key",
         "Pass action_mask= to configure.",
-        "",
         lambda c: c.value != Settings.of(c.config).action_mask,
     ),
     Row(
         "clip_rewards",
         "Give True, or a float.",
-        "",
         lambda c: c.value and type(c.value) not in (bool, float),
     ),
     Row(
         "observation_filter",
         "Give 'NoFilter' or 'MeanStdFilter'.",
-        "",
-        lambda c: c.value not in ("MeanStdFilter", "ConcurrentMeanStdFilter"),
+        lambda c: c.value not in _FILTERS,
         fails=True,
-    ),
-    Row(
-        "observation_filter",
-        "RLlib does not filter offline observations; normalise the data.",
-        "MARWIL CQL",
-        lambda c: c.config["input"] != "sampler",
     ),
     Row(
         "_env_to_module_connector _module_to_env_connector _learner_connector "
@@ -472,7 +243,6 @@ ROWS = [
     Row(
         "gym_env_vectorize_mode",
         "Set remote_worker_envs=True to step envs in parallel.",
-        "",
         lambda c: str(getattr(c.value, "value", c.value)).lower() != "sync",
     ),
     Row(
@@ -483,18 +253,15 @@ ROWS = [
     Row(
         "env_runner_cls",
         "It must derive from RolloutWorker.",
-        "",
         lambda c: not issubclass(c.value, RolloutWorker),
         fails=True,
     ),
-    Row(
-        "callbacks", "Join several with RLlib's make_multi_callbacks.", "", _is_schedule, fails=True
-    ),
+    Row("callbacks", "Join several with RLlib's make_multi_callbacks.", is_schedule, fails=True),
     Row("callbacks_on_*", "Override that method in a callbacks class."),
     Row(
         "sample_collector episodes_to_numpy evaluation_force_reset_envs_before_iteration "
         "evaluation_auto_duration_*",
-        _NEW,
+        NEW,
     ),
     # Learners and frameworks
     Row("num_gpus_per_learner local_gpu_idx", "Set resources(num_gpus=...)."),
@@ -502,7 +269,6 @@ ROWS = [
         "num_learners num_cpus_per_learner custom_resources_per_learner *aggregator_actor* "
         "max_requests_in_flight_per_learner",
         "The main process learns; set resources(...) for it.",
-        "",
         lambda c: c.field != "num_learners" or c.value > 0,
     ),
     Row("_learner_class learner_config_dict.* never_skip_update", "Subclass the policy instead."),
@@ -510,25 +276,22 @@ ROWS = [
     Row(
         "eager_tracing eager_max_retraces",
         "It needs framework('tf2').",
-        "",
         lambda c: c.config["framework"] == "tf",
     ),
     Row(
         "tf_session_args.* local_tf_session_args.*",
         "'tf2' has no session; use tf.config.",
-        "",
         lambda c: c.config["framework"] == "tf2" and not _is_merged(c),
     ),
     Row(
         "tf_session_args.*",
         "In the main process local_tf_session_args overrides it.",
-        "",
         lambda c: (
             not c.config["num_env_runners"]
             and c.config["local_tf_session_args"].get(c.key, c.value) != c.value
         ),
     ),
-    Row("log_gradients stats_cls_lookup* _use_msgpack_checkpoints", _NEW),
+    Row("log_gradients stats_cls_lookup* _use_msgpack_checkpoints", NEW),
     # Offline data
     Row(
         "input_read_* input_filesystem* input_compress_columns input_spaces_jsonable "
@@ -541,7 +304,6 @@ ROWS = [
         "output_max_rows_per_file output_write_* output_filesystem*",
         "The old API stack writes JSON files of SampleBatches; see output_config and "
         "output_max_file_size.",
-        "",
         lambda c: c.field != "output_write_episodes",
     ),
     Row(
@@ -553,3 +315,39 @@ ROWS = [
     Row("vf_share_layers", "Set it in training(model=...)."),
     Row("worker_side_prioritization", "Set it in replay_buffer_config."),
 ]
+
+# Rows that several algorithms list, but not all.
+ENTROPY_SCHEDULE = Row(
+    "entropy_coeff",
+    "Give it or entropy_coeff_schedule.",
+    is_schedule,
+    fails=True,
+    to="entropy_coeff_schedule",
+)
+KL_LOSS = Row(
+    "kl_coeff kl_target",
+    "It needs use_kl_loss=True.",
+    lambda c: c.value and not c.config["use_kl_loss"],
+)
+NEW_LOSS_SETTINGS = Row("lambda burnin_len burn_in_len deterministic_backup", NEW)
+OFFLINE_FILTER = Row(
+    "observation_filter",
+    "RLlib does not filter offline observations; normalise the data.",
+    lambda c: c.value in _FILTERS and c.config["input"] != "sampler",
+)
+VISION_NETWORK = Row(
+    "model.fcnet_hiddens model.fcnet_activation",
+    "An image's network takes post_fcnet_hiddens and post_fcnet_activation.",
+    _is_vision_network,
+)
+DENSE_NETWORK = Row(
+    "model.post_fcnet_activation",
+    "A dense network uses fcnet_activation throughout.",
+    lambda c: (
+        _is_stock_network(c)
+        and not _observes(c, lambda axes: axes > 1)
+        and c.config["model"]["fcnet_hiddens"]
+        and c.value != c.config["model"]["fcnet_activation"]
+    ),
+)
+GLOBAL_NORM = Row("grad_clip_by", _CLIPS)

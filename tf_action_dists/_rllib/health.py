@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 import tree
-from ray.rllib.policy.sample_batch import SampleBatch
 
-from .._distributions.factory import leaf_classes
 from .hooks import PolicyMixin
+from .types import SampleBatch
 
 _COLUMNS = {
     SampleBatch.OBS: "an observation",
@@ -24,12 +23,20 @@ _WIDEST = 10  # a Gaussian's std, in half ranges of its Box: over 90% of its dra
 _WIDEST_LOG_STD = 20  # for a Box without bounds
 
 
-def non_finite(nest: Any) -> str | None:
+def non_finite(nest: object) -> str | None:
     """The word "NaN" or "infinite", if some float in the nest is so."""
     for x in map(np.asarray, tree.flatten(nest)):
         if x.dtype.kind == "f" and not np.isfinite(x).all():
             return "NaN" if np.isnan(x).any() else "infinite"
     return None
+
+
+def bad_data(policy: Watched) -> str | None:
+    return policy._bad_data
+
+
+def runaway(policy: Watched) -> str | None:
+    return policy._runaway
 
 
 class Watched(PolicyMixin):
@@ -38,7 +45,9 @@ class Watched(PolicyMixin):
     _runaway: str | None = None
     _checked_at = -np.inf
 
-    def postprocess_trajectory(self, sample_batch: SampleBatch, *args: Any, **kwargs: Any) -> Any:
+    def postprocess_trajectory(
+        self, sample_batch: SampleBatch, *args: object, **kwargs: object
+    ) -> Any:
         self._inspect_data(sample_batch)
         return super().postprocess_trajectory(sample_batch, *args, **kwargs)
 
@@ -65,20 +74,20 @@ class Watched(PolicyMixin):
 
     def _inspect_spread(self, batch: SampleBatch) -> None:
         inputs = dict.get(batch, SampleBatch.ACTION_DIST_INPUTS)
-        if self._runaway or inputs is None or self._pairing is None:
+        if self._runaway or inputs is None or self._head is None:
             return
         means, end = np.mean(inputs, 0), 0
-        for pick, cls in zip(self._pairing.picks, leaf_classes(self._pairing.cls), strict=True):
-            end, leaf = end + cls._bound_width, cls._bound_leaf
-            if pick.name != "diag_gaussian" or len(means) != self._pairing.cls._bound_width:
+        for part in self._head.parts if len(means) == self._head.width else ():
+            family, leaf, start, end = part.family, part.leaf, end, end + part.family.width
+            if family.max_entropy < np.inf or len(family.log_stds) != leaf.size:
                 continue
             half = np.where(leaf.fixed, np.inf, leaf.high / 2 - leaf.low / 2)
             limit = np.where(np.isfinite(half), np.log(_WIDEST * half), _WIDEST_LOG_STD)
-            log_std = means[end - leaf.size : end]
+            log_std = means[start:end][list(family.log_stds)]
             # A narrow Box that is not normalised is past its limit from the start, at 0.
             if (wide := log_std > np.maximum(limit, np.log(_WIDEST))).any():
                 self._runaway = (
-                    f"the spread of the Gaussian for {pick.leaf} is running away: its log-std has "
+                    f"the spread of the Gaussian for {leaf} is running away: its log-std has "
                     f"reached {log_std[wide].max():.3g}"
                 )
                 warnings.warn(

@@ -12,14 +12,14 @@ else:
     PolicyMixin = object
 
 
-def wrap(owner: Any, method: str, wrapper: Callable[..., Any]) -> None:
+def wrap(owner: object, method: str, wrapper: Callable[..., Any]) -> None:
     """Route one object's method through `wrapper(original, ...)`. Its class and weights stay."""
     original = getattr(owner, method)
     setattr(owner, method, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
 
 
 @contextlib.contextmanager
-def wrapped(owner: Any, method: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+def wrapped(owner: object, method: str, wrapper: Callable[..., Any]) -> Iterator[None]:
     """`wrap`, for a while."""
     original = getattr(owner, method)
     wrap(owner, method, wrapper)
@@ -30,7 +30,7 @@ def wrapped(owner: Any, method: str, wrapper: Callable[..., Any]) -> Iterator[No
 
 
 @contextlib.contextmanager
-def replaced(batch: Any, **columns: Any) -> Iterator[None]:
+def replaced(batch: dict[str, Any], **columns: object) -> Iterator[None]:
     """Change entries for a while, in place: RLlib reads its placeholders back from a batch."""
     stored = {key: batch[key] for key in columns}
     try:

@@ -8,24 +8,30 @@ from typing import Any
 
 import numpy as np
 from ray.rllib.offline.input_reader import InputReader
-from ray.rllib.policy.sample_batch import SampleBatch
+from ray.rllib.offline.io_context import IOContext
 
 from .. import _spaces
 from .._action_tuple import ActionSpec
+from .._spaces import codec
+from ..demonstrations import DemonstrationProvider
 from ..demonstrations._local import as_provider
-from ..demonstrations._spec import BehaviorSpec
-from ..demonstrations._trajectory import Columns, join, learnable, side_by_side
+from ..demonstrations._spec import BehaviorSpec, provenance
+from ..demonstrations._trajectory import Columns, join, learnable
 from . import searches
+from .adapter import Adapter
 from .recordings import Translator, with_mask
 from .settings import Settings
+from .types import AlgorithmConfig, SampleBatch
+
+Demonstrations = str | os.PathLike | DemonstrationProvider
 
 
 class Source:
     """The demonstrations in a config. It is pickled as its path if it has one, else as arrays."""
 
-    def __init__(self, demonstrations: Any) -> None:
+    def __init__(self, demonstrations: Demonstrations) -> None:
         is_path = isinstance(demonstrations, (str, os.PathLike))
-        self._path = os.path.abspath(os.path.expanduser(demonstrations)) if is_path else None
+        self._path = os.path.abspath(os.path.expanduser(demonstrations)) if is_path else None  # type: ignore[arg-type]
         self._provider: Any = as_provider(demonstrations)
         self.spec = self._provider.get_behavior_spec()
         self._steps: tuple[Columns, np.ndarray] | None = None
@@ -40,14 +46,14 @@ class Source:
             )
         return self._steps
 
-    def __deepcopy__(self, memo: Any) -> Source:
+    def __deepcopy__(self, memo: object) -> Source:
         return self  # RLlib copies its config many times over
 
     def __getstate__(self) -> dict[str, Any]:
         spec = self.spec
         state = {
             "path": self._path,
-            "spec": (spec.observation_shapes, spec.action_space, spec._env_space, spec._mask_key),
+            "spec": (spec.observation_shapes, spec.action_space, *provenance(spec)),
         }
         return (
             state
@@ -65,9 +71,11 @@ class Source:
         return f"Source({self._path or 'a provider'})"
 
 
-def set_spaces(config: Any, algorithm: str, given: Any, settings: Settings) -> None:
+def set_spaces(
+    config: AlgorithmConfig, adapter: type[Adapter], given: Any, settings: Settings
+) -> None:
     """`given` is a Source, or a search over several."""
-    if algorithm != "MARWIL":
+    if not adapter._TAKES_DEMONSTRATIONS:
         raise ValueError(
             f"demonstrations= needs BCConfig or MARWILConfig, not {type(config).__name__}."
         )
@@ -79,7 +87,7 @@ def set_spaces(config: Any, algorithm: str, given: Any, settings: Settings) -> N
     if not specs or any(spec != specs[0] for spec in specs):
         raise ValueError("A search over demonstrations must list recordings with equal spaces.")
     spec = specs[0]
-    settings.action_mask = settings.action_mask or spec._mask_key
+    settings.action_mask = settings.action_mask or provenance(spec).mask_key
     if config.env is None:
         config.action_space = spec.action_space
         config.observation_space = (
@@ -89,7 +97,7 @@ def set_spaces(config: Any, algorithm: str, given: Any, settings: Settings) -> N
         )
 
 
-def check(config: Any) -> None:
+def check(config: AlgorithmConfig) -> None:
     """Refuse what cannot learn from demonstrations, and name our reader as the config's input."""
     config.input_ = _READER
     if (
@@ -104,7 +112,7 @@ def check(config: Any) -> None:
         )
 
 
-def attach(config: Any, given: Any, settings: Settings) -> None:
+def attach(config: AlgorithmConfig, given: Any, settings: Settings) -> None:
     sources = searches.candidates(given)
     has_masks = not np.all([source.steps()[0].mask.all() for source in sources])
     if has_masks and not settings.action_mask and config.env is None:
@@ -117,7 +125,7 @@ def attach(config: Any, given: Any, settings: Settings) -> None:
 class Reader(InputReader):
     """Batches of steps drawn at random. It reads at first use, so a restore needs no recording."""
 
-    def __init__(self, ioctx: Any) -> None:
+    def __init__(self, ioctx: IOContext) -> None:
         self._ioctx, self._config = ioctx, ioctx.config
         seed = self._config.seed
         self._rng = np.random.default_rng(None if seed is None else [seed, ioctx.worker_index])
@@ -144,7 +152,7 @@ class Reader(InputReader):
         return SampleBatch(
             {
                 SampleBatch.OBS: self._translator.observations(steps),
-                SampleBatch.ACTIONS: side_by_side(actions)
+                SampleBatch.ACTIONS: codec.to_columns(space, actions)
                 if is_flat
                 else _spaces.pack(space, actions),
                 SampleBatch.REWARDS: steps.reward,

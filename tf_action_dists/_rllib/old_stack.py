@@ -8,16 +8,15 @@ from typing import Any
 
 import ray
 import tensorflow as tf
-from ray.rllib.algorithms.impala import IMPALAConfig
-from ray.rllib.algorithms.sac import SACConfig
 
 from . import searches
 from .replay import old_stack_buffer
+from .types import AlgorithmConfig
 
 _logger = logging.getLogger(__name__)
 
 
-def use_old_stack(config: Any) -> None:
+def use_old_stack(config: AlgorithmConfig) -> None:
     config.api_stack(enable_rl_module_and_learner=False, enable_env_runner_and_connector_v2=False)
     if not searches.is_search(config.framework_str):
         config.framework("tf2" if config.framework_str == "tf2" else "tf")
@@ -25,20 +24,31 @@ def use_old_stack(config: Any) -> None:
         raise ValueError(f"A search over framework may hold only 'tf' and 'tf2', not {others}.")
     if config.get("replay_buffer_config"):
         config.replay_buffer_config = searches.each(old_stack_buffer, config.replay_buffer_config)
+    _fix_types(config)
+    _move_batch_size(config)
+    asks_by_default = config.num_gpus == 1 == _stock(config).num_gpus
+    if asks_by_default and not (config._fake_gpus or _has_gpu()):
+        _logger.info("This algorithm asks for a GPU by default. There is none, so it uses the CPU.")
+        config.num_gpus = 0
+
+
+def _fix_types(config: AlgorithmConfig) -> None:
     # RLlib clips to a float, and ignores an int.
     config.clip_rewards = searches.each(
         lambda limit: float(limit) if type(limit) is int else limit, config.clip_rewards
     )
     if config.output:  # the old stack writes batches, yet is refused unless it is told so
         config.output_write_episodes = False
-    _move_batch_size(config)
-    if (
-        type(config) is IMPALAConfig
-        and config.num_gpus == 1
-        and not (config._fake_gpus or _has_gpu())
-    ):
-        _logger.info("IMPALA asks for a GPU by default. There is none, so it learns on the CPU.")
-        config.num_gpus = 0
+
+
+def _stock(config: AlgorithmConfig) -> AlgorithmConfig:
+    """The defaults of the class of RLlib's that the config derives from."""
+    return next(cls for cls in type(config).__mro__ if cls.__module__.startswith("ray."))()
+
+
+def _size_per_learner(config: AlgorithmConfig) -> Any:
+    stored = vars(config)
+    return stored.get("_train_batch_size_per_learner", stored.get("train_batch_size_per_learner"))
 
 
 def _has_gpu() -> bool:
@@ -46,15 +56,13 @@ def _has_gpu() -> bool:
     return bool(in_cluster or tf.config.list_physical_devices("GPU"))
 
 
-def _move_batch_size(config: Any) -> None:
+def _move_batch_size(config: AlgorithmConfig) -> None:
     """The old stack reads `train_batch_size_per_learner` in some places, or in none."""
-    stored = vars(config)
-    size = stored.get("_train_batch_size_per_learner", stored.get("train_batch_size_per_learner"))
+    size = _size_per_learner(config)
     if size is None or searches.is_search(config.num_learners):
         return
     config.train_batch_size_per_learner = None
-    # SAC alone has a default for it, which would hide `train_batch_size`.
-    if isinstance(config, SACConfig) and size == SACConfig().train_batch_size_per_learner:
+    if size == _size_per_learner(_stock(config)):  # a default would hide `train_batch_size`
         return
     size = searches.each(lambda n: n * (config.num_learners or 1), size)
     if config.train_batch_size not in (size, type(config)().train_batch_size):

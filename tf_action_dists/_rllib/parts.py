@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
-from ray.rllib.policy.sample_batch import SampleBatch
 
 from .. import _spaces
+from .._heads import Distribution
 from .hooks import PolicyMixin
+from .types import SampleBatch, Stock
 
 LOGP_PARTS = "action_logp_parts"
 
@@ -17,7 +18,9 @@ LOGP_PARTS = "action_logp_parts"
 class PartRecorder(PolicyMixin):
     _logp_parts = None
 
-    def _record_parts(self, original: Any, *, action_distribution: Any, **kwargs: Any) -> Any:
+    def _record_parts(
+        self, original: Stock, *, action_distribution: Distribution, **kwargs: object
+    ) -> Any:
         action, logp = original(action_distribution=action_distribution, **kwargs)
         stored = tf.nest.map_structure(tf.identity, action)  # scored as it will be later
         parts = _spaces.unpack(self.action_space, action_distribution.logp_parts(stored))
@@ -27,11 +30,13 @@ class PartRecorder(PolicyMixin):
     def _part_fetches(self) -> dict[str, tf.Tensor]:
         return {} if self._logp_parts is None else {LOGP_PARTS: self._logp_parts}
 
-    def _part_stats(self, inputs: Callable[[], tf.Tensor], batch: Any) -> dict[str, tf.Tensor]:
-        if not (self._pairing and self._records_parts):
+    def _part_stats(
+        self, inputs: Callable[[], tf.Tensor], batch: SampleBatch
+    ) -> dict[str, tf.Tensor]:
+        if not (self._head and self._records_parts):
             return {}
-        dist = self._pairing.cls(inputs(), self.model)
-        entropies = tf.stack([part.entropy() for part in dist._parts], -1)
+        dist = self._head_class(inputs(), self.model)
+        entropies = tf.stack(_spaces.unpack(self._head.space, dist.entropy_parts()), -1)
         if self.model.get_initial_state():  # leave the padding out
             lengths = batch[SampleBatch.SEQ_LENS]
             valid = tf.sequence_mask(lengths, tf.shape(entropies)[0] // tf.shape(lengths)[0])
@@ -39,5 +44,5 @@ class PartRecorder(PolicyMixin):
         means = tf.reduce_mean(entropies, 0)
         return {
             f"entropy_parts/{_spaces.path_name(leaf.path) or 'action'}": means[i]
-            for i, leaf in enumerate(self._pairing.leaves)
+            for i, leaf in enumerate(self._leaves)
         }

@@ -6,12 +6,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import _spaces
-from .._numerics import ops
-from .pairings import Pairing
+from .._spaces import codec
+from .types import ActionHead, Config, Nest
 
 
-def leaves_int_boxes(config: Any) -> bool:
+def leaves_int_boxes(config: Config) -> bool:
     """Whether the input is in the env's units, and our runner is not there to convert it.
 
     That is so for a format-1 checkpoint that names RLlib's own algorithm class, as Tune's may.
@@ -23,25 +22,20 @@ def leaves_int_boxes(config: Any) -> bool:
     return isinstance(source, (str, list)) and source != "sampler" and not is_corrected
 
 
-def as_emitted(pairing: Pairing | None, config: Any, space: Any, actions: Any) -> Any:
+def as_emitted(head: ActionHead | None, config: Config, actions: Nest) -> Any:
     """Clip for the classes with bounds, and shift int Boxes if no reader has done so.
 
     A Gaussian policy's recordings lie beyond the bounds, although its env received them clipped.
     """
-    if pairing is None:
+    if head is None:
         return actions
-    is_flat = bool(_spaces.children(space)) and not tf.nest.is_nested(actions)
-    if is_flat:
-        values = tf.split(actions, [leaf.size for leaf in pairing.leaves], 1)
-    else:
-        values = _spaces.unpack(space, actions)
-    for i, (pick, leaf) in enumerate(zip(pairing.picks, pairing.leaves, strict=True)):
-        x, shape = values[i], [-1] if is_flat else leaf.shape
-        if leaf.kind == "box" and (pick.name != "diag_gaussian" or not leaf.rllib_clips):
-            x = x if x.dtype.is_floating else tf.cast(x, tf.float32)
-            values[i] = ops.clamp(
-                x, *(ops.constant(end.reshape(shape), x) for end in (leaf.low, leaf.high))
-            )
-        elif leaf.kind == "int_box" and leaves_int_boxes(config):
-            values[i] = x - ops.constant((pick.leaf.low - leaf.low).reshape(shape), x)
-    return tf.concat(values, 1) if is_flat else _spaces.pack(space, values)
+    parts = head.parts
+
+    def convert(i: int, x: tf.Tensor) -> tf.Tensor:
+        env, leaf = parts[i].env, parts[i].leaf
+        if leaf.kind == "box" and parts[i].family.bounded:
+            return codec.clip(leaf, x)
+        is_unshifted = leaf.kind == "int_box" and leaves_int_boxes(config)
+        return codec.convert(x, env, leaf) if is_unshifted else x
+
+    return codec.map_leaves(convert, head.space, actions)

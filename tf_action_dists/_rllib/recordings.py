@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from .. import _spaces
 from .._action_tuple import ActionSpec, ActionTuple
-from .._spaces import Leaf
-from ..demonstrations._spec import BehaviorSpec, encoded_shape, observation_leaves
+from .._spaces import codec
+from ..demonstrations._spec import BehaviorSpec, encoded_shape, observation_leaves, provenance
 from ..demonstrations._trajectory import Columns, flat_observations, side_by_side
-from . import units
 from .observations import original
 from .settings import Settings
+from .types import Leaf, Nest, Policy, Space
 
 
 def with_mask(spec: BehaviorSpec, key: str) -> gym.Space:
     """The observation space of a policy that reads the recording's masks under `key`."""
-    if spec._mask_key == key:
+    if provenance(spec).mask_key == key:
         return spec.observation_space
     size = sum(spec.action_spec.discrete_branches)
     return gym.spaces.Dict(
@@ -28,14 +27,14 @@ def with_mask(spec: BehaviorSpec, key: str) -> gym.Space:
     )
 
 
-def _size(space: Any) -> int:
+def _size(space: Space) -> int:
     return sum(math.prod(encoded_shape(leaf)) for leaf, _ in observation_leaves(space))
 
 
 class Translator:
     """Checks that a policy fits a recording, and converts the recording's columns for it."""
 
-    def __init__(self, policy: Any, spec: BehaviorSpec) -> None:
+    def __init__(self, policy: Policy, spec: BehaviorSpec) -> None:
         if policy.model.get_initial_state() or policy.config["_disable_preprocessor_api"]:
             raise ValueError(
                 "Demonstrations need a feed-forward model, with RLlib's preprocessors on."
@@ -48,7 +47,7 @@ class Translator:
         space, key = original(policy.observation_space), Settings.of(policy.config).action_mask
         self._mask_at = None  # where the mask goes, if the recorded observations lack it
         size = _size(spec.observation_space)
-        if key and key != spec._mask_key and key in getattr(space, "spaces", ()):
+        if key and key != provenance(spec).mask_key and key in getattr(space, "spaces", ()):
             keys = list(space.spaces)
             self._mask_at = sum(_size(space[k]) for k in keys[: keys.index(key)])
             size += sum(spec.action_spec.discrete_branches)
@@ -77,7 +76,7 @@ class Translator:
         pairs = zip(self.leaves, _spaces.unpack(self._policy.action_space, nest), strict=True)
         return [_convert(x, env, own) for (env, own), x in pairs]
 
-    def action_tuple(self, action: Any) -> ActionTuple:
+    def action_tuple(self, action: Nest) -> ActionTuple:
         """The inverse of `actions`, for a nest."""
         space = self._policy.action_space
         pairs = zip(self.leaves, _spaces.unpack(space, action), strict=True)
@@ -92,5 +91,5 @@ def full_mask(c: Columns, spec: ActionSpec) -> np.ndarray:
 
 
 def _convert(x: np.ndarray, source: Leaf, target: Leaf) -> np.ndarray:
-    converted = units.convert(units.clipped(x, source), source, target)
-    return converted.astype(source.dtype) if source.is_discrete else converted
+    converted = codec.convert(codec.clip(source, x), source, target)
+    return converted.astype(source.dtype if source.is_discrete else np.float32)

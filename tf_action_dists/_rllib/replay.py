@@ -9,6 +9,7 @@ from typing import Any
 from ray.rllib.utils import replay_buffers
 
 from . import searches
+from .types import Config
 
 
 class _Searchable(type(replay_buffers.ReplayBuffer)):  # type: ignore[misc]
@@ -30,7 +31,7 @@ MultiAgentReplayBuffer = _searchable(replay_buffers.MultiAgentReplayBuffer)
 MultiAgentPrioritizedReplayBuffer = _searchable(replay_buffers.MultiAgentPrioritizedReplayBuffer)
 
 
-def old_stack_buffer(buffer_config: dict[str, Any]) -> dict[str, Any]:
+def old_stack_buffer(buffer_config: Config) -> dict[str, Any]:
     """The config with an episode buffer swapped for its counterpart, and its settings kept."""
     if not buffer_config.get("type"):
         return buffer_config

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 import warnings
-from typing import Any
 
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
+from ray.rllib.policy.policy import PolicySpec
 
 from .patches import file_units
+from .policies import adapt_policy
 from .policy import Configured
 from .settings import KEY
+from .types import AlgorithmConfig, Policy
 
 
 class Runner(RolloutWorker):
@@ -19,15 +20,15 @@ class Runner(RolloutWorker):
 
     converts_files = True
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: object) -> None:
         super().__init__(**kwargs)
-        if all(getattr(policy, "_pairing", None) for policy in self.policy_map.values()):
+        if all(getattr(policy, "_head", None) for policy in self.policy_map.values()):
             file_units.convert_for_policies(self)
         file_units.note_units(self)
 
-    def _update_policy_map(self, *, policy_dict: Any, policy: Any = None, **kwargs: Any) -> None:
-        from .classes import adapt_policy  # which names this class
-
+    def _update_policy_map(
+        self, *, policy_dict: dict[str, PolicySpec], policy: Policy | None = None, **kwargs: object
+    ) -> None:
         for name, spec in policy_dict.items():
             try:
                 adapted = adapt_policy(spec.policy_class)

@@ -11,10 +11,10 @@ import gymnasium as gym
 from ray.rllib.utils.policy import create_policy_for_framework
 
 from .. import _spaces
-from . import pairings
 from .hooks import PolicyMixin
 from .patches.training_state import TrainingState
 from .settings import KEY, Settings
+from .types import Config, Space
 
 _CONNECTOR_SETTINGS = ("normalize_actions", "clip_actions")
 
@@ -112,13 +112,28 @@ class DurableState(PolicyMixin):
         if session is not None:
             session.close()
 
-    def _warn_of_other_classes(self, saved: dict[str, Any]) -> None:
+    def _describe(self, config: Config) -> str:
+        """All that decides which actions a model's outputs stand for."""
+        try:
+            if (recipe := self._recipe(config)) is None:
+                return repr(config["model"]["custom_action_dist"])
+        except ImportError:  # a user's class, which these weights can do without
+            return ", ".join(path for path, _ in Settings.of(config).own.values())
+        words, parts = [], recipe.parts(self.action_space)
+        for part in parts:
+            shown = {k: v for k, v in part.options.items() if k != "validate" and v != 1}
+            where = f" at '{_spaces.path_name(part.leaf.path)}'" if part.leaf.path else ""
+            words.append(f"{part.name}{f' {shown}' if shown else ''}{where}")
+        if not recipe.normalized and any(part.env.normalized() is not part.env for part in parts):
+            words.append("normalize_actions=False")
+        if mask := Settings.of(config).action_mask:
+            words.append(f"action_mask={mask!r}")
+        return ", ".join(words)
+
+    def _warn_of_other_classes(self, saved: Config) -> None:
         if not self._is_primary:
             return
-        theirs, ours = (
-            pairings.describe(self._ALGORITHM, config, self.action_space)
-            for config in (saved, self.config)
-        )
+        theirs, ours = map(self._describe, (saved, self.config))
         if theirs != ours:
             warnings.warn(
                 f"The checkpoint was trained with {theirs}, but this config has {ours}, so the "
@@ -127,7 +142,7 @@ class DurableState(PolicyMixin):
             )
 
 
-def _save_starts(saved: dict[str, Any], space: Any) -> None:
+def _save_starts(saved: Config, space: Space) -> None:
     """RLlib leaves a MultiDiscrete's `start` out of a checkpoint, but does read one back."""
     if isinstance(space, gym.spaces.MultiDiscrete) and space.start.any():
         saved["start"] = space.start.tolist()

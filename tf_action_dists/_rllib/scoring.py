@@ -2,52 +2,45 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
-from ray.rllib.policy.sample_batch import SampleBatch
 
 from .. import _spaces
 from .._action_tuple import ActionTuple, LogProbsTuple
-from .._distributions.masks import mask_inputs, mask_sizes
+from .._heads import head_for
 from .._numerics.ops import IMPOSSIBLE
 from ..demonstrations._spec import BehaviorSpec
 from ..demonstrations._trajectory import Columns
-from . import observations, pairings
+from . import observations
+from .adapter import Adapter, adapter_for
 from .recordings import Translator, full_mask
+from .types import Policy, SampleBatch
 
 _VALUES_PER_CALL = 2**22
 
 
 class Scorer:
-    def __init__(self, policy: Any, spec: BehaviorSpec) -> None:
+    def __init__(self, policy: Policy, spec: BehaviorSpec) -> None:
         self._policy = policy = policy.get_policy() if hasattr(policy, "get_policy") else policy
         self._translator, self._spec = Translator(policy, spec), spec.action_spec
-        algorithm = getattr(
-            policy, "_ALGORITHM", "SAC" if hasattr(policy.model, "log_alpha") else ""
-        )
-        pairing = getattr(policy, "_pairing", None)
-        recipe = pairing.recipe if pairing else pairings.recipe_of(algorithm, policy.config)
-        if recipe is None:
+        adapter = policy if isinstance(policy, Adapter) else adapter_for(policy.model)
+        if (recipe := adapter._recipe(policy.config)) is None:
             raise ValueError(
                 "Scoring needs a policy with this package's distributions, or RLlib's."
             )
-        self._cls = recipe.class_for(policy.action_space)
+        self._head = head_for(policy.action_space, recipe)
 
     def __call__(self, c: Columns) -> tuple[np.ndarray, LogProbsTuple, ActionTuple]:
         inputs, mask = self._inputs(c), full_mask(c, self._spec)
         space, leaves = self._policy.action_space, self._translator.leaves
         with tf.Graph().as_default(), tf.compat.v1.Session() as session:  # works in either mode
-            inputs = tf.constant(inputs)
-            if not mask.all():
-                if (size := sum(mask_sizes(self._cls))) != mask.shape[1]:
-                    raise ValueError(
-                        f"The recorded masks have {mask.shape[1]} entries, but the policy's "
-                        f"slate takes {size}."
-                    )
-                inputs = mask_inputs(self._cls, inputs, tf.constant(mask))
-            dist = self._cls(inputs, validate=False)
+            size = sum(self._head.mask_sizes.values())
+            if not mask.all() and size != mask.shape[1]:
+                raise ValueError(
+                    f"The recorded masks have {mask.shape[1]} entries, but the policy's classes "
+                    f"take {size}."
+                )
+            dist = self._head(inputs, None if mask.all() else mask, validate=False)
             parts = dist.log_probs_tuple(_spaces.pack(space, self._translator.actions(c)))
             greedy = self._translator.action_tuple(session.run(dist.deterministic_sample()))
         units = [np.broadcast_to(own.unit, own.size) for _, own in leaves if not own.is_discrete]

@@ -10,10 +10,12 @@ import numpy as np
 from ray.rllib.policy.policy import PolicySpec
 from ray.tune.search import sample
 
+from .types import AlgorithmConfig
+
 _MOST_TRIES = 16
 
 
-def is_search(value: Any) -> bool:
+def is_search(value: object) -> bool:
     return isinstance(value, sample.Domain) or (
         isinstance(value, dict) and list(value) == ["grid_search"]
     )
@@ -41,7 +43,7 @@ def each(function: Callable[[Any], Any], value: Any) -> Any:
     return function(value)
 
 
-def _parts(value: Any) -> dict[Any, Any]:
+def _parts(value: object) -> dict[Any, Any]:
     if isinstance(value, PolicySpec):
         return vars(value)
     if isinstance(value, (list, tuple)):
@@ -49,7 +51,7 @@ def _parts(value: Any) -> dict[Any, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def holds_search(value: Any, kind: Callable[[Any], bool] = is_search) -> bool:
+def holds_search(value: object, kind: Callable[[Any], bool] = is_search) -> bool:
     return kind(value) or any(holds_search(part, kind) for part in _parts(value).values())
 
 
@@ -66,7 +68,7 @@ def _resolved(value: Any, rng: np.random.Generator) -> Any:
     return parts if isinstance(value, dict) else type(value)(parts.values())
 
 
-def trials(config: Any) -> Iterator[Any]:
+def trials(config: AlgorithmConfig) -> Iterator[AlgorithmConfig]:
     """Copies of a config as trials might get it. None if that takes a function of the trial."""
     if holds_search(vars(config), lambda value: isinstance(value, sample.Function)):
         return

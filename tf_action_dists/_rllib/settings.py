@@ -1,16 +1,17 @@
-"""What `configure` stores in a config, and how it reaches the distribution classes."""
+"""What `configure` stores in a config, as plain data."""
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 from typing import Any
 
-from .. import _names, _spaces
-from .._distributions import factory
-from .._distributions.caches import fingerprint
+from .. import _names
 from .._exploration import process
+from .._families import REGISTERED
+from .._heads import is_pair
+from . import own_classes
 from .searches import is_search
+from .types import ActionHead, Config
 
 KEY = "tfad"  # the config attribute; checkpoints hold it as plain data
 OWN_EXPLORATION = "tfad_own_exploration"  # in an evaluation_config that has an exploration_config
@@ -26,10 +27,11 @@ class Settings:
     action_mask: str | None = None
     exploration: list[Any] = dataclasses.field(default_factory=list)  # of (path, process)
     record_parts: bool = False
+    own: dict[str, own_classes.Stored] = dataclasses.field(default_factory=dict)  # by their names
     format: int = 1  # also for a stock config, whose networks are those of format 1
 
     @classmethod
-    def of(cls, config: Any) -> Settings:
+    def of(cls, config: Config) -> Settings:
         """The settings of an AlgorithmConfig or a policy's config dict."""
         stored = dict(config.get(KEY) or {})
         if (found := stored.get("format", 1)) > FORMAT:
@@ -47,75 +49,24 @@ class Settings:
         return settings
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return {key: value for key, value in vars(self).items() if value or key != "own"}
 
     @property
     def name(self) -> str:
-        """The registered name that stands for `dist`. A nest goes by that of "auto"."""
-        name = self.dist[0] if factory.is_pair(self.dist) else self.dist
-        return _names.PREFIX + (_names.check_name(name) if isinstance(name, str) else "auto")
+        """The registered name that stands for `dist`. A nest or a class goes by that of "auto"."""
+        name = self.dist[0] if is_pair(self.dist) else self.dist
+        is_name = isinstance(name, str) and name.isidentifier()
+        return _names.PREFIX + (name.removeprefix(_names.PREFIX) if is_name else "auto")
 
+    def name_in(self, config: Config) -> str | None:
+        """The name that a policy with this config goes by, if it is one of ours."""
+        name = config["model"].get("custom_action_dist") or self.name
+        known = [_names.PREFIX + plain for plain in (*_names.NAMES, *self.own, *REGISTERED)]
+        return name if name in known else None
 
-@dataclasses.dataclass
-class Recipe:
-    """How one policy turns its action space into a distribution class."""
+    def own_classes(self) -> dict[str, type]:
+        return {name: own_classes.load(name, stored) for name, stored in self.own.items()}
 
-    name: str
-    dist: Any
-    options: dict[str, Any] = dataclasses.field(default_factory=dict)
-    normalized: bool = True
-    bounded_box: str = "diag_gaussian"
-    pins: bool = True  # false in format 1, where a fixed dimension is drawn like any other
-    _made: tuple[Any, Any] | None = None
-
-    def picks(self, space: Any) -> list[factory.Pick]:
-        is_gaussian = not self.pins and has_fixed_dimension(space)
-        bounded_box = "diag_gaussian" if is_gaussian else self.bounded_box
-        return factory.pick(space, self.dist, self.options, bounded_box)
-
-    def class_for(self, space: Any) -> Any:
-        key = fingerprint(space)
-        if self._made is None or self._made[0] != key:
-            picks = self.picks(space)
-            self._made = key, factory.bind(space, picks, normalized=self.normalized, pin=self.pins)
-        return self._made[1]
-
-
-def has_fixed_dimension(space: Any) -> bool:
-    return any(leaf.kind == "box" and leaf.fixed.any() for leaf in _spaces.leaves(space))
-
-
-def recipe_for(config: Any, bounded_box: str) -> Recipe | None:
-    """None if the config names a user's own distribution."""
-    settings = Settings.of(config)
-    name = config["model"].get("custom_action_dist") or settings.name
-    if name not in [_names.PREFIX + known for known in _names.NAMES]:
-        return None
-    dist = settings.dist if name == settings.name else name  # else a policy's own override
-    normalized = bool(config["normalize_actions"])
-    return Recipe(name, dist, settings.options, normalized, bounded_box, pins=settings.format > 1)
-
-
-class Carrier(dict):
-    """The user's `custom_model_config`, unchanged, with a Recipe on the side.
-
-    A distribution class sees only the model config. That rejects unknown keys, and any key in
-    `custom_model_config` would reach a user's model as a keyword argument. A Carrier is pickled
-    as a plain dict; each policy makes a new one from the Settings.
-    """
-
-    recipe: Recipe | None = None
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Carrier:
-        twin = Carrier(copy.deepcopy(dict(self), memo))
-        twin.recipe = self.recipe
-        return twin
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return dict, (dict(self),)
-
-
-def with_recipe(model_config: dict[str, Any], recipe: Recipe) -> dict[str, Any]:
-    carrier = Carrier(model_config.get("custom_model_config") or {})
-    carrier.recipe = recipe
-    return {**model_config, "custom_action_dist": recipe.name, "custom_model_config": carrier}
+    def processes(self, config: Config, head: ActionHead) -> list[process.Process | None]:
+        """That of each leaf. With several policies, a rule need not fit each of them."""
+        return process.assign(self.exploration, head.parts, strict=len(config["policies"]) == 1)

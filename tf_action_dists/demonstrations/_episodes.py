@@ -8,7 +8,7 @@ import numpy as np
 
 from ._records import Records
 from ._spec import BehaviorSpec
-from ._trajectory import Columns, DemonstrationTrajectory
+from ._trajectory import Columns, DemonstrationTrajectory, trajectory_of
 
 
 class Episodes(NamedTuple):
@@ -64,7 +64,7 @@ def split(records: Records, c: Columns, alignment: str, spec: BehaviorSpec) -> E
     ends = np.flatnonzero(steps.done | (after != np.append(t[1:], -1))) + 1
     finals = [x[after[ends - 1]] for x in c.obs]
     trajectories = [
-        DemonstrationTrajectory._of(steps.rows(slice(start, end)), [x[i] for x in finals], spec)
+        trajectory_of(steps.rows(slice(start, end)), [x[i] for x in finals], spec)
         for i, (start, end) in enumerate(zip([0, *ends[:-1]], ends, strict=True))
     ]
     return Episodes(trajectories, int(is_flawed.sum()), early_reward)

@@ -95,3 +95,7 @@ def as_provider(demonstrations: Any) -> DemonstrationProvider:
     if not isinstance(demonstrations, DemonstrationProvider):
         raise TypeError(f"Expected a path or a DemonstrationProvider, not {demonstrations!r}.")
     return demonstrations
+
+
+def notes_of(provider: LocalDemonstrationProvider) -> dict[pathlib.Path, Notes]:
+    return provider._notes

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -106,3 +106,14 @@ def space_from_json(data: Any, budget: list[int]) -> Any:
 
         return Simplex(shape, dtype=dtype)
     return gym.spaces.Box(low, high, shape, dtype)  # type: ignore[arg-type]
+
+
+class Provenance(NamedTuple):
+    """What this package's recorder notes beside ML-Agents' own fields."""
+
+    env_space: gym.Space | None
+    mask_key: str | None
+
+
+def provenance(spec: BehaviorSpec) -> Provenance:
+    return Provenance(spec._env_space, spec._mask_key)

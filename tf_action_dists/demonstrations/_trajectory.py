@@ -85,12 +85,6 @@ class DemonstrationTrajectory:
         self._spec: BehaviorSpec | None = None
         self.final_obs = final_obs
 
-    @classmethod
-    def _of(cls, columns: Columns, final_obs: Any, spec: BehaviorSpec) -> DemonstrationTrajectory:
-        trajectory = cls([], final_obs)
-        trajectory._steps, trajectory._spec = columns, spec
-        return trajectory
-
     def __len__(self) -> int:
         return len(self._steps.reward if isinstance(self._steps, Columns) else self._steps)
 
@@ -164,6 +158,14 @@ class DemonstrationTrajectory:
         space = self._spec.action_space
         nest = self._spec.action_spec.from_tuple(ActionTuple(c.continuous, c.discrete))
         return side_by_side(_spaces.unpack(space, nest)) if _spaces.children(space) else nest
+
+
+def trajectory_of(
+    columns: Columns, final_obs: list[np.ndarray] | None, spec: BehaviorSpec
+) -> DemonstrationTrajectory:
+    trajectory = DemonstrationTrajectory([], final_obs)
+    trajectory._steps, trajectory._spec = columns, spec
+    return trajectory
 
 
 def side_by_side(leaves: list[np.ndarray]) -> np.ndarray:

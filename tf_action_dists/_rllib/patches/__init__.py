@@ -1,1 +1,1 @@
-"""A file for each fault of RLlib that is worked around, with the reason at its top."""
+"""Workarounds for RLlib, each with its reason. `tests/workarounds.py` names the test of each."""

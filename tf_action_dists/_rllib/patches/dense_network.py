@@ -14,22 +14,22 @@ import numpy as np
 import tensorflow as tf
 from ray.rllib.models.tf.fcnet import FullyConnectedNetwork
 from ray.rllib.models.utils import get_filter_config
-from ray.rllib.policy.sample_batch import SampleBatch
 
 from ... import _spaces
 from ..observations import flat_leaf, original
+from ..types import Config, Nest, SampleBatch, Space
 
 
 class FlatteningNetwork(FullyConnectedNetwork):
     """RLlib's dense network, for observations that arrive as nests or with several axes."""
 
-    def __init__(self, obs_space: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, obs_space: Space, *args: object, **kwargs: object) -> None:
         space = original(obs_space)
         width = sum(map(_width, (part for _, part in _spaces.walk(space))))
         super().__init__(gym.spaces.Box(-np.inf, np.inf, (width,)), *args, **kwargs)
         self.obs_space, self.view_requirements[SampleBatch.OBS].space = space, obs_space
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> Any:
+    def forward(self, input_dict: SampleBatch, state: Nest, seq_lens: Nest) -> Any:
         parts = (part for _, part in _spaces.walk(self.obs_space))
         values = _spaces.unpack(self.obs_space, input_dict[SampleBatch.OBS], "observation")
         columns = [
@@ -44,12 +44,12 @@ class FlatteningNetwork(FullyConnectedNetwork):
         )
 
 
-def _width(space: Any) -> int:
+def _width(space: Space) -> int:
     is_one_hot = isinstance(space, (gym.spaces.Discrete, gym.spaces.MultiDiscrete))
-    return int(gym.spaces.flatdim(space)) if is_one_hot else math.prod(space.shape)
+    return int(gym.spaces.flatdim(space)) if is_one_hot else math.prod(space.shape or ())
 
 
-def lacks_filters(model_config: dict[str, Any], obs_space: Any) -> bool:
+def lacks_filters(model_config: Config, obs_space: Space | None) -> bool:
     if model_config.get("custom_model") or model_config.get("conv_filters"):
         return False
     try:
@@ -62,7 +62,7 @@ def lacks_filters(model_config: dict[str, Any], obs_space: Any) -> bool:
 
 
 def with_buildable_model(
-    model_config: dict[str, Any], obs_space: Any, *, is_flat: bool
+    model_config: Config, obs_space: Space, *, is_flat: bool
 ) -> dict[str, Any]:
     """`is_flat` says whether RLlib will hand the network its observations as vectors."""
     if not lacks_filters(model_config, obs_space):

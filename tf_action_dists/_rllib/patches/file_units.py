@@ -13,19 +13,22 @@ import warnings
 from typing import Any
 
 import numpy as np
+from ray.rllib.evaluation.rollout_worker import RolloutWorker
 from ray.rllib.offline.dataset_reader import DatasetReader
+from ray.rllib.offline.input_reader import InputReader
 from ray.rllib.offline.json_reader import JsonReader
-from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
+from ray.rllib.policy.sample_batch import MultiAgentBatch
 
 from ... import _spaces
-from .. import units
+from ..._spaces import codec
 from ..hooks import wrap
+from ..types import AlgorithmConfig, Policy, SampleBatch, Stock
 
 NORMALIZED = "actions_normalized"  # a column in stored files
 
 
-def note_units(worker: Any) -> None:
-    def write(stock: Any, batch: Any) -> None:
+def note_units(worker: RolloutWorker) -> None:
+    def write(stock: Stock, batch: SampleBatch | MultiAgentBatch) -> None:
         parts = {name: part.copy(shallow=True) for name, part in _by_policy(batch, worker).items()}
         for name, part in parts.items():
             is_normalized = bool(worker.policy_map[name].config["normalize_actions"])
@@ -37,10 +40,10 @@ def note_units(worker: Any) -> None:
         wrap(worker.output_writer, "write", write)
 
 
-def convert_for_policies(worker: Any) -> None:
+def convert_for_policies(worker: RolloutWorker) -> None:
     """Take the conversion over from every file reader of the worker's input."""
 
-    def converted(stock: Any, *, floats: bool) -> Any:
+    def converted(stock: Stock, *, floats: bool) -> Any:
         batch = stock()
         parts = _by_policy(batch, worker)
         for name, part in parts.items():
@@ -62,21 +65,23 @@ def convert_for_policies(worker: Any) -> None:
         wrap(worker.input_reader, "next", functools.partial(converted, floats=False))
 
 
-def _file_readers(reader: Any) -> list[Any]:
+def _file_readers(reader: InputReader) -> list[InputReader]:
     if isinstance(reader, (JsonReader, DatasetReader)):
         return [reader]
     children = [reader.child] if hasattr(reader, "child") else getattr(reader, "choices", ())
     return [found for child in children for found in _file_readers(child)]
 
 
-def _by_policy(batch: Any, worker: Any) -> dict[str, SampleBatch]:
+def _by_policy(
+    batch: SampleBatch | MultiAgentBatch, worker: RolloutWorker
+) -> dict[str, SampleBatch]:
     if isinstance(batch, MultiAgentBatch):
         return {k: v for k, v in batch.policy_batches.items() if k in worker.policy_map}
     names = list(worker.policy_map.keys())
     return {"default_policy" if "default_policy" in names else names[0]: batch}
 
 
-def _convert(batch: SampleBatch, policy: Any, config: Any, floats: bool) -> None:
+def _convert(batch: SampleBatch, policy: Policy, config: AlgorithmConfig, floats: bool) -> None:
     env = _spaces.leaves(policy.action_space)
     normal = [leaf.normalized() for leaf in env]
     declared = config.normalize_actions and config.actions_in_input_normalized
@@ -93,14 +98,14 @@ def _convert(batch: SampleBatch, policy: Any, config: Any, floats: bool) -> None
             rows = np.asarray(noted, bool)
         else:
             rows = np.array([declared or (is_sampled and _looks_normalized(x, env[i], normal[i]))])
-        as_env = units.clipped(x, env[i]) if config.clip_actions else x
+        as_env = codec.clip(env[i], x) if config.clip_actions else x
         return np.where(
             rows.reshape(-1, *[1] * (x.ndim - 1)),
-            units.convert(x, normal[i], wanted[i]),
-            units.convert(as_env, env[i], wanted[i]),
+            codec.convert(x, normal[i], wanted[i]),
+            codec.convert(as_env, env[i], wanted[i]),
         )
 
-    batch[SampleBatch.ACTIONS] = units.map_leaves(
+    batch[SampleBatch.ACTIONS] = codec.map_leaves(
         convert, policy.action_space, batch[SampleBatch.ACTIONS]
     )
 

@@ -12,37 +12,32 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..._distributions.diag_gaussian import GaussianDistribution
-from ..._distributions.factory import leaf_classes
 from ..hooks import wrap
+from ..types import ActionHead, Config, ModelV2, Stock
 
 
-def columns(cls: Any) -> np.ndarray:
-    """Which of a class's inputs are the log-stds of Gaussians."""
-    return np.concatenate(
-        [
-            (np.arange(part._bound_width) >= part._bound_width // 2)
-            & issubclass(part, GaussianDistribution)
-            for part in leaf_classes(cls)
-        ]
-    )
+def columns(head: ActionHead) -> np.ndarray:
+    """Which of the inputs are log-stds."""
+    families = [part.family for part in head.parts]
+    return np.concatenate([np.isin(np.arange(f.width), f.log_stds) for f in families])
 
 
-def suits_rllib(cls: Any, model_config: dict[str, Any]) -> bool:
+def suits_rllib(head: ActionHead, model_config: Config) -> bool:
     """Whether the network may be shown the setting."""
     is_wrapped = model_config.get("use_lstm") or model_config.get("use_attention")
-    return len(leaf_classes(cls)) == 1 and bool(columns(cls).any()) and not is_wrapped
+    is_second_half = np.array_equal(columns(head), np.repeat([False, True], head.width // 2))
+    return len(head.parts) == 1 and is_second_half and not is_wrapped
 
 
-def install(model: Any, cls: Any) -> None:
-    free = columns(cls)
+def install(model: ModelV2, head: ActionHead) -> None:
+    free = columns(head)
     if hasattr(model, "log_std_var") or not free.any():  # RLlib's own variable
         return
     model.log_std_var = variable = tf.Variable(np.zeros(free.sum(), np.float32), name="log_std")
     if getattr(model, "var_list", None):  # a model that lists its variables by hand
         model.var_list.append(variable)
 
-    def forward(original: Any, *args: Any, **kwargs: Any) -> Any:
+    def forward(original: Stock, *args: object, **kwargs: object) -> Any:
         inputs, state = original(*args, **kwargs)
         spread = tf.scatter_nd(np.argwhere(free), tf.cast(variable, inputs.dtype), [len(free)])
         return tf.where(free, spread, inputs), state

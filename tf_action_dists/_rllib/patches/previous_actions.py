@@ -13,19 +13,18 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import tensorflow as tf
-import tree
-from ray.rllib.policy.sample_batch import SampleBatch
 
 from ... import _spaces
-from ..._spaces import Leaf
+from ..._spaces import codec
 from ..hooks import wrap
+from ..types import Config, Leaf, ModelV2, SampleBatch, Stock
 
 
-def uses_attention(model_config: dict[str, Any]) -> bool:
+def uses_attention(model_config: Config) -> bool:
     return bool(model_config["use_attention"] and model_config["attention_use_n_prev_actions"])
 
 
-def need_help(model_config: dict[str, Any], leaves: Sequence[Leaf]) -> bool:
+def need_help(model_config: Config, leaves: Sequence[Leaf]) -> bool:
     attends = uses_attention(model_config)
     if not (attends or (model_config["use_lstm"] and model_config["lstm_use_prev_action"])):
         return False
@@ -34,14 +33,14 @@ def need_help(model_config: dict[str, Any], leaves: Sequence[Leaf]) -> bool:
     return bool(first.path) or first.has_start or is_awkward
 
 
-def declare_flat(model: Any, leaves: Sequence[Leaf]) -> None:
+def declare_flat(model: ModelV2, leaves: Sequence[Leaf]) -> None:
     """Say that a nest's previous actions come as columns, which gives them their time axis."""
     width = sum(leaf.size for leaf in leaves)
     space = gym.spaces.Box(-np.inf, np.inf, (width,))
     model.view_requirements[SampleBatch.PREV_ACTIONS].space = space
 
 
-def install(model: Any, leaves: Sequence[Leaf]) -> None:
+def install(model: ModelV2, leaves: Sequence[Leaf]) -> None:
     space, time_axes = model.action_space, int(uses_attention(model.model_config))
     model.action_space_struct = _spaces.pack(
         space,
@@ -57,15 +56,11 @@ def install(model: Any, leaves: Sequence[Leaf]) -> None:
         x = tf.reshape(x, [*tf.unstack(tf.shape(x)[: 1 + time_axes]), leaf.size])
         if leaf.kind not in ("discrete", "multi_discrete"):
             return x
-        index = tf.cast(x, tf.int64) - leaf.low
+        index = codec.to_indices(leaf, tf.cast(x, tf.int64))
         return index[..., 0] if leaf.kind == "discrete" else index
 
-    def forward(original: Any, input_dict: Any, *args: Any, **kwargs: Any) -> Any:
-        actions = input_dict[SampleBatch.PREV_ACTIONS]
-        if tree.is_nested(actions) or not leaves[0].path:
-            values = _spaces.unpack(space, actions)
-        else:
-            values = tf.split(actions, [leaf.size for leaf in leaves], -1)
+    def forward(original: Stock, input_dict: SampleBatch, *args: object, **kwargs: object) -> Any:
+        values = codec.by_leaf(space, input_dict[SampleBatch.PREV_ACTIONS])
         input_dict[SampleBatch.PREV_ACTIONS] = _spaces.pack(space, map(plain, leaves, values))
         return original(input_dict, *args, **kwargs)
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import types
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
+from ray.rllib.models.tf.tf_action_dist import Categorical
+from ray.rllib.utils.exploration import Exploration
 
 from ... import _spaces
-from ..._distributions.factory import Pick
+from ..._distributions.binding import SHELLS
+from ..._heads import Distribution, Part
 from ..._numerics.ops import IMPOSSIBLE
-from ..._spaces import Leaf
+from ..._spaces import codec
 from ..hooks import wrap
+from ..types import ActionHead, Config, Leaf, Space, Stock
 
 _EPSILON_GREEDY = ("EpsilonGreedy", "PerWorkerEpsilonGreedy")
 _NOISES = (
@@ -24,7 +27,7 @@ _NOISES = (
 )
 
 
-def kind_of(config: Any) -> str:
+def kind_of(config: Config) -> str:
     """The name of one of RLlib's explorations, or "" for a user's own."""
     kind = config["exploration_config"].get("type", "StochasticSampling")
     path = kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
@@ -32,17 +35,17 @@ def kind_of(config: Any) -> str:
     return name if not module or module.startswith("ray.rllib.") else ""
 
 
-def check(config: Any, space: Any, picks: Sequence[Pick], *, needs_logp: bool) -> None:
+def check(config: Config, head: ActionHead, *, needs_logp: bool) -> None:
     """Refuse an exploration that would fail on this space, or send illegal actions."""
-    kind, first = kind_of(config), picks[0]
+    kind, first = kind_of(config), head.parts[0]
     alone = None if first.leaf.path else first.leaf.kind
     if kind in _EPSILON_GREEDY and alone != "discrete":
         remedy = "EpsilonGreedy(...)"
-    elif kind == "SoftQ" and not (alone and first.name in ("categorical", "slate")):
+    elif kind == "SoftQ" and not (alone and issubclass(SHELLS.get(first.cls, object), Categorical)):
         remedy = "Boltzmann(...)"
     elif kind in _NOISES and alone not in ("box", "simplex"):
         remedy = "GaussianNoise(...) or OrnsteinUhlenbeck(...)"
-    elif kind == "Random" and any(map(_defeats_random, picks)):
+    elif kind == "Random" and any(map(_defeats_random, head.parts)):
         remedy = "EpsilonGreedy(1.0)"
     else:
         if needs_logp and kind in (*_EPSILON_GREEDY, *_NOISES, "Random"):
@@ -54,14 +57,14 @@ def check(config: Any, space: Any, picks: Sequence[Pick], *, needs_logp: bool) -
         return
     raise ValueError(
         f"RLlib's {kind} exploration would fail or send illegal actions for "
-        f"{_spaces.describe(space, ())}. Use exploration={remedy}."
+        f"{_spaces.describe(head.space, ())}. Use exploration={remedy}."
     )
 
 
-def _defeats_random(pick: Pick) -> bool:
-    leaf = pick.leaf
+def _defeats_random(part: Part) -> bool:
+    leaf = part.env
     return (
-        pick.name == "slate"
+        part.family.distinct
         or leaf.has_start
         or leaf.kind == "binary"
         or (leaf.kind == "int_box" and leaf.dtype.kind != "i")
@@ -69,14 +72,19 @@ def _defeats_random(pick: Pick) -> bool:
     )
 
 
-def correct(exploration: Any, kind: str, leaf: Leaf) -> None:
-    def by_argmax(original: Any, *, action_distribution: Any, **kwargs: Any) -> Any:
+def space_to_show(head: ActionHead) -> Space:
+    """They take their bounds from the space, but act in the policy's units."""
+    return _spaces.with_leaves(head.space, (part.leaf.shown for part in head.parts))
+
+
+def correct(exploration: Exploration, kind: str, leaf: Leaf) -> None:
+    def by_argmax(original: Stock, *, action_distribution: Distribution, **kwargs: object) -> Any:
         inputs = action_distribution.inputs
         inputs = tf.where(inputs <= IMPOSSIBLE, tf.float32.min, inputs)
         index, logp = original(action_distribution=types.SimpleNamespace(inputs=inputs), **kwargs)
-        return index + leaf.low[0], logp
+        return codec.to_action(leaf, index), logp
 
-    def in_graph(original: Any, state: Any, sess: Any = None) -> None:
+    def in_graph(original: Stock, state: Config, sess: tf.compat.v1.Session = None) -> None:
         with sess.graph.as_default():  # or it would assign eagerly, if eager mode is on
             original(state, sess)
 

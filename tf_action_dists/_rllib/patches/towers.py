@@ -13,9 +13,10 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 import tree
-from ray.rllib.policy.sample_batch import SampleBatch
+from ray.rllib.utils.tf_run_builder import _TFRunBuilder
 
 from ..hooks import PolicyMixin
+from ..types import Policy, SampleBatch, TensorLike
 
 tf1 = tf.compat.v1
 Gradients = list[tuple[tf.Tensor, tf.Variable]]
@@ -28,7 +29,7 @@ _SHARED = ("cur_lr", "entropy_coeff", "kl_coeff", "_moving_average_sqd_adv_norm"
 class Towers:
     """A copy of the loss on each device, and the op that applies their joint gradient."""
 
-    def __init__(self, policy: Any) -> None:
+    def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._per_step = tree.flatten(policy._loss_input_dict_no_rnn)
         self._per_sequence = policy._state_inputs and [*policy._state_inputs, policy._seq_lens]
@@ -77,7 +78,7 @@ class Towers:
             for same in zip(*towers, strict=True)
         ]
 
-    def _statistic(self, path: tuple[Any, ...], *values: Any) -> tf.Tensor:
+    def _statistic(self, path: tuple[Any, ...], *values: TensorLike) -> tf.Tensor:
         tensors, name = list(map(tf.convert_to_tensor, values)), str(path[-1])
         if tensors[0].shape.rank or name == "td_error":
             return tf.concat(tensors, 0)[: self._rows]
@@ -105,7 +106,7 @@ class Towers:
             dealt.update(zip(inputs, values, strict=True))
         return dealt
 
-    def learn(self, builder: Any, batch: SampleBatch) -> Any:
+    def learn(self, builder: _TFRunBuilder, batch: SampleBatch) -> Any:
         feeds = self._deal(self._policy._get_loss_inputs_dict(batch, shuffle=False))
         for copy in self.copies:
             feeds.update(copy.extra_compute_grad_feed_dict())
@@ -142,7 +143,7 @@ class OnTowers(PolicyMixin):
         clipped = tf.clip_by_global_norm([g for g, _ in pairs], limit)[0]
         return list(zip(clipped, (v for _, v in pairs), strict=True))
 
-    def _initialize_loss_from_dummy_batch(self, *args: Any, **kwargs: Any) -> None:
+    def _initialize_loss_from_dummy_batch(self, *args: object, **kwargs: object) -> None:
         super()._initialize_loss_from_dummy_batch(*args, **kwargs)
         if self.framework == "tf":
             self._loaded: dict[int, SampleBatch] = {}
@@ -161,7 +162,9 @@ class OnTowers(PolicyMixin):
             self.__dict__.update({k: v for k, v in vars(_parent.get()).items() if k in _SHARED})
         return super()._do_loss_init(train_batch)
 
-    def _build_learn_on_batch(self, builder: Any, postprocessed_batch: SampleBatch) -> Any:
+    def _build_learn_on_batch(
+        self, builder: _TFRunBuilder, postprocessed_batch: SampleBatch
+    ) -> Any:
         if self._towers is None:
             return super()._build_learn_on_batch(builder, postprocessed_batch)
         return self._towers.learn(builder, postprocessed_batch)

@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..hooks import wrap
+from ..types import Policy, Stock
 
 tf1 = tf.compat.v1
 Values = list[np.ndarray]
@@ -22,7 +23,7 @@ Values = list[np.ndarray]
 class TrainingState:
     """Reads and writes named lists of variables. In `tf` the policy's graph must be current."""
 
-    def __init__(self, policy: Any) -> None:
+    def __init__(self, policy: Policy) -> None:
         self._session = policy.get_session()
         self._optimizers = {f"optimizer_{i}": o for i, o in enumerate(policy._all_optimizers())}
         self._weights = policy.variables()
@@ -71,7 +72,7 @@ class TrainingState:
             values = [np.zeros(v.shape, v.dtype.as_numpy_dtype) for v in variables]
         elif self._session is None and len(variables) == 1:
 
-            def build(original: Any, *args: Any, **kwargs: Any) -> None:
+            def build(original: Stock, *args: object, **kwargs: object) -> None:
                 original(*args, **kwargs)
                 if name in self._waiting:
                     with tf.init_scope():

@@ -1,0 +1,120 @@
+"""Each workaround for RLlib, with a test that fails without it.
+
+    python -m tests.workarounds [part of a name ...]
+
+switches each one off in a copy of the source, runs its test there, and fails if any still passes.
+A method that extends RLlib's is removed. Any other function is made to return what follows `->`.
+"""
+
+import ast
+import concurrent.futures
+import pathlib
+import shutil
+import subprocess
+import sys
+import tempfile
+
+ROOT = pathlib.Path(__file__).parents[1]
+
+_TABLE = """
+patches.dense_network:with_buildable_model -> model_config      test_only_images_that_rllib_can
+patches.file_units:note_units                                   test_what_output_wrote_reads_back
+patches.file_units:convert_for_policies                         test_what_output_wrote_reads_back
+patches.file_units:_looks_normalized -> False                   test_an_int_box_that_stock_rllib
+patches.free_log_std:install                                    test_free_log_std_frees_exactly
+patches.graph_restore:install                                   test_restore_in_a_fresh_process
+patches.keras_choice:use_tf_keras                               test_a_process_that_loaded_keras_3
+patches.key_order:keep_key_order                                test_algorithms_learn_and_never_take
+patches.log_likelihoods:InEnvUnits.compute_log_likelihoods      test_log_likelihoods_of_the_envs
+patches.model_config:with_recipe -> model_config                test_the_width_follows_the_nest
+patches.own_seed:give_own_seed                                  test_seeded_agents_draw
+patches.previous_actions:declare_flat                           test_what_is_accepted_trains
+patches.previous_actions:install                                test_what_is_accepted_trains
+patches.stock_exploration:correct                               test_rllibs_explorations_obey
+patches.stock_exploration:space_to_show -> head.space           test_rllibs_noise_stays_around
+patches.towers:OnTowers._initialize_loss_from_dummy_batch       test_updates_are_those_of_the_cpu
+patches.training_state:TrainingState.set                        test_going_back_to_a_state
+algorithm:CorrectedAlgorithm._sync_filters_if_needed            test_evaluation_keeps_its_own
+algorithm:CorrectedAlgorithm.compute_single_action              test_evaluation_keeps_its_own
+connectors:_keep_filters                                        test_restore_keeps_the_configs_own
+connectors:CorrectedConnectors._retyped -> action               test_a_fixed_dimension_reaches
+networks:_accept_whole_nests                                    test_what_is_accepted_trains
+networks:_keep_one_hots                                         test_what_is_accepted_trains
+old_stack:_move_batch_size                                      test_sac_trains_on_batches
+old_stack:_fix_types                                            test_settings_of_the_new_stack
+policy:Configured.learn_on_batch                                test_what_is_accepted_trains
+policy:Configured._keep_column                                  test_parts_are_recorded
+policy:_fill_in_numbers                                         test_what_is_accepted_trains
+recorded_actions:as_emitted -> actions                          test_what_output_wrote_reads_back
+replay:_searchable -> cls                                       test_sac_trains_on_batches
+saved_state:DurableState._durable_class -> type(self).__mro__[-2]  test_a_users_model_policy
+saved_state:_save_starts                                        test_restore_in_a_fresh_process
+algorithms.appo:APPO.loss                                       test_the_behaviour_logp_weighs
+algorithms.cql:_spare_tfp                                       test_cql_builds_without_tfp
+algorithms.cql:CQL._true_uniform_density -> iter([0])           test_cql_knows_the_density
+algorithms.cql:CQL._with_cloning_phase -> total                 test_cql_learns_and_leaves
+algorithms.dqn:_mask_q_values                                   test_rllibs_explorations_obey
+algorithms.impala:IMPALA._locked -> function(**kwargs)          test_sampling_waits_for_the_learner
+algorithms.impala:IMPALA._prepare_config                        test_updates_are_those_of_the_cpu
+algorithms.impala:IMPALA._initialize_loss_from_dummy_batch      test_what_is_accepted_trains
+algorithms.impala:IMPALA.loss                                   test_vtrace_scores_with_our_class
+algorithms.impala:IMPALA.optimizer                              test_what_is_accepted_trains
+algorithms.marwil:MARWIL._prepare_towers                        test_updates_are_those_of_the_cpu
+algorithms.ppo:PPO._clip -> pairs                               test_ppo_clips_its_gradient
+algorithms.ppo:PPO._prepare_config                              test_ppos_kl_penalty_can_be
+algorithms.sac:_in_float32 -> q_values(obs,actions)             test_what_is_accepted_trains
+algorithms.sac:_reachable_entropy -> -float(family.size)        test_sacs_entropy_target
+algorithms.sac:_with_live_alpha -> cls                          test_sac_learns_and_its_alpha_moves
+algorithms.sac:SAC._apply_to_each_network -> sac_tf_policy.apply_gradients(self,0,0)  test_updates
+algorithms.sac:SAC._masked_target -> self.model.target_entropy  test_algorithms_learn_and_never_take
+algorithms.value:ValuePolicy._from_zero -> actions              test_algorithms_learn
+"""
+_LINES = [line.split() for line in _TABLE.strip().splitlines()]
+TESTS = {words[0]: words[-1] for words in _LINES}
+_STAND_INS = {words[0]: words[2] for words in _LINES if "->" in words}
+
+
+def find(place, root=ROOT):
+    """The file, its syntax tree, and the function with the node that holds it."""
+    module, _, names = place.partition(":")
+    path = root / "tf_action_dists/_rllib" / f"{module.replace('.', '/')}.py"
+    node = tree = ast.parse(path.read_text())
+    for name in names.split("."):
+        owner, node = node, next(n for n in node.body if getattr(n, "name", None) == name)
+    return path, tree, owner, node
+
+
+def path_of(test):
+    """The pytest id of the test with this name, or of the only one whose name begins so."""
+    found = {
+        node.name: f"{path.relative_to(ROOT)}::{node.name}"
+        for path in (*ROOT.glob("tests/rllib/test_*.py"), ROOT / "tests/test_processes.py")
+        for node in ast.parse(path.read_text()).body
+        if getattr(node, "name", "").startswith(test)
+    }
+    (path,) = [found[test]] if test in found else found.values()
+    return path
+
+
+def outcome_without(place):
+    with tempfile.TemporaryDirectory() as folder:
+        root = pathlib.Path(folder, "copy")
+        shutil.copytree(ROOT, root, ignore=shutil.ignore_patterns(".*", "runs", "build"))
+        path, tree, owner, node = find(place, root)
+        if place not in _STAND_INS and f"super().{node.name}(" in ast.unparse(node):
+            owner.body[owner.body.index(node)] = ast.Pass()
+        else:
+            node.body = ast.parse(f"return {_STAND_INS.get(place)}").body
+        path.write_text(ast.unparse(tree))
+        command = [sys.executable, "-m", "pytest", "-n0", "-xq", "--tb=line", path_of(TESTS[place])]
+        done = subprocess.run(command, cwd=root, capture_output=True, text=True)
+    failure = next((line for line in done.stdout.splitlines() if line.startswith("E ")), "")
+    word = {0: "PASSES", 1: "fails"}.get(done.returncode, "DOES NOT RUN")
+    print(f"Without {place}, its test {word}. {failure[:120]}", flush=True)
+    return done.returncode
+
+
+if __name__ == "__main__":
+    chosen = [place for place in TESTS if any(word in place for word in sys.argv[1:] or [""])]
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        sys.exit(set(pool.map(outcome_without, chosen)) != {1})

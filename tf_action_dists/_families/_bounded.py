@@ -1,0 +1,57 @@
+"""The two ways in which a family of independent floats keeps to a Box."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+import tensorflow as tf
+
+from .._numerics.interval import Interval
+from .._numerics.ops import rule_out
+from ._base import Family, Params
+
+LARGEST_BOUND = 1e37
+
+
+class _Floats(Family):
+    elementwise = guards_nan = True
+
+    @property
+    def support(self) -> object:
+        pins = np.where(self.leaf.fixed, self.leaf.low, np.inf)
+        return [x.tolist() for x in (self.interval.low, self.interval.high, pins)]
+
+    def checked_logp(self, p: Params, x: tf.Tensor) -> tf.Tensor:
+        logp = self.logp(p, x)  # which is finite past the bounds too
+        return rule_out(logp, self.interval.outside(x)) if self.bounded else logp
+
+
+class Bounded(_Floats):
+    """It is stretched over the bounds, and so needs finite ones."""
+
+    bounded = True
+
+    def check(self) -> None:
+        if not self.leaf.is_bounded:
+            raise ValueError("It needs finite bounds.")
+        if np.abs([self.leaf.low, self.leaf.high]).max() > LARGEST_BOUND:
+            raise ValueError(
+                f"It needs bounds within ±{LARGEST_BOUND:g}, or float32 overflows. If they stand "
+                "for infinity, use diag_gaussian."
+            )
+        if self.leaf.fixed.all():
+            raise ValueError("It needs low < high in some dimension.")
+
+
+class Clipped(_Floats):
+    """It is clipped to any finite bound, unless RLlib will see to that."""
+
+    @functools.cached_property
+    def interval(self) -> Interval:
+        leaf, far = self.leaf, np.full(self.size, np.inf)
+        return Interval(*((-far, far) if leaf.loose or leaf.rllib_clips else (leaf.low, leaf.high)))
+
+    @functools.cached_property
+    def bounded(self) -> bool:
+        return bool(np.isfinite([self.interval.low, self.interval.high]).any())

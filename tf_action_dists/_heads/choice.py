@@ -1,0 +1,233 @@
+"""From a space and what `dist=` says to a family for each leaf."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import tensorflow as tf
+
+from .. import _names, _spaces
+from .._families import AUTOMATIC, REGISTERED, Family, built_in
+from .._spaces import Leaf
+from .._types import Dist, Options, Path, Seed, Space
+from .arguments import as_annealed
+from .batch import Batch, Kernels, kernels_of
+from .custom import Custom, is_distribution_class, parameters_of
+from .distribution import Model
+from .leaf import checked_batch
+
+_SHARED_OPTIONS = ("validate", "seed")  # which every leaf takes, and no family sees
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """A leaf of a head. `cls` is what was chosen: a Family, or a user's distribution class."""
+
+    name: str = dataclasses.field(compare=False)
+    cls: type
+    options: Options = dataclasses.field(compare=False)
+    env: Leaf  # in the env's units
+    family: Family
+
+    @property
+    def leaf(self) -> Leaf:
+        """In the units that the head emits."""
+        return self.family.leaf
+
+    @functools.cached_property
+    def _kernels(self) -> Kernels:
+        return kernels_of(self.family)
+
+    def batch(self, inputs: tf.Tensor, model: Model, seed: Seed) -> Batch:
+        family, option = self.family, self.family.annealed
+        kernels = (
+            Kernels(family.called(model, seed)) if isinstance(family, Custom) else self._kernels
+        )
+        annealed = as_annealed(getattr(family, option), option) if option else None
+        return checked_batch(self.leaf, kernels, inputs, annealed)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {key: value for key, value in vars(self).items() if key != "_kernels"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How to choose for any space.
+
+    Attributes:
+        own: a user's classes by name, where those need not be registered in this process.
+        normalized: emit what `Leaf.normalized` describes.
+        pins: false in checkpoint format 1, where a fixed dimension is drawn like any other.
+        bounded_box: what "auto" means for such a leaf.
+        model_config: for a user's class to size itself by.
+    """
+
+    dist: Dist = "auto"
+    options: Options = dataclasses.field(default_factory=dict)
+    own: Mapping[str, type] = dataclasses.field(default_factory=dict)
+    normalized: bool = False
+    pins: bool = True
+    bounded_box: str = AUTOMATIC["box"]
+    model_config: Options = dataclasses.field(default_factory=dict)
+
+    def parts(self, space: Space) -> tuple[Part, ...]:
+        has_fixed = has_fixed_dimension(space)  # an unfit space is the first thing to report
+        bounded_box = AUTOMATIC["box"] if has_fixed and not self.pins else self.bounded_box
+        self.check()
+        parts = []
+        for path, subtree, choice, own in _assign(space, self.dist, ()):
+            self._check_options(own)
+            group = []
+            for below, each in _spaces.walk(subtree, path):
+                leaf = _spaces.leaf(each, below)
+                chosen = _automatic(leaf, bounded_box) if choice == "auto" else choice
+                group.append(self._part(leaf, chosen, {**self.options, **own}))
+            check_options_used(group, own)
+            parts += group
+        _spaces.check_width(sum(p.family.width for p in parts), _spaces.describe(space, ()))
+        return tuple(parts)
+
+    def _part(self, env: Leaf, choice: str | type, offered: Options) -> Part:
+        cls, leaf = self._class(choice), env.normalized(pin=self.pins) if self.normalized else env
+        options = {k: v for k, v in offered.items() if k in _options_of(cls)}
+        given = {k: v for k, v in options.items() if k not in _SHARED_OPTIONS}
+        if issubclass(cls, Family):
+            family = make_family(cls, leaf, given)
+        else:
+            family = Custom.around(cls, leaf, given, self.model_config)
+        return Part(choice if isinstance(choice, str) else cls.__name__, cls, options, env, family)
+
+    def _class(self, choice: str | type) -> type:
+        if isinstance(choice, type):
+            if not is_class(choice):
+                raise TypeError(
+                    f"dist holds {choice}, which is no subclass of Family or TFActionDistribution."
+                )
+            return choice
+        if choice in _names.FAMILIES:
+            return built_in(choice)
+        if cls := self.own.get(choice) or REGISTERED.get(choice):
+            return cls
+        raise ValueError(_names.unknown("distribution", choice, [*_names.NAMES, *REGISTERED]))
+
+    def check(self) -> None:
+        """All that can be checked without a space."""
+        self._check_options(self.options)
+
+    def _check_options(self, options: Options) -> None:
+        named = [c for c in choices_in(self.dist) if c not in ("auto", "multi_action")]
+        classes = list(map(self._class, [*named, *self.own, *_names.FAMILIES]))
+        for key, value in options.items():
+            if not (takers := [cls for cls in classes if key in _options_of(cls)]):
+                known = sorted({option for cls in classes for option in _options_of(cls)})
+                raise TypeError(_names.unknown("option", key, known))
+            if issubclass(takers[0], Family) and value is not None:
+                takers[0].check_options({key: value})
+
+
+def make_family(cls: type[Family], leaf: Leaf, options: Options) -> Family:
+    if inspect.isabstract(cls):
+        missing = ", ".join(sorted(cls.__abstractmethods__))
+        raise TypeError(f"{cls.__name__} cannot serve {leaf}. It must define {missing}.")
+    cls.check_options(options)
+    return cls.create(leaf, {key: frozen(value) for key, value in options.items()})
+
+
+def frozen(value: Any) -> Any:
+    """The same with tuples for arrays and lists, so that it compares by value and cannot change."""
+    if tf.is_tensor(value) and (known := tf.get_static_value(value)) is not None:
+        value = known
+    value = value.tolist() if isinstance(value, (np.ndarray, np.generic)) else value
+    return tuple(map(frozen, value)) if isinstance(value, (list, tuple)) else value
+
+
+def has_fixed_dimension(space: Space) -> bool:
+    return any(leaf.kind == "box" and leaf.fixed.any() for leaf in _spaces.leaves(space))
+
+
+def _automatic(leaf: Leaf, bounded_box: str) -> str:
+    if leaf.kind == "box" and leaf.is_bounded and not leaf.fixed.all():
+        return bounded_box
+    return AUTOMATIC[leaf.kind]
+
+
+def _options_of(cls: type) -> list[str]:
+    return [
+        *(cls.option_names() if issubclass(cls, Family) else parameters_of(cls)),
+        *_SHARED_OPTIONS,
+    ]
+
+
+def check_options_used(parts: Sequence[Part], options: Options) -> None:
+    for key in options:
+        if not any(key in p.options for p in parts):
+            names = ", ".join(sorted({p.name for p in parts}))
+            raise TypeError(f"The option {key!r} does not apply to the chosen classes: {names}.")
+
+
+def is_pair(dist: object) -> bool:
+    """Whether `dist` has the form `(name, options)`."""
+    return (
+        isinstance(dist, (tuple, list))
+        and len(dist) == 2
+        and isinstance(dist[0], (str, type))
+        and isinstance(dist[1], Mapping)
+    )
+
+
+def _assign(space: Space, dist: Any, path: Path) -> list[tuple[Path, Space, str | type, Options]]:
+    """Cut the space into the subtrees that `dist` names: path, space, name and options of each."""
+    parts = _spaces.children(space)
+    where = _spaces.describe(space, path)
+    # For Tuple(x, Dict), a name followed by a mapping is a nest, not a name with options.
+    is_nest = (
+        isinstance(space, gym.spaces.Tuple)
+        and len(space) == 2
+        and isinstance(space[1], gym.spaces.Dict)
+    )
+    if dist is None or isinstance(dist, (str, type)) or (is_pair(dist) and not is_nest):
+        name, own = dist if is_pair(dist) else (dist or "auto", {})
+        name = _plain(name)
+        if name == "multi_action":
+            if parts is None:
+                raise ValueError(f"multi_action cannot serve {where}. It needs a Tuple or Dict.")
+            name = "auto"
+        return [(path, space, name, own)]
+    if not isinstance(dist, (Mapping, tuple, list)):
+        raise TypeError(f"dist must be a name, a class or a nest of those, not {dist!r}.")
+    if parts is None:
+        raise ValueError(f"dist holds the nest {dist!r} for {where}, which needs a single name.")
+    given = dict(dist) if isinstance(dist, Mapping) else dict(enumerate(dist))
+    if extra := [key for key in given if key not in parts]:
+        raise ValueError(f"dist names {extra}, but {where} has only the parts {list(parts)}.")
+    return [
+        row for key, part in parts.items() for row in _assign(part, given.get(key), (*path, key))
+    ]
+
+
+def choices_in(dist: Dist) -> Iterator[str | type]:
+    """The names and classes in a nest whose space may still be unknown."""
+    if isinstance(dist, (str, type)):
+        yield _plain(dist)
+    elif isinstance(dist, (Mapping, list, tuple)):
+        parts = list(dist.values() if isinstance(dist, Mapping) else dist)
+        if is_pair(dist):  # the second is a nest or options, and the words in options are no names
+            yield from (c for c in choices_in(parts.pop()) if c in REGISTERED or is_class(c))
+        for part in parts:
+            yield from choices_in(part)
+
+
+def is_class(choice: object) -> bool:
+    return isinstance(choice, type) and (
+        issubclass(choice, Family) or is_distribution_class(choice)
+    )
+
+
+def _plain(choice: str | type) -> str | type:
+    return choice.removeprefix(_names.PREFIX) if isinstance(choice, str) else choice

@@ -1,0 +1,129 @@
+"""The distribution over a Tuple or Dict."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tree
+
+from .. import _spaces
+from .._numerics import noise, shapes
+from .._numerics.ops import add_logps, untransformed
+from .._spaces import Leaf
+from .._types import Nest, Seed, Space
+from .distribution import Distribution, Model
+from .leaf import LeafDistribution
+
+
+def leaf_seeds(seed: Seed, count: int) -> list[tf.Tensor | None]:
+    pair = None if seed is None else noise.as_seed(seed)
+    return [None if pair is None else noise.fold(pair, i) for i in range(count)]
+
+
+class JointDistribution(Distribution):
+    """Independent distributions, one for each leaf. Any object with RLlib's methods may be one."""
+
+    def __init__(
+        self,
+        space: Space,
+        leaves: Sequence[Leaf],
+        children: list[Any],
+        inputs: tf.Tensor,
+        model: Model = None,
+        seed: Seed = None,
+        validate: bool = False,
+    ) -> None:
+        self.action_space, self._space_leaves = space, leaves
+        self.flat_child_distributions = children
+        Distribution.__init__(self, inputs, model, seed=seed, validate=validate)
+
+    def _per_leaf(self, nest: Any, what: str) -> list[Any]:
+        """One value per leaf, from a nest like the space or a list that is flat already."""
+        nest = list(nest) if isinstance(nest, np.ndarray) else nest
+        is_flat = (
+            isinstance(nest, (list, tuple))
+            and len(nest) == len(self._space_leaves)
+            and not any(isinstance(item, (Mapping, tuple, list)) for item in nest)
+        )
+        return list(nest) if is_flat else _spaces.unpack(self.action_space, nest, what)
+
+    @property
+    def _parts(self) -> list[Any]:
+        return self.flat_child_distributions
+
+    @property
+    def _leaves(self) -> list[Leaf]:
+        return [
+            part._leaf if isinstance(part, LeafDistribution) else leaf
+            for part, leaf in zip(self._parts, self._space_leaves, strict=True)
+        ]
+
+    def _pack(self, values: list[Any]) -> Any:
+        return _spaces.pack(self.action_space, values)
+
+    def _split(self, action: Nest) -> list[Any]:
+        if tree.is_nested(action):
+            return self._per_leaf(action, "action")
+        x, leaves = shapes.as_tensor(action), self._leaves  # RLlib's flat [B, columns]
+        sizes = [leaf.size for leaf in leaves]
+        x = shapes.flat(x, (sum(sizes),), self.inputs)
+        return [
+            column if isinstance(part, LeafDistribution) else shapes.unrows(column, x, leaf.shape)
+            for part, leaf, column in zip(self._parts, leaves, tf.split(x, sizes, -1), strict=True)
+        ]
+
+    def _own_parts(self, what: str) -> list[LeafDistribution]:
+        for part, leaf in zip(self._parts, self._leaves, strict=True):
+            if not isinstance(part, LeafDistribution):
+                raise TypeError(
+                    f"{what} cannot use the {type(part).__name__} for {leaf} as it is. Give that "
+                    "class as dist, to ActionHead or distribution_for."
+                )
+        return self._parts
+
+    def _repeated(self, n: int) -> Distribution:
+        twin, parts = self._undrawn(), self._own_parts("Drawing several at once")
+        twin.flat_child_distributions = [part._repeated(n) for part in parts]
+        twin.inputs = shapes.repeated(self.inputs, n)
+        return twin
+
+    @untransformed
+    def probs(self) -> Any:
+        return self._pack([LeafDistribution.probs(part) for part in self._own_parts("probs")])
+
+    def _build_sample_op(self) -> Any:
+        return self._pack([part.sample() for part in self._parts])
+
+    def _build_sampled_logp_op(self) -> tf.Tensor:
+        if self._overrides("logp"):
+            return self.logp(self.sample_op)
+        return add_logps([part.sampled_action_logp() for part in self._parts])
+
+    @untransformed
+    def deterministic_sample(self) -> Any:
+        return self._pack([part.deterministic_sample() for part in self._parts])
+
+    @untransformed
+    def logp(self, x: Nest) -> tf.Tensor:
+        """`x` is a nest like the space, a flat list of its leaves, or one flat tensor."""
+        pairs = zip(self._parts, self._split(x), strict=True)
+        return add_logps([part.logp(action) for part, action in pairs])
+
+    @untransformed
+    def entropy(self) -> tf.Tensor:
+        return tf.add_n([part.entropy() for part in self._parts])
+
+    @untransformed
+    def kl(self, other: Distribution) -> tf.Tensor:
+        self._check_family(other, JointDistribution)
+        assert isinstance(other, JointDistribution)
+        if [leaf.path for leaf in self._space_leaves] != [
+            leaf.path for leaf in other._space_leaves
+        ]:
+            raise ValueError(
+                f"KL needs one space, not {self.action_space} and {other.action_space}."
+            )
+        return tf.add_n([p.kl(q) for p, q in zip(self._parts, other._parts, strict=True)])

@@ -1,0 +1,84 @@
+"""The leaves of a distribution in turn, with what exploration may do to each."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .. import _spaces
+from .._families import AUTOMATIC, built_in
+from .._numerics import masks, noise, ops
+from .._numerics.interval import Interval
+from .._types import Nest
+from .batch import Batch, kernels_of
+from .custom import Custom
+from .distribution import Distribution
+from .joint import JointDistribution
+from .leaf import LeafDistribution
+
+
+def visit(dist: Distribution) -> list[Visit]:
+    if isinstance(dist, JointDistribution):
+        return list(map(Visit, dist._own_parts("An exploration process")))
+    if not isinstance(dist, LeafDistribution):
+        raise dist._needs_head("An exploration process needs")
+    return [Visit(dist)]
+
+
+def pack(dist: Distribution, values: list[Any]) -> Any:
+    return dist._pack(values)
+
+
+def unpack(dist: Distribution, nest: Nest, what: str) -> list[Any]:
+    is_nest = isinstance(dist, JointDistribution)
+    return _spaces.unpack(dist.action_space, nest, what) if is_nest else [nest]  # type: ignore[attr-defined]
+
+
+class Visit:
+    def __init__(self, dist: LeafDistribution) -> None:
+        self.dist, self.leaf, self._batch = dist, dist._leaf, dist._batch
+        self.family, self.dtype = dist._batch.kernels.family, dist._batch.dtype
+
+    def zeros(self) -> tf.Tensor:
+        """A zero score for each row."""
+        return tf.zeros_like(self.dist.inputs[..., 0], self.dtype)
+
+    def project(self, action: tf.Tensor) -> tf.Tensor:
+        """The nearest action that is inside the leaf's Box."""
+        inside = Interval(self.leaf.low, self.leaf.high).project(self._batch.from_action(action))
+        return self._batch.to_action(inside)
+
+    def heated(self, temperature: tf.Tensor, seed: tf.Tensor) -> Visit:
+        """With its logits divided by a float64 `temperature`."""
+        batch = self._batch
+        if self.family.annealed == "temperature":
+            own = 1.0 if batch.annealed is None else tf.cast(batch.annealed, tf.float64)
+            batch = Batch(batch.kernels, self.dist.inputs, temperature * own)
+        else:
+            x, most = ops.widen(self.dist.inputs, masks=True), -ops.IMPOSSIBLE / 4
+            divided = ops.clamp(x / tf.cast(temperature, x.dtype), -most, most)
+            batch = batch.with_inputs(tf.where(masks.is_masked(-tf.abs(x)), x, divided))
+        return Visit(self.dist._variant(batch, seed))
+
+    def evened(self, seed: tf.Tensor) -> LeafDistribution:
+        """The uniform distribution over the allowed actions of a leaf that is no float Box."""
+        family = self.family.like if isinstance(self.family, Custom) else self.family
+        if family and family.has_logits:
+            inputs = family.uniform_inputs(ops.widen(self.dist.inputs, masks=True))
+        else:
+            family = built_in(AUTOMATIC[self.leaf.kind])(self.leaf)
+            inputs = self.zeros()[..., None] + tf.zeros(family.width, self.dtype)
+        return LeafDistribution(self.leaf, Batch(kernels_of(family), inputs, None), seed=seed)
+
+    def uniform(self, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """A uniform action and its logp. A Box with an infinite bound gives its own draw."""
+        leaf = self.leaf
+        if leaf.kind != "box" or not leaf.is_bounded:
+            source = self.dist if leaf.kind == "box" else self.evened(seed)
+            return source.sample(), source.sampled_action_logp()
+        u = noise.uniform(self._batch.from_action(self.dist.deterministic_sample()), seed)
+        action = ops.constant(leaf.low, u) * (1 - u) + ops.constant(leaf.high, u) * u
+        span = leaf.high - leaf.low
+        return self.project(action), self.zeros() - np.log(span[span > 0]).sum()

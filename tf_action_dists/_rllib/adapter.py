@@ -1,0 +1,223 @@
+"""What an algorithm can work with, and what it chooses. `algorithms` has the subclasses."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+import tensorflow as tf
+from ray.rllib.models.tf import tf_action_dist as stock
+
+from .. import _names
+from .._distributions.binding import SHELLS
+from .._exploration import process
+from .._families import AUTOMATIC, LARGEST_BOUND, built_in
+from .._heads import Recipe, head_for
+from .fields import Row
+from .observations import MaskReader
+from .patches import free_log_std, stock_exploration
+from .settings import Settings
+from .types import (
+    ActionHead,
+    AlgorithmConfig,
+    Config,
+    Leaf,
+    ModelV2,
+    Nest,
+    Options,
+    Policy,
+    SampleBatch,
+    Space,
+)
+
+_LOG_STD_CLIP = 20.0  # the default of the model's log_std_clip_param
+_BY_MODEL: dict[type, type[Adapter]] = {}
+
+
+def limits_log_std(config: Config) -> bool:
+    return config["model"].get("log_std_clip_param", _LOG_STD_CLIP) != _LOG_STD_CLIP
+
+
+def adapter_for(model: ModelV2) -> type[Adapter]:
+    """That of the algorithm whose model this is, for a policy that may be RLlib's own."""
+    return next((a for cls, a in _BY_MODEL.items() if isinstance(model, cls)), Adapter)
+
+
+class Adapter:
+    """The class-level half of a policy mixin, which `configure` asks before any policy exists."""
+
+    _ALGORITHM: ClassVar[str] = "this algorithm"  # for messages
+    _STOCK_CONFIGS: ClassVar[tuple[type, ...]] = (AlgorithmConfig,)
+    _ROWS: ClassVar[tuple[Row, ...]] = ()  # its own part of the table in `fields.py`
+    _MODEL: ClassVar[type | None] = None  # if it has a model class of its own
+    _MODEL_CONFIGS: ClassVar[tuple[str, ...]] = ("model",)  # the first is that of the actor
+    _IS_OFFLINE = False
+    _TAKES_DEMONSTRATIONS = False
+    _NEEDS_LOGP = False  # it learns nothing at all from a constant one
+    _NEEDS_BEHAVIOUR_LOGP = False
+    _FLATTENS_NESTS = False  # whatever `_disable_action_flattening` says
+    _RUNS_PARAMETER_NOISE = False
+
+    def __init_subclass__(cls, **kwargs: object) -> None:
+        super().__init_subclass__(**kwargs)
+        if model := vars(cls).get("_MODEL"):
+            _BY_MODEL.setdefault(model, cls)
+
+    @staticmethod
+    def _inputs_for(policy: Policy, obs: Nest) -> tf.Tensor:
+        """The distribution's inputs for preprocessed observations, if the model is feed-forward."""
+        return policy.model(SampleBatch({SampleBatch.OBS: obs}, _is_training=False), [], None)[0]
+
+    @classmethod
+    def _bounded_box(cls, config: Config | None) -> str:
+        """What "auto" means for a bounded Box. With no config, under RLlib's defaults."""
+        return AUTOMATIC["box"]
+
+    @classmethod
+    def _default_options(cls, config: Config) -> Options:
+        if not (limits_log_std(config) and Settings.of(config).format > 1):
+            return {}
+        limit = config["model"]["log_std_clip_param"]
+        return {"log_std_limit": None if limit == np.inf else limit}
+
+    @classmethod
+    def _recipe(cls, config: Config) -> Recipe | None:
+        """None if the config names a distribution that was registered with RLlib itself."""
+        settings = Settings.of(config)
+        if (name := settings.name_in(config)) is None:
+            return None
+        return Recipe(
+            settings.dist if name == settings.name else name,  # else a policy's own override
+            {**cls._default_options(config), **settings.options},
+            settings.own_classes(),
+            normalized=bool(config["normalize_actions"]),
+            pins=settings.format > 1,
+            bounded_box=cls._bounded_box(config),
+            model_config=config["model"],
+        )
+
+    @classmethod
+    def _head_for(cls, config: Config, obs_space: Space | None, space: Space) -> ActionHead | None:
+        """The head of a policy with this config, or an error that says why it cannot work."""
+        cls._check_config(config)
+        if (recipe := cls._recipe(config)) is None:
+            return None
+        head, settings = head_for(space, recipe), Settings.of(config)
+        cls._check_head(config, head)
+        MaskReader.of(config, obs_space, head)
+        if not settings.exploration:
+            needs_logp = cls._NEEDS_BEHAVIOUR_LOGP and not config["in_evaluation"]
+            stock_exploration.check(config, head, needs_logp=needs_logp)
+        for used, indices in process.groups(settings.processes(config, head)).items():
+            cls._check_process(used, [head.parts[i].leaf for i in indices])
+        return head
+
+    @classmethod
+    def _check_process(cls, used: process.Process | None, leaves: Sequence[Leaf]) -> None:
+        if cls._NEEDS_BEHAVIOUR_LOGP and used and not process.has_logp(used, leaves):
+            warnings.warn(
+                f"{cls._ALGORITHM} relies on the behaviour log-prob, and {type(used).__name__} has "
+                "none on continuous actions. The policy's own logp stands in, which biases the "
+                "gradient.",
+                stacklevel=2,
+            )
+
+    @classmethod
+    def _check_config(cls, config: Config) -> None:
+        """Refuse what cannot work on any space."""
+        settings, explorer = Settings.of(config), stock_exploration.kind_of(config)
+        if config["framework"] not in ("tf", "tf2"):
+            raise ValueError(f"framework must be 'tf' or 'tf2', not {config['framework']!r}.")
+        is_ours = settings.name_in(config) is not None
+        if not is_ours and (
+            settings.action_mask
+            or settings.exploration
+            or settings.record_parts
+            or settings.options
+        ):
+            raise ValueError(
+                "Options, masks, exploration processes and record_parts need this package's "
+                f"classes, but custom_action_dist is {config['model']['custom_action_dist']!r}. "
+                "Pass the class as dist= instead."
+            )
+        if settings.exploration and cls._IS_OFFLINE:
+            warnings.warn(
+                f"{cls._ALGORITHM} learns offline, so exploration affects only evaluation.",
+                stacklevel=2,
+            )
+        if settings.action_mask:
+            if config["observation_filter"] not in (None, "NoFilter"):
+                raise ValueError(
+                    f"observation_filter={config['observation_filter']!r} would rescale the "
+                    "action mask along with the rest. Normalise observations in the env instead."
+                )
+            if explorer == "Random":
+                raise ValueError(
+                    "RLlib's Random exploration ignores masks. Use exploration=EpsilonGreedy(1.0)."
+                )
+        # It measures how far a policy has moved only for subclasses of two of RLlib's classes.
+        name = settings.name.removeprefix(_names.PREFIX)
+        bases = SHELLS.get(built_in(name), object).__bases__ if name in _names.FAMILIES else ()
+        is_known = config["framework"] == "tf" and {stock.Categorical, stock.Deterministic} & {
+            *bases
+        }
+        can_measure = not is_ours or cls._RUNS_PARAMETER_NOISE or is_known
+        if explorer == "ParameterNoise" and not can_measure:
+            raise ValueError(
+                f"RLlib's ParameterNoise fails with {cls._ALGORITHM}. Use it with DQN, or use "
+                "exploration=."
+            )
+
+    @classmethod
+    def _check_head(cls, config: Config, head: ActionHead) -> None:
+        """Refuse a space or a family that the algorithm cannot store or learn from."""
+        if not any(part.family.stochastic for part in head.parts):
+            name = head.parts[0].name
+            message = f"{cls._ALGORITHM} learns through logp, which is always zero for {name}."
+            if cls._NEEDS_LOGP:
+                raise ValueError(message)
+            warnings.warn(message, stacklevel=2)
+        is_flattened = cls._FLATTENS_NESTS or not config["_disable_action_flattening"]
+        for leaf in (part.env for part in head.parts if part.env.is_discrete):
+            if (largest := np.abs([leaf.low, leaf.high]).max()) >= 2**31:
+                raise ValueError(
+                    f"RLlib narrows actions to int32, which cannot hold those of {leaf}."
+                )
+            if is_flattened and leaf.path and largest > 2**24:
+                raise ValueError(
+                    f"RLlib stores nested actions as float32, which cannot hold those of {leaf}."
+                )
+
+    @classmethod
+    def _remarks(cls, config: Config, head: ActionHead) -> list[str]:
+        """Warnings about settings that this space and these classes give nothing to act on."""
+        model = {**config["model"], **config[cls._MODEL_CONFIGS[0]]}
+        names, found = sorted({part.name for part in head.parts}), []
+        taken = {key for part in head.parts for key in part.options}
+        if model["free_log_std"] and not free_log_std.columns(head).any():
+            found.append(f"free_log_std has no effect: it needs a Gaussian, not {names}.")
+        if limits_log_std(config) and "log_std_limit" not in taken:
+            found.append(f"log_std_clip_param has no effect: it needs diag_gaussian, not {names}.")
+        if len(config["policies"]) == 1:  # `configure` refuses these two if it knows the spaces
+            settings = Settings.of(config)
+            unused = [key for key in settings.options if key not in taken]
+            if settings.action_mask and not any(head.mask_sizes.values()):
+                unused.append("action_mask")
+            found += [f"{key} has no effect: it does not apply to {names}." for key in unused]
+        for part in head.parts:
+            leaf, is_kept = part.leaf, part.family.bounded or config["clip_actions"]
+            if leaf.rllib_clips and np.max(leaf.unit) > LARGEST_BOUND:
+                found.append(
+                    f"normalize_actions stretches [-1, 1] over {leaf}, so the env gets only huge "
+                    "actions. Set it to False, or make the bounds infinite."
+                )
+            elif (
+                not (leaf.is_discrete or leaf.rllib_clips or is_kept)
+                and np.isfinite([leaf.low, leaf.high]).any()
+            ):
+                found.append(
+                    f"{part.name} may leave {leaf}, and nothing clips it. Set clip_actions=True."
+                )
+        return found

@@ -1,0 +1,130 @@
+"""CQL."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import tensorflow as tf
+from ray.rllib.algorithms.cql import CQLConfig, cql, cql_tf_policy
+from ray.rllib.models import ModelCatalog
+
+from ... import _spaces
+from .. import fields
+from ..fields import Row, is_schedule
+from ..hooks import replaced, wrapped
+from ..recorded_actions import as_emitted
+from ..types import Config, Leaf, ModelV2, Nest, Policy, SampleBatch, Space, Stock
+from .sac import SAC, SOFT_ROWS
+
+
+def _spare_tfp() -> None:
+    """CQL refuses to build if TensorFlow Probability does not import, though it never uses it."""
+    cql.tfp = cql.tfp or NotImplemented
+
+
+_spare_tfp()
+_ROWS = (
+    *SOFT_ROWS,
+    Row(
+        "n_step",
+        "It needs offline_data(postprocess_inputs=True).",
+        lambda c: not (c.config["postprocess_inputs"] or is_schedule(c)),
+    ),
+    Row(
+        "lagrangian _deterministic_loss",
+        "RLlib's TensorFlow CQL fails with it; leave it False.",
+        fails=True,
+    ),
+    Row("lagrangian_thresh", "TensorFlow's CQL has no Lagrangian; set min_q_weight."),
+    Row(
+        "replay_buffer_config.* training_intensity num_steps_sampled_before_learning_starts "
+        "store_buffer_in_checkpoints",
+        "CQL learns straight from its input; set offline_data(shuffle_buffer_size=...).",
+        lambda c: c.key != "type",
+    ),
+    fields.NEW_LOSS_SETTINGS,
+    fields.OFFLINE_FILTER,
+)
+
+
+class CQL(SAC):
+    actor_loss: tf.Tensor
+    _ALGORITHM = "CQL"
+    _stock_stats = cql_tf_policy.cql_stats
+    _STOCK_CONFIGS = (CQLConfig,)
+    _ROWS = _ROWS
+    _IS_OFFLINE = True
+
+    @classmethod
+    def _check_space(cls, space: Space, first: Leaf) -> None:
+        if first.path or not (first.kind == "box" and len(first.shape) == 1 and first.is_bounded):
+            raise ValueError(
+                "CQL draws uniform actions from a bounded 1-D float Box, and cannot use "
+                f"{_spaces.describe(space, ())}."
+            )
+
+    @classmethod
+    def updates(cls) -> dict[str, Any]:
+        def before_init(policy: Policy, obs_space: Space, space: Space, config: Config) -> None:
+            # It draws its random actions within the bounds of this space, normalised or not.
+            if policy._head:
+                leaf = policy._head.parts[0].leaf
+                space = gym.spaces.Box(leaf.low.astype(np.float32), leaf.high.astype(np.float32))
+            cql_tf_policy.setup_early_mixins(policy, obs_space, space, config)
+
+        return {**super().updates(), "before_init": before_init}
+
+    def update_target(self, tau: float | None = None) -> None:
+        super().update_target(tau)
+        if self._is_built and tau is None:  # CQL's training step sets no global variables
+            self._check_weights()
+
+    @contextlib.contextmanager
+    def _true_uniform_density(self, model: ModelV2) -> Iterator[None]:
+        """The loss takes its uniform actions to have the density of [-1, 1] in every dimension.
+
+        It subtracts that log-density from their Q-values, so the difference is added to those.
+        """
+        space = self._random_action_generator.action_space
+        drawn: list[tf.Tensor] = []
+        span = space.high.astype(np.float64) - space.low
+        gap = float(np.log(span[span > 0]).sum() - span.size * np.log(2))
+
+        def draw(original: Stock, **kwargs: object) -> Any:
+            drawn[:] = original(**kwargs)
+            return drawn
+
+        def q_values(original: Stock, obs: Nest, actions: tf.Tensor | None = None) -> Any:
+            values, state = original(obs, actions)
+            return values + gap if drawn and actions is drawn[0] else values, state
+
+        with (
+            wrapped(self._random_action_generator, "get_exploration_action", draw),
+            wrapped(model, "get_q_values", q_values),
+            wrapped(model, "get_twin_q_values", q_values),
+        ):
+            yield
+
+    def _q_loss(self, model: ModelV2, batch: SampleBatch) -> tf.Tensor:
+        self.cur_iter = self.config["bc_iters"]  # so the stock loss is past its cloning phase
+        actions = as_emitted(self._head, self.config, batch[SampleBatch.ACTIONS])
+        with replaced(batch, actions=actions), self._true_uniform_density(model):
+            total = cql_tf_policy.cql_loss(self, model, None, batch)
+        return self._with_cloning_phase(total, batch[SampleBatch.OBS], actions)
+
+    def _with_cloning_phase(self, total: tf.Tensor, obs: Nest, actions: Nest) -> tf.Tensor:
+        """The stock loss counts that phase in Python, so a graph would never leave it."""
+        cls = ModelCatalog.get_action_dist(self.action_space, self.config["model"])[0]
+        logp = cls(self._inputs_for(self, obs), self.model).logp(actions)
+        cloning = tf.stop_gradient(self.alpha_value) * tf.reduce_mean(
+            self.log_pis_t
+        ) - tf.reduce_mean(logp)
+        improving = self.actor_loss
+        self.actor_loss = tf.where(
+            self.global_step + 1 < self.config["bc_iters"], cloning, improving
+        )
+        return total - improving + self.actor_loss

@@ -1,0 +1,17 @@
+"""What the policies that learn through logp share: PPO, IMPALA, APPO, MARWIL and BC."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..policy import Configured
+from ..types import SampleBatch
+
+
+class GradientPolicy(Configured):
+    def extra_action_out_fn(self) -> dict[str, Any]:
+        return {**super().extra_action_out_fn(), **self._part_fetches()}
+
+    def stats_fn(self, train_batch: SampleBatch) -> dict[str, Any]:
+        parts = self._part_stats(self.model.last_output, train_batch) if self._records_parts else {}
+        return {**super().stats_fn(train_batch), **parts}

@@ -1,0 +1,64 @@
+"""MARWIL, whose policy BC runs too."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ray.rllib.algorithms.bc import BCConfig
+from ray.rllib.algorithms.marwil import MARWILConfig
+
+from ... import _spaces
+from .. import fields
+from ..fields import Row, is_schedule
+from ..hooks import replaced
+from ..patches.towers import Towers
+from ..recorded_actions import as_emitted
+from ..types import ActionHead, Config, ModelV2, SampleBatch, Stock
+from .gradient import GradientPolicy
+
+_ROWS = (
+    Row("lr", "It takes no schedule; give a number.", is_schedule, fails=True),
+    Row(
+        "vf_coeff moving_average_sqd_adv_norm_*",
+        "It needs MARWIL with beta above 0.",
+        lambda c: c.value and not c.config["beta"],
+    ),
+    fields.GLOBAL_NORM,
+    fields.NEW_LOSS_SETTINGS,
+    fields.OFFLINE_FILTER,
+    fields.VISION_NETWORK,
+    fields.DENSE_NETWORK,
+)
+_NORM_RATE = "moving_average_sqd_adv_norm_update_rate"
+
+
+class MARWIL(GradientPolicy):
+    _ALGORITHM = "MARWIL"
+    _STOCK_CONFIGS = (MARWILConfig, BCConfig)
+    _ROWS = _ROWS
+    _IS_OFFLINE = _TAKES_DEMONSTRATIONS = _NEEDS_LOGP = True
+
+    @classmethod
+    def _check_head(cls, config: Config, head: ActionHead) -> None:
+        super()._check_head(config, head)
+        has_log_std = not _spaces.children(head.space) and head.parts[0].family.log_stds
+        if config["bc_logstd_coeff"] > 0 and not has_log_std:
+            raise ValueError(
+                "bc_logstd_coeff needs a log_std, so diag_gaussian or squashed_gaussian on a Box."
+            )
+
+    def _tower_settings(self) -> dict[str, Any]:
+        return {**super()._tower_settings(), _NORM_RATE: 0.0}
+
+    def _prepare_towers(self, towers: Towers) -> Any:
+        """Move the advantages' running norm once, by the whole minibatch."""
+        if not self.config["beta"]:
+            return None
+        square = towers.mean([2 * copy._marwil_loss.v_loss for copy in towers.copies])
+        norm = self._moving_average_sqd_adv_norm
+        return norm.assign_add(self.config[_NORM_RATE] * (square - norm))
+
+    def loss(self, model: ModelV2, dist_class: Stock, train_batch: SampleBatch) -> Any:
+        actions = as_emitted(self._head, self.config, train_batch[SampleBatch.ACTIONS])
+        with replaced(train_batch, actions=actions):
+            return super().loss(model, dist_class, train_batch)

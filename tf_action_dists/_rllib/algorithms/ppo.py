@@ -1,0 +1,69 @@
+"""PPO."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+from ray.rllib.algorithms.ppo import PPOConfig
+
+from .. import fields
+from ..fields import Row
+from ..patches.towers import Gradients
+from ..types import Config, Space
+from .gradient import GradientPolicy
+
+_ROWS = (
+    Row("minibatch_size", "Give a number.", lambda c: c.value is None, fails=True),
+    Row(
+        "vf_clip_param",
+        "Give a number; float('inf') clips nothing.",
+        lambda c: c.value is None,
+        fails=True,
+    ),
+    Row("lambda", "It needs use_gae=True.", lambda c: not c.config["use_gae"]),
+    Row(
+        "vf_loss_coeff vf_clip_param",
+        "It needs use_critic=True.",
+        lambda c: c.value and not c.config["use_critic"],
+    ),
+    fields.ENTROPY_SCHEDULE,
+    fields.GLOBAL_NORM,
+    fields.KL_LOSS,
+    fields.VISION_NETWORK,
+    fields.DENSE_NETWORK,
+)
+
+
+class PPO(GradientPolicy):
+    """RLlib's TensorFlow PPO applies `grad_clip` only on GPU towers."""
+
+    _ALGORITHM = "PPO"
+    _STOCK_CONFIGS = (PPOConfig,)
+    _ROWS = _ROWS
+    _NEEDS_BEHAVIOUR_LOGP = True
+
+    @classmethod
+    def _check_config(cls, config: Config) -> None:
+        super()._check_config(config)
+        model = config["model"]
+        is_recurrent = config["framework"] == "tf2" and (
+            model["use_lstm"] or model["use_attention"]
+        )
+        if is_recurrent and model["max_seq_len"] > config["minibatch_size"]:
+            raise ValueError("minibatch_size must be at least the model's max_seq_len.")
+
+    def _prepare_config(self, config: Config, obs_space: Space) -> None:
+        if not config["use_kl_loss"]:  # Ray 2.40 reads only the coefficient
+            config["kl_coeff"] = 0.0
+        super()._prepare_config(config, obs_space)
+
+    def gradients(self, optimizer: object, loss: tf.Tensor) -> Any:
+        return self._clip(super().gradients(optimizer, loss))
+
+    def _apply_gradients_helper(self, grads_and_vars: Gradients) -> None:
+        super()._apply_gradients_helper(self._clip(grads_and_vars))
+
+    def _clip(self, pairs: Any) -> Any:
+        is_plural = self.config["_tf_policy_handles_more_than_one_loss"]
+        return list(map(self._clipped, pairs)) if is_plural else self._clipped(pairs)

@@ -1,0 +1,62 @@
+"""Share a mask out among the leaves of a space."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from .._types import Array, Nest, Path, Space
+from . import arrays
+from .codec import as_array
+from .leaf import describe
+from .tree import children, walk
+
+
+def by_leaf(
+    space: Space, sizes: Mapping[Path, int], mask: Nest, path: Path = (), *, strict: bool = True
+) -> dict[Path, Array]:
+    """The `[..., size]` mask of each leaf that has one.
+
+    Args:
+        sizes: the entries that each leaf takes.
+        mask: flat or a nest, at any level. A tuple that is no nest is joined end to end, as
+            Gymnasium's masks for a MultiDiscrete must be.
+        strict: whether to refuse a mask where none is taken.
+    """
+    taken = {below: sizes[below] for below, _ in walk(space, path) if sizes[below]}
+    needed, parts, where = sum(taken.values()), children(space) or {}, describe(space, path)
+    if mask is None or not (needed or strict):
+        return {}
+    if isinstance(mask, (tuple, list)) and _is_nest(mask, len(parts), needed):
+        mask = dict(enumerate(mask))
+    if isinstance(mask, Mapping):
+        if extra := [key for key in mask if key not in parts]:
+            raise ValueError(f"The mask has keys {extra} that {where} lacks.")
+        below = (by_leaf(parts[k], sizes, v, (*path, k), strict=strict) for k, v in mask.items())
+        return {key: piece for found in below for key, piece in found.items()}
+    pieces = [arrays.cast(as_array(x), np.float32) for x in _pieces(mask)]
+    if any(x.shape == () for x in pieces):
+        raise ValueError(f"The mask for {where} is a single value. It needs an entry per choice.")
+    allowed = arrays.concat(pieces)
+    if (found := allowed.shape[-1]) is not None and found != needed:
+        needs = f"needs {needed}" if needed else "takes no mask"
+        raise ValueError(f"The mask has {found} entries, but {where} {needs}.")
+    return dict(zip(taken, arrays.split(allowed, list(taken.values())), strict=True))
+
+
+def _pieces(mask: Nest) -> list[Nest]:
+    if isinstance(mask, Mapping):
+        mask = tuple(mask[key] for key in sorted(mask))
+    if isinstance(mask, tuple) and not all(map(np.isscalar, mask)):
+        return [piece for item in mask for piece in _pieces(item)]
+    return [mask]
+
+
+def _is_nest(mask: tuple | list, parts: int, needed: int) -> bool:
+    """Whether it has an item per part of a Tuple, and is not a flat mask or the rows of one."""
+    if len(mask) != parts or all(map(np.isscalar, mask)):
+        return False
+    if isinstance(mask, tuple) or any(item is None or isinstance(item, Mapping) for item in mask):
+        return True
+    return any(tuple(as_array(item).shape)[-1:] != (needed,) for item in mask)

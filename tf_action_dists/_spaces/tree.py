@@ -1,0 +1,78 @@
+"""Nests: the Tuples and Dicts that hold leaves, and values arranged like them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import gymnasium as gym
+
+from .._types import Path, Space
+from .leaf import Leaf, leaf, path_name
+
+
+def children(space: Space | None) -> dict[Any, Space] | None:
+    """The parts of a Tuple or Dict in RLlib's order (keys sorted); None for a leaf."""
+    if isinstance(space, gym.spaces.Dict):
+        return {key: space[key] for key in sorted(space.spaces)}
+    if isinstance(space, gym.spaces.Tuple):
+        return dict(enumerate(space.spaces))
+    return None
+
+
+def walk(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
+    parts = children(space)
+    if parts is None:
+        yield path, space
+    else:
+        for key, part in parts.items():
+            yield from walk(part, (*path, key))
+
+
+def leaves(space: Space) -> list[Leaf]:
+    found = [leaf(part, path) for path, part in walk(space)]
+    if not found:
+        raise ValueError(f"The action space {space} holds no action.")
+    return found
+
+
+def pack(space: Space, values: Iterable[object]) -> Any:
+    """Arrange one value per leaf as a nest like the space."""
+    remaining = iter(values)
+
+    def build(part: Space) -> Any:
+        parts = children(part)
+        if parts is None:
+            return next(remaining)
+        built = {key: build(child) for key, child in parts.items()}
+        return built if isinstance(part, gym.spaces.Dict) else tuple(built.values())
+
+    return build(space)
+
+
+def unpack(space: Space, nest: Any, what: str = "action", path: Path = ()) -> list[Any]:
+    """The inverse of `pack`, for a nest that must have the space's structure."""
+    parts = children(space)
+    if parts is None:
+        return [nest]
+    where = f"The {what} at '{path_name(path)}'" if path else f"The {what}"
+    if isinstance(space, gym.spaces.Dict):
+        if not isinstance(nest, Mapping):
+            raise ValueError(f"{where} is a {type(nest).__name__}; expected keys {list(parts)}.")
+        if set(nest) != set(parts):
+            raise ValueError(f"{where} has keys {list(nest)}, but the space has {list(parts)}.")
+    elif not isinstance(nest, (tuple, list)):
+        raise ValueError(f"{where} is a {type(nest).__name__}; expected a tuple of {len(parts)}.")
+    elif len(nest) != len(parts):
+        raise ValueError(f"{where} has {len(nest)} parts, but the space has {len(parts)}.")
+    return [v for key, part in parts.items() for v in unpack(part, nest[key], what, (*path, key))]
+
+
+def with_leaves(space: Space, parts: Iterable[Space]) -> Space:
+    """The same nest, over other leaves."""
+    remaining = iter(parts)
+    if (below := children(space)) is None:
+        return next(remaining)
+    built = {key: with_leaves(child, remaining) for key, child in below.items()}
+    is_dict = isinstance(space, gym.spaces.Dict)
+    return gym.spaces.Dict(built) if is_dict else gym.spaces.Tuple(built.values())
