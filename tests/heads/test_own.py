@@ -129,6 +129,7 @@ class Unfinished(tfad.Family):
         (lambda: tfad.ActionHead(SPACE, {"move": Unsized}), "'move'.*required_model_output_shape"),
         (lambda: tfad.ActionHead(SPACE, {"move": Wide})(X).sample(), r"shape \[4\].*'move'"),
         (lambda: tfad.ActionHead(SPACE, {"move": COLD}), "cannot serve.*'move'"),
+        (lambda: tfad.ActionHead(SPACE, tfad.MultiActionDistribution), "'gear'.*a whole nest"),
         (lambda: Wide(X, None).sample(2), r"ActionHead\(space, Wide\)"),
         (lambda: check_family("beta", LINE, skip=["masses"]), "Did you mean 'mass'"),
     ],
@@ -136,6 +137,20 @@ class Unfinished(tfad.Family):
 def test_bad_input_names_the_leaf_and_the_cause(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "dist",
+    [
+        stock.DiagGaussian,
+        type("Past", (Softmax,), {"sample": lambda self, p, seed: p[:, 0] * 0 + 3}),
+    ],
+)
+def test_a_draw_that_a_discrete_leaf_lacks_is_named(mode, dist):
+    head = tfad.ActionHead(SPACE, {"gear": dist})
+    with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match=r"gear.*out of range"):
+        run(mode, lambda x: head(x).sample(), X[0, :, : head.width])
 
 
 def test_registering_the_same_class_again_is_harmless_and_a_lost_seed_is_named():

@@ -23,18 +23,17 @@ class on_demand:
         return self if instance is None else self._compute(instance)
 
 
-def import_tfp() -> ModuleType:
-    """TensorFlow Probability, which only the attributes that return its objects need."""
+def tfp_distributions() -> ModuleType:
+    """TensorFlow Probability's, which only the attributes that return its objects need."""
     try:
         import tensorflow_probability as tfp
 
-        _ = tfp.distributions  # it checks TensorFlow's version at first use
+        return tfp.distributions  # it checks TensorFlow's version at first use
     except ImportError as error:
         raise ImportError(
             f"This attribute needs TensorFlow Probability ({error}). With TensorFlow 2.15 install "
             "its version 0.23, and with 2.16 or 2.17 its version 0.24."
         ) from error
-    return tfp
 
 
 class TFActionDistribution(Distribution, stock.TFActionDistribution):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import TypeVar
@@ -39,15 +40,10 @@ def fingerprint(x: object) -> object:
     return x
 
 
+@dataclasses.dataclass(frozen=True)
 class _Arguments:
-    def __init__(self, values: tuple[object, ...]) -> None:
-        self.values, self.key = values, tuple(map(fingerprint, values))
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Arguments) and other.key == self.key
+    key: tuple[object, ...]
+    values: tuple[object, ...] = dataclasses.field(compare=False)
 
 
 def by_value(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -59,4 +55,4 @@ def by_value(function: Callable[..., Result]) -> Callable[..., Result]:
             *(copy.deepcopy(x) if isinstance(x, gym.Space) else x for x in arguments.values)
         )
 
-    return functools.wraps(function)(lambda *values: cached(_Arguments(values)))
+    return lambda *values: cached(_Arguments(tuple(map(fingerprint, values)), values))

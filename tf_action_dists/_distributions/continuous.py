@@ -22,7 +22,7 @@ from .._numerics import ops, shapes
 from .._numerics.shapes import as_tensor
 from .._types import Nest, Options, Scalar, Seed, Space, TensorLike
 from .arguments import box_leaf, half_width, leaf_of, simplex_leaf
-from .base import import_tfp, on_demand, stock
+from .base import on_demand, stock, tfp_distributions
 from .caches import by_value
 from .leaf import Shell
 
@@ -33,17 +33,9 @@ _loose_leaf = by_value(lambda space: dataclasses.replace(leaf_of(space), loose=T
 class GaussianDistribution(Shell):
     """The attributes of both Gaussian classes, each `[..., d]`, after limits and `std_scale`."""
 
-    @on_demand
-    def mean(self) -> tf.Tensor:
-        return self._parameter(lambda p: p.mean)
-
-    @on_demand
-    def log_std(self) -> tf.Tensor:
-        return self._parameter(lambda p: p.log_std)
-
-    @on_demand
-    def std(self) -> tf.Tensor:
-        return self._parameter(lambda p: p.std)
+    mean = on_demand(lambda self: self._parameter(lambda p: p.mean))
+    log_std = on_demand(lambda self: self._parameter(lambda p: p.log_std))
+    std = on_demand(lambda self: self._parameter(lambda p: p.std))
 
 
 class DiagGaussian(GaussianDistribution):
@@ -113,8 +105,7 @@ class SquashedGaussian(GaussianDistribution):
     @on_demand
     def distr(self) -> Any:
         """The normal before tanh, in TensorFlow Probability."""
-        tfp = import_tfp()
-        return tfp.distributions.Normal(self.mean, self.std)
+        return tfp_distributions().Normal(self.mean, self.std)
 
 
 class Beta(Shell):
@@ -148,8 +139,7 @@ class Beta(Shell):
     @on_demand
     def dist(self) -> Any:
         """The Beta on [0, 1], in TensorFlow Probability."""
-        tfp = import_tfp()
-        return tfp.distributions.Beta(
+        return tfp_distributions().Beta(
             self._parameter(lambda p: p.alpha), self._parameter(lambda p: p.beta)
         )
 
@@ -213,11 +203,10 @@ class Dirichlet(Shell):
     @on_demand
     def dist(self) -> Any:
         """TensorFlow Probability's equivalent."""
-        tfp = import_tfp()
         family: Any = self._batch.family
         flat = self._parameter(lambda p: family.layout.untable(p.a * p.allowed))
         shape = tf.concat([tf.shape(flat)[:-1], self._leaf.shape], 0)
-        return tfp.distributions.Dirichlet(tf.reshape(flat, shape))
+        return tfp_distributions().Dirichlet(tf.reshape(flat, shape))
 
 
 class GumbelSoftmax(Shell):
@@ -272,9 +261,8 @@ class GumbelSoftmax(Shell):
     @on_demand
     def dist(self) -> Any:
         """TensorFlow Probability's equivalent."""
-        tfp = import_tfp()
         logits = self._logits()
-        return tfp.distributions.RelaxedOneHotCategorical(
+        return tfp_distributions().RelaxedOneHotCategorical(
             tf.cast(self.temperature, logits.dtype), logits
         )
 

@@ -236,7 +236,8 @@ class Family(abc.ABC):
     def draw(self, p: Params, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """An action and its score."""
         x = self.sample(p, seed)
-        x = tf.cast(x, tf.int32) if self.leaf.is_discrete else x
+        if self.leaf.is_discrete and not self.guards_nan:
+            x = ops.clamp(ops.as_columns(tf.cast(x, tf.int32)), 0, self.last)
         return x, ops.as_columns(self.logp(p, x))
 
     def logp_of_draw(self, p: Params, seed: tf.Tensor) -> tf.Tensor:

@@ -22,6 +22,7 @@ from .._families._pinned import Pinned
 from .._numerics import noise, ops
 from .._numerics.shapes import dims, rows, unrows
 from .._spaces import codec
+from . import validation
 
 _MOST_ENUMERATED = 4096
 
@@ -131,10 +132,22 @@ class Batch:
     def _legal(self, x: tf.Tensor) -> tf.Tensor:
         """`x`, but some action of the space wherever a row's inputs hold NaN."""
         leaf, inputs = self.family.leaf, ops.widen(rows(self.inputs, self.kernels.width))
-        x = rows(tf.cast(x, tf.int32) if leaf.is_discrete else x, leaf.size)
+        x = rows(x, leaf.size)
+        if leaf.is_discrete:
+            return self._checked_indices(x, inputs)
         safe = 1 / leaf.shape[-1] if leaf.kind == "simplex" else np.clip(0, leaf.low, leaf.high)
         is_nan = tf.reduce_any(tf.math.is_nan(inputs), 1, keepdims=True)
-        return tf.where(is_nan, ops.constant(0 if leaf.is_discrete else safe, x), x)
+        return tf.where(is_nan, ops.constant(safe, x), x)
+
+    def _checked_indices(self, x: tf.Tensor, inputs: tf.Tensor) -> tf.Tensor:
+        """A user's draw that the leaf lacks would score as impossible, and so teach nothing."""
+        index, wrong = ops.checked_index(tf.cast(x, tf.float64), self.family.last)
+        if ops.in_xla():  # which drops assertions
+            return index
+        is_wrong = (wrong > 0) & tf.reduce_all(tf.math.is_finite(inputs), 1, keepdims=True)
+        owner = f"{self.family.title} cannot serve {self.family.leaf}"
+        fault = "it gave an action that is out of range, or is not a whole number"
+        return validation.checked(index, owner, {fault: is_wrong})
 
     def logp(self, action: tf.Tensor) -> tf.Tensor:
         parts = self.family.checked_logp(self.params, self.from_action(action))

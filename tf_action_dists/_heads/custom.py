@@ -86,6 +86,11 @@ class Custom(Family):
 
     @staticmethod
     def around(cls: Any, leaf: Leaf, options: Options, model_config: Options) -> Custom:
+        if any(base.__name__ == "MultiActionDistribution" for base in cls.__mro__):
+            raise ValueError(
+                f"{cls.__name__} cannot serve {leaf}. It is for a whole nest, and dist gives a "
+                "class to each leaf. Name the leaves' classes, or leave them out for 'auto'."
+            )
         if hasattr(cls, "tfad_bind"):  # a subclass of a drop-in class
             (made, like), own, arguments = cls.tfad_bind(leaf, options), leaf, options
         else:

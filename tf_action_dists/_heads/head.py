@@ -106,8 +106,9 @@ class ActionHead:
         return self.parts, *self.mask_sizes, *checks, frozen(self.seed)
 
     def __eq__(self, other: object) -> bool:
-        is_head = isinstance(other, ActionHead)
-        return is_head and (self.space, self._key()) == (other.space, other._key())  # type: ignore[attr-defined]
+        return isinstance(other, ActionHead) and (
+            (self.space, self._key()) == (other.space, other._key())
+        )
 
     def __hash__(self) -> int:
         return hash(self._key())
@@ -122,9 +123,8 @@ class ActionHead:
         self._build(state["space"], Recipe(**{k: v for k, v in state.items() if k != "space"}))
 
     def __repr__(self) -> str:
-        return (
-            f"ActionHead({self.space}, {_spaces.pack(self.space, (p.name for p in self.parts))!r})"
-        )
+        names = _spaces.pack(self.space, (part.name for part in self.parts))
+        return f"ActionHead({self.space}, {names!r})"
 
 
 def _check_rows(mask: tf.Tensor, inputs: tf.Tensor, part: Part) -> None:

@@ -160,9 +160,8 @@ class Adapter:
         # It measures how far a policy has moved only for subclasses of two of RLlib's classes.
         name = settings.name.removeprefix(_names.PREFIX)
         bases = SHELLS.get(built_in(name), object).__bases__ if name in _names.FAMILIES else ()
-        is_known = config["framework"] == "tf" and {stock.Categorical, stock.Deterministic} & {
-            *bases
-        }
+        is_stock = {stock.Categorical, stock.Deterministic}.intersection(bases)
+        is_known = config["framework"] == "tf" and is_stock
         can_measure = not is_ours or cls._RUNS_PARAMETER_NOISE or is_known
         if explorer == "ParameterNoise" and not can_measure:
             raise ValueError(

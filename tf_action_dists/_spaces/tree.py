@@ -36,18 +36,13 @@ def leaves(space: Space) -> list[Leaf]:
     return found
 
 
-def pack(space: Space, values: Iterable[object]) -> Any:
-    """Arrange one value per leaf as a nest like the space."""
+def pack(space: Space, values: Iterable[object], kinds: tuple[type, type] = (dict, tuple)) -> Any:
+    """Arrange one value per leaf as a nest like the space, with `kinds` for Dict and Tuple."""
     remaining = iter(values)
-
-    def build(part: Space) -> Any:
-        parts = children(part)
-        if parts is None:
-            return next(remaining)
-        built = {key: build(child) for key, child in parts.items()}
-        return built if isinstance(part, gym.spaces.Dict) else tuple(built.values())
-
-    return build(space)
+    if (parts := children(space)) is None:
+        return next(remaining)
+    built = {key: pack(part, remaining, kinds) for key, part in parts.items()}
+    return kinds[0](built) if isinstance(space, gym.spaces.Dict) else kinds[1](built.values())
 
 
 def unpack(space: Space, nest: Any, what: str = "action", path: Path = ()) -> list[Any]:
@@ -66,13 +61,3 @@ def unpack(space: Space, nest: Any, what: str = "action", path: Path = ()) -> li
     elif len(nest) != len(parts):
         raise ValueError(f"{where} has {len(nest)} parts, but the space has {len(parts)}.")
     return [v for key, part in parts.items() for v in unpack(part, nest[key], what, (*path, key))]
-
-
-def with_leaves(space: Space, parts: Iterable[Space]) -> Space:
-    """The same nest, over other leaves."""
-    remaining = iter(parts)
-    if (below := children(space)) is None:
-        return next(remaining)
-    built = {key: with_leaves(child, remaining) for key, child in below.items()}
-    is_dict = isinstance(space, gym.spaces.Dict)
-    return gym.spaces.Dict(built) if is_dict else gym.spaces.Tuple(built.values())

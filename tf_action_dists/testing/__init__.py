@@ -55,13 +55,10 @@ def check_family(dist: Dist, space: Space, *, skip: Collection[str] = ()) -> Non
             failures.setdefault(name, error)
     if failures:
         lines = [f"{name}: {_summary(error)}" for name, error in failures.items()]
-        raise AssertionError("\n".join([f"{head} fails:", *lines])) from next(
-            iter(failures.values())
-        )
+        first = next(iter(failures.values()))
+        raise AssertionError("\n".join([f"{head} fails:", *lines])) from first
 
 
 def _summary(error: Exception) -> str:
-    text = " ".join(str(error).split())
-    return (
-        text[-400:] if isinstance(error, tf.errors.OpError) else text[:400]
-    )  # it ends on its cause
+    text = " ".join(str(error).split())  # TensorFlow's messages end on their cause
+    return text[-400:] if isinstance(error, tf.errors.OpError) else text[:400]

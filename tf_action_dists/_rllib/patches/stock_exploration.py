@@ -6,6 +6,7 @@ import types
 import warnings
 from typing import Any
 
+import gymnasium as gym
 import tensorflow as tf
 from ray.rllib.models.tf.tf_action_dist import Categorical
 from ray.rllib.utils.exploration import Exploration
@@ -74,7 +75,8 @@ def _defeats_random(part: Part) -> bool:
 
 def space_to_show(head: ActionHead) -> Space:
     """They take their bounds from the space, but act in the policy's units."""
-    return _spaces.with_leaves(head.space, (part.leaf.shown for part in head.parts))
+    shown = (part.leaf.shown for part in head.parts)
+    return _spaces.pack(head.space, shown, (gym.spaces.Dict, gym.spaces.Tuple))
 
 
 def correct(exploration: Exploration, kind: str, leaf: Leaf) -> None:
