@@ -1,3 +1,4 @@
+import gc
 import os
 import pathlib
 import tempfile
@@ -13,6 +14,9 @@ ROOT = pathlib.Path(__file__).parents[1]
 _home = tempfile.TemporaryDirectory()
 os.environ.update(loopback_environment(_home.name), TF_CPP_MIN_LOG_LEVEL="3")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+
+# Graphs are made of very many small objects, which the collector would scan over and over.
+gc.set_threshold(20_000)
 
 # RLlib switches TensorFlow's v2 behaviour off if it is the first to import it. The suite runs
 # with TensorFlow first; test_processes.py runs part of it again the other way round.
@@ -30,6 +34,16 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """Tests that start processes are long. Run last, they would leave one worker idle."""
+    items.sort(
+        key=lambda item: (
+            item.path.name not in ("test_processes.py", "test_cli.py")
+            or item.path.parent != ROOT / "tests"
+        )
+    )
 
 
 @pytest.fixture(scope="session")

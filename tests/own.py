@@ -44,6 +44,31 @@ class Logistic(tfad.Family):
         return tf.math.log_sigmoid(z) + tf.math.log_sigmoid(-z) - tf.math.log(p[1])
 
 
+class Squashed(tfad.Family):
+    """tanh of normals, on [-1, 1]."""
+
+    bounded = True
+
+    @property
+    def width(self):
+        return 2 * self.size
+
+    def prepare(self, inputs):
+        mean, log_std = tf.split(inputs, 2, 1)
+        return mean, tf.exp(tf.clip_by_value(log_std, -5, 1))
+
+    def sample(self, p, seed):
+        return tf.tanh(p[0] + p[1] * tf.random.stateless_normal(tf.shape(p[0]), seed))
+
+    def mode(self, p):
+        return tf.tanh(p[0])
+
+    def logp(self, p, x):
+        x = tf.clip_by_value(x, -0.99999, 0.99999)
+        z = (tf.atanh(x) - p[0]) / p[1]
+        return -z * z / 2 - tf.math.log(np.sqrt(2 * np.pi) * p[1] * (1 - x * x))
+
+
 class Softmax(tfad.Family):
     kinds, has_logits = ("discrete",), True
 

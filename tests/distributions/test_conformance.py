@@ -22,15 +22,16 @@ def contains(space, action):
 
 def everything(case, x, y):
     d, other = case.make(x, seed=3), case.make(y)
+    twin = case.make(d.inputs)
     sample, sample_logp = d.sample_logp()
     actions = {"sample": d.sample(), "again": sample, "greedy": d.deterministic_sample()}
     scores = {
         "drawn": d.sampled_action_logp(),
         "own": sample_logp,
-        "stored": case.make(d.inputs).logp(d.sample()),
+        "stored": twin.logp(d.sample()),
         "entropy": d.entropy(),
         "kl": d.kl(other),
-        "self_kl": d.kl(case.make(x)),
+        "self_kl": d.kl(twin),
         "parts": tf.add_n(tree.flatten(d.logp_parts(d.sample()))),
         "entropy_parts": tf.add_n(tree.flatten(d.entropy_parts())),
     }

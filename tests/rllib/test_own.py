@@ -14,7 +14,7 @@ from ray.rllib.policy.sample_batch import SampleBatch
 from scipy import stats as oracles
 
 import tf_action_dists as tfad
-from tests.own import Laplace, Logistic, Softmax
+from tests.own import Laplace, Logistic, Softmax, Squashed
 from tests.processes import script
 from tests.rllib.envs import Car, Masked, Team
 from tests.rllib.training import built, learn, small_config, stats, task_config
@@ -94,7 +94,7 @@ def test_a_restore_that_lacks_the_class_names_it(tmp_path, monkeypatch):
         algo.restore(str(tmp_path))
 
 
-@pytest.mark.parametrize(("dist", "framework"), [("logistic", "tf"), (Laplace, "tf2")])
+@pytest.mark.parametrize(("dist", "framework"), [(Squashed, "tf"), (stock.SquashedGaussian, "tf2")])
 def test_sac_learns_with_it(dist, framework):
     with built(tfad.configure(task_config("SAC", "Box", framework), dist)) as algo:
         assert np.isfinite(stats(learn(algo))["actor_loss"])

@@ -12,7 +12,7 @@ import tree
 from numpy.testing import assert_allclose
 
 from .. import _spaces
-from .._heads import ActionHead
+from .._heads import ActionHead, Distribution
 from .._types import Nest
 
 Outputs = dict[str, Any]
@@ -68,36 +68,32 @@ class Programs:
         d = self.head(x, seed=0)
         return bool(np.ptp([d.entropy(), d.kl(self.head(y))], 1).max() < 1e-5)
 
-    def objective(self, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    def objective(self, p: Distribution, q: Distribution) -> tf.Tensor:
         """Weighted so that no term's gradient can hide behind another's."""
-        p, q = self.head(x), self.head(y)
         value = p.logp(self._action)
         return value + 0.7 * p.entropy() + 1.3 * p.kl(q) + 1.9 * q.kl(p) if self.is_exact else value
 
     def _everything(self, both: tf.Tensor) -> Outputs:
         head, (x, y) = self.head, tf.unstack(both, axis=1)
-        with tf.GradientTape() as tape:
+        with tf.GradientTape(persistent=True) as tape:
             tape.watch(x)
-            d = head(x, seed=7)
-            own = d.sample_logp()[1] + d.entropy() + head(y, seed=7).kl(d)
+            d, twin, other = head(x, seed=7), head(x), head(y, seed=7)
+            entropy, objective = d.entropy(), self.objective(twin, other)
+            own = d.sample_logp()[1] + entropy + other.kl(d)
+        through, gradient = (
+            tf.convert_to_tensor(tape.gradient(value, x, unconnected_gradients="zero"))
+            for value in (own, objective)
+        )
         scores = {
             "sampled_action_logp": d.sampled_action_logp(),
-            "logp": head(x).logp(d.sample()),
-            "the gradient through a draw": tf.reduce_sum(
-                tape.gradient(own, x, unconnected_gradients="zero"), 1
-            ),
-            "entropy": d.entropy(),
-            "kl": d.kl(head(y)),
-            "kl with itself": d.kl(head(x)),
+            "logp": twin.logp(d.sample()),
+            "the gradient through a draw": tf.reduce_sum(through, 1),
+            "entropy": entropy,
+            "kl": d.kl(other),
+            "kl with itself": d.kl(twin),
         }
         actions = {"draw": d.sample(), "greedy action": d.deterministic_sample()}
-        gradient = with_gradient(lambda x: self.objective(x, y), x)[1]
-        return {
-            "scores": scores,
-            "actions": actions,
-            "fresh": head(x).sample(),
-            "gradient": gradient,
-        }
+        return {"scores": scores, "actions": actions, "fresh": twin.sample(), "gradient": gradient}
 
     @functools.cached_property
     def results(self) -> dict[str, list[Outputs]]:
@@ -147,12 +143,14 @@ def gradients(programs: Programs) -> None:
     """The first and second derivatives of logp, entropy and KL, against differences in float64."""
     results, (x, y) = programs.results, programs.x.astype(float).swapaxes(0, 1)
 
-    def gradient(x: tf.Tensor) -> tf.Tensor:
-        return with_gradient(lambda x: programs.objective(x, y), x)[1]
-
     def derivatives(x: tf.Tensor) -> list[tf.Tensor]:
-        along_y = with_gradient(lambda x: gradient(x) * y, x)[1]
-        return [programs.objective(x, y), gradient(x), along_y]
+        head = programs.head
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            value, gradient = with_gradient(lambda x: programs.objective(head(x), head(y)), x)
+            along_y = gradient * y
+        second = tape.gradient(along_y, x, unconnected_gradients="zero")
+        return [value, gradient, tf.convert_to_tensor(second)]
 
     steps = [_STEP * y, *(_STEP * np.eye(programs.head.width))]
     here, *near = _run("graph", derivatives, x, *(x + s * step for step in steps for s in (1, -1)))
