@@ -75,15 +75,14 @@ class Programs:
 
     def _everything(self, both: tf.Tensor) -> Outputs:
         head, (x, y) = self.head, tf.unstack(both, axis=1)
-        with tf.GradientTape(persistent=True) as tape:
-            tape.watch(x)
-            d, twin, other = head(x, seed=7), head(x), head(y, seed=7)
-            entropy, objective = d.entropy(), self.objective(twin, other)
-            own = d.sample_logp()[1] + entropy + other.kl(d)
-        through, gradient = (
-            tf.convert_to_tensor(tape.gradient(value, x, unconnected_gradients="zero"))
-            for value in (own, objective)
-        )
+        copies = [tf.identity(x), tf.identity(x)]  # so that one pass gives two gradients
+        with tf.GradientTape() as tape:
+            tape.watch(copies)
+            d, twin, other = head(copies[0], seed=7), head(copies[1]), head(y, seed=7)
+            entropy = d.entropy()
+            total = d.sample_logp()[1] + entropy + other.kl(d) + self.objective(twin, other)
+        gradients = tape.gradient(total, copies, unconnected_gradients="zero")
+        through, gradient = map(tf.convert_to_tensor, gradients)
         scores = {
             "sampled_action_logp": d.sampled_action_logp(),
             "logp": twin.logp(d.sample()),
