@@ -8,6 +8,7 @@ A method that extends RLlib's is removed. Any other function is made to return w
 
 import ast
 import concurrent.futures
+import importlib.metadata
 import pathlib
 import shutil
 import subprocess
@@ -41,13 +42,13 @@ connectors:CorrectedConnectors._retyped -> action               test_a_fixed_dim
 networks:_accept_whole_nests                                    test_what_is_accepted_trains
 networks:_keep_one_hots                                         test_what_is_accepted_trains
 old_stack:_move_batch_size                                      test_sac_trains_on_batches
-old_stack:_fix_types                                            test_settings_of_the_new_stack
-policy:Configured.learn_on_batch                                test_what_is_accepted_trains
+old_stack:_fix_types                                            test_rewards_are_clipped
+policy:Configured.learn_on_batch                                test_a_batch_serves_for_a_second
 policy:Configured._keep_column                                  test_parts_are_recorded
-policy:_fill_in_numbers                                         test_what_is_accepted_trains
+policy:_fill_in_numbers                                         test_settings_of_the_new_stack
 recorded_actions:as_emitted -> actions                          test_what_output_wrote_reads_back
 replay:_searchable -> cls                                       test_sac_trains_on_batches
-saved_state:DurableState._durable_class -> type(self).__mro__[-2]  test_a_users_model_policy
+saved_state:DurableState._durable_class -> type(self).__bases__[-1]  test_restore_in_a_fresh
 saved_state:_save_starts                                        test_restore_in_a_fresh_process
 algorithms.appo:APPO.loss                                       test_the_behaviour_logp_weighs
 algorithms.cql:_spare_tfp                                       test_cql_builds_without_tfp
@@ -55,20 +56,21 @@ algorithms.cql:CQL._true_uniform_density -> iter([0])           test_cql_knows_t
 algorithms.cql:CQL._with_cloning_phase -> total                 test_cql_learns_and_leaves
 algorithms.dqn:_mask_q_values                                   test_rllibs_explorations_obey
 algorithms.impala:IMPALA._locked -> function(**kwargs)          test_sampling_waits_for_the_learner
-algorithms.impala:IMPALA._prepare_config                        test_updates_are_those_of_the_cpu
+algorithms.impala:IMPALA._prepare_config                        test_impala_learns_from_all
 algorithms.impala:IMPALA._initialize_loss_from_dummy_batch      test_what_is_accepted_trains
 algorithms.impala:IMPALA.loss                                   test_vtrace_scores_with_our_class
 algorithms.impala:IMPALA.optimizer                              test_what_is_accepted_trains
 algorithms.marwil:MARWIL._prepare_towers                        test_updates_are_those_of_the_cpu
 algorithms.ppo:PPO._clip -> pairs                               test_ppo_clips_its_gradient
 algorithms.ppo:PPO._prepare_config                              test_ppos_kl_penalty_can_be
-algorithms.sac:_in_float32 -> q_values(obs,actions)             test_what_is_accepted_trains
+algorithms.sac:_in_float32 -> q_values(obs,actions)             test_a_fixed_dimension_reaches
 algorithms.sac:_reachable_entropy -> -float(family.size)        test_sacs_entropy_target
 algorithms.sac:_with_live_alpha -> cls                          test_sac_learns_and_its_alpha_moves
 algorithms.sac:SAC._apply_to_each_network -> sac_tf_policy.apply_gradients(self,0,0)  test_updates
 algorithms.sac:SAC._masked_target -> self.model.target_entropy  test_algorithms_learn_and_never_take
 algorithms.value:ValuePolicy._from_zero -> actions              test_algorithms_learn
 """
+_ONLY_RAY_2_40_NEEDS = ["algorithms.ppo:PPO._prepare_config"]
 _LINES = [line.split() for line in _TABLE.strip().splitlines()]
 TESTS = {words[0]: words[-1] for words in _LINES}
 _STAND_INS = {words[0]: words[2] for words in _LINES if "->" in words}
@@ -116,5 +118,7 @@ def outcome_without(place):
 
 if __name__ == "__main__":
     chosen = [place for place in TESTS if any(word in place for word in sys.argv[1:] or [""])]
+    if not importlib.metadata.version("ray").startswith("2.40."):
+        chosen = [place for place in chosen if place not in _ONLY_RAY_2_40_NEEDS]
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         sys.exit(set(pool.map(outcome_without, chosen)) != {1})

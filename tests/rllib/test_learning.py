@@ -1,6 +1,7 @@
 """Every class and algorithm learns in real RLlib. matrix.py runs every combination."""
 
 import concurrent.futures
+import sys
 
 import numpy as np
 import pytest
@@ -205,6 +206,7 @@ def test_odd_spaces_alone_get_legal_actions(space, normalize):
 
 def test_cql_builds_without_tfp(tmp_path, monkeypatch):
     monkeypatch.setattr("ray.rllib.algorithms.cql.cql.tfp", None)
+    monkeypatch.setitem(sys.modules, "tensorflow_probability", None)
     _spare_tfp()  # as on import, had RLlib found none
     with built(tfad.configure(task_config("CQL", "Box", "tf2", tmp_path))) as algo:
         assert algo.get_weights()["default_policy"]

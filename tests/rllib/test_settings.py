@@ -12,6 +12,7 @@ from ray import tune
 from ray.rllib.algorithms import appo, bc, cql, dqn, impala, marwil, ppo, sac
 from ray.rllib.algorithms.ppo.ppo_tf_policy import PPOTF1Policy
 from ray.rllib.policy.policy import Policy
+from ray.rllib.policy.sample_batch import concat_samples
 from ray.rllib.utils.spaces.simplex import Simplex
 
 import tf_action_dists as tfad
@@ -119,6 +120,31 @@ def test_settings_of_the_new_stack_are_translated(framework):
     assert second["timesteps_total"] == 128 and config.clip_rewards == 1.0
     assert_allclose([stats(first)["cur_lr"], stats(second)["cur_lr"]], [0.01, 0.001])
     assert_allclose(stats(second)["entropy"], 0.5 * np.log(2 * np.pi * np.e), atol=2e-4)
+
+
+def test_rewards_are_clipped_to_a_whole_number():
+    rich = type("Rich", (Bandit,), {"reward": lambda self, action: 5.0})
+    config = small_config("PPO", env=rich, space=DISCRETE).environment(clip_rewards=2)
+    with built(tfad.configure(config)) as algo:
+        assert set(algo.env_runner.sample()["default_policy"]["rewards"]) == {2}
+
+
+def test_impala_learns_from_all_of_a_batch_that_overshoots():
+    config = small_config("IMPALA", task="Discrete").training(lr=0.0)
+    with built(tfad.configure(config)) as algo:
+        batch = concat_samples([algo.env_runner.sample() for _ in range(2)])["default_policy"]
+        policy = algo.get_policy()
+        policy.load_batch_into_buffer(batch.copy())
+        results = policy.learn_on_loaded_batch(), policy.learn_on_batch(batch)
+    assert len(batch) > config.train_batch_size
+    assert_allclose(*(result["learner_stats"]["vf_loss"] for result in results), 1e-5)
+
+
+def test_a_batch_serves_for_a_second_epoch():
+    with built(tfad.configure(small_config("PPO", "tf2", task="Discrete"))) as algo:
+        batch, policy = algo.env_runner.sample()["default_policy"], algo.get_policy()
+        first, second = (policy.learn_on_batch(batch)["learner_stats"] for _ in range(2))
+    assert second["total_loss"] < first["total_loss"]
 
 
 def test_sacs_rates_and_dqns_epsilon_are_translated():
@@ -317,6 +343,7 @@ RAW = {"_disable_preprocessor_api": True}
         ("PPO", "tf", DISCRETE, PICTURE, {"num_epochs": 1}),
         ("PPO", "tf", DISCRETE, BOARD, RAW),
         ("PPO", "tf2", DISCRETE, spaces.Dict(board=BOARD, turn=DISCRETE), RAW),
+        ("PPO", "tf", DISCRETE, spaces.Dict(a=BOX, turn=DISCRETE), {"preprocessor_pref": None}),
         ("SAC", "tf", BOX, BOARD, {}),
         ("APPO", "tf2", BOX, BOX, {"train_batch_size": 128, "rollout_fragment_length": 50}),
         ("IMPALA", "tf", BOX, BOX, {"opt_type": "rmsprop", "grad_clip": None}),

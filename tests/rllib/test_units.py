@@ -46,10 +46,10 @@ def test_what_output_wrote_reads_back(normalize, tmp_path):
     with built(tfad.configure(config.environment(normalize_actions=normalize))) as algo:
         algo.env_runner.sample()
         taken = np.array([np.hstack(action) for action in received(algo)])
-    for declared in (False, True):
+    for declared, dist in ((False, "auto"), (True, ("auto", "beta", "auto"))):
         config = small_config("BC", "tf2", space=space).training(train_batch_size=128)
         config.offline_data(input_=str(tmp_path), actions_in_input_normalized=declared)
-        with built(tfad.configure(config)) as algo:
+        with built(tfad.configure(config, dist)) as algo:
             read = algo.env_runner.sample()["actions"]
             assert stats(algo.train())["policy_loss"] < 10
         as_env = np.clip(read, [0, -1, -1, 0], [3, 1, 1, 0]) * [1, 2, 2, 0] + [2, 12, 0, 0.1]
