@@ -43,7 +43,7 @@ networks:_accept_whole_nests                                    test_what_is_acc
 networks:_keep_one_hots                                         test_what_is_accepted_trains
 old_stack:_move_batch_size                                      test_sac_trains_on_batches
 old_stack:_fix_types                                            test_rewards_are_clipped
-policy:Configured.learn_on_batch                                test_a_batch_serves_for_a_second
+policy:Configured.learn_on_batch                                test_a_replayed_batch_serves
 policy:Configured._keep_column                                  test_parts_are_recorded
 policy:_fill_in_numbers                                         test_settings_of_the_new_stack
 recorded_actions:as_emitted -> actions                          test_what_output_wrote_reads_back

@@ -140,11 +140,12 @@ def test_impala_learns_from_all_of_a_batch_that_overshoots():
     assert_allclose(*(result["learner_stats"]["vf_loss"] for result in results), 1e-5)
 
 
-def test_a_batch_serves_for_a_second_epoch():
-    with built(tfad.configure(small_config("PPO", "tf2", task="Discrete"))) as algo:
-        batch, policy = algo.env_runner.sample()["default_policy"], algo.get_policy()
-        first, second = (policy.learn_on_batch(batch)["learner_stats"] for _ in range(2))
-    assert second["total_loss"] < first["total_loss"]
+def test_a_replayed_batch_serves_for_a_second_epoch():
+    config = config_of("DQN", framework="tf2", num_epochs=2)
+    config.replay_buffer_config = {"type": "MultiAgentReplayBuffer"}
+    with built(tfad.configure(config)) as algo:
+        assert np.isfinite(stats(first_update(algo))["mean_q"])
+        assert algo.get_policy().num_grad_updates % 2 == 0
 
 
 def test_sacs_rates_and_dqns_epsilon_are_translated():

@@ -167,9 +167,10 @@ class Configured(
         return exploration
 
     def learn_on_batch(self, postprocessed_batch: SampleBatch) -> Any:
-        # In `tf2` an earlier epoch leaves the batch making tensors of everything, infos too.
+        results = super().learn_on_batch(postprocessed_batch)
+        # `tf2` leaves the batch making tensors of everything, infos too, so a second epoch fails.
         postprocessed_batch.set_get_interceptor(None)
-        return super().learn_on_batch(postprocessed_batch)
+        return results
 
     @property
     def _memory(self) -> Memory | None:
