@@ -61,6 +61,7 @@ algorithms.impala:IMPALA._initialize_loss_from_dummy_batch      test_what_is_acc
 algorithms.impala:IMPALA.loss                                   test_vtrace_scores_with_our_class
 algorithms.impala:IMPALA.optimizer                              test_what_is_accepted_trains
 algorithms.marwil:MARWIL._prepare_towers                        test_updates_are_those_of_the_cpu
+algorithms.marwil:MARWIL.stats_fn                               test_marwil_reports_its_norm
 algorithms.ppo:PPO._clip -> pairs                               test_ppo_clips_its_gradient
 algorithms.ppo:PPO._prepare_config                              test_ppos_kl_penalty_can_be
 algorithms.sac:_in_float32 -> q_values(obs,actions)             test_a_fixed_dimension_reaches

@@ -212,6 +212,16 @@ def test_cql_builds_without_tfp(tmp_path, monkeypatch):
         assert algo.get_weights()["default_policy"]
 
 
+def test_marwil_reports_its_norm_after_the_update(tmp_path):
+    config = task_config("MARWIL", "Box", "tf", tmp_path)
+    config.training(moving_average_sqd_adv_norm_update_rate=0.1)
+    with built(tfad.configure(config)) as algo:
+        policy, batch = algo.get_policy(), algo.env_runner.sample()
+        for _ in range(20):
+            reported = policy.learn_on_batch(batch)["learner_stats"]["moving_average_sqd_adv_norm"]
+            assert reported == policy.get_session().run(policy._moving_average_sqd_adv_norm)
+
+
 def test_sampling_waits_for_the_learner():
     """Both run the one model of a `tf2` IMPALA, which keeps its latest value."""
     with built(tfad.configure(task_config("IMPALA", "Discrete", "tf2"))) as algo:

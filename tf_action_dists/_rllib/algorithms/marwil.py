@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import tensorflow as tf
 from ray.rllib.algorithms.bc import BCConfig
 from ray.rllib.algorithms.marwil import MARWILConfig
 
@@ -29,7 +30,8 @@ _ROWS = (
     fields.VISION_NETWORK,
     fields.DENSE_NETWORK,
 )
-_NORM_RATE = "moving_average_sqd_adv_norm_update_rate"
+_NORM = "moving_average_sqd_adv_norm"
+_NORM_RATE = f"{_NORM}_update_rate"
 
 
 class MARWIL(GradientPolicy):
@@ -57,6 +59,14 @@ class MARWIL(GradientPolicy):
         square = towers.mean([2 * copy._marwil_loss.v_loss for copy in towers.copies])
         norm = self._moving_average_sqd_adv_norm
         return norm.assign_add(self.config[_NORM_RATE] * (square - norm))
+
+    def stats_fn(self, train_batch: SampleBatch) -> dict[str, Any]:
+        """RLlib's graph reports the running norm before or after its update, as threads fall."""
+        stats = super().stats_fn(train_batch)
+        if self.framework == "tf" and _NORM in stats:
+            with tf.control_dependencies([self._marwil_loss.total_loss]):
+                stats[_NORM] = stats[_NORM].read_value()
+        return stats
 
     def loss(self, model: ModelV2, dist_class: Stock, train_batch: SampleBatch) -> Any:
         actions = as_emitted(self._head, self.config, train_batch[SampleBatch.ACTIONS])
