@@ -48,5 +48,9 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def ray_started():
+    from tf_action_dists._rllib.fast import program
+
+    # Most runs here are too short to repay compiling. Set the variable to 0 to compile in them all.
+    program.CALLS_BEFORE_COMPILING = int(os.environ.get("TFAD_TEST_COMPILE_AFTER", 10_000))
     with local_ray(num_cpus=2):
         yield

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import abc
+from collections.abc import Hashable
 from typing import Any
 
-from .._heads import Model, Part
+from .._heads import Model, Part, can_merge
 from .._types import Options, Seed, TensorLike
 from . import continuous, discrete
 from .leaf import PartShell, Shell
@@ -22,11 +23,19 @@ class Bound(abc.ABCMeta):
 
 
 def class_for_part(part: Part, seed: Seed = None, **attributes: object) -> Any:
+    attributes["_merge_key"] = part.merge_key if seed is None else None
     if (shell := SHELLS.get(part.cls)) is None:
         arguments = {"seed": seed, "validate": part.options.get("validate", False)}
         return with_arguments(PartShell, arguments, part.family.title, _part=part, **attributes)
     attributes |= {"_bound_leaf": part.leaf, "_bound_width": part.family.width}
     return with_arguments(shell, {**part.options, "seed": seed}, "", **attributes)
+
+
+def merge_key(cls: Any, width: int) -> Hashable | None:
+    """Equal for the leaves of a nest that one object of a class can serve. A subclass has none."""
+    if (family := getattr(cls, "_FAMILY", None)) and SHELLS.get(family) is cls:
+        return (id(cls), width) if can_merge(family) else None
+    return getattr(cls, "__dict__", {}).get("_merge_key")
 
 
 def with_arguments(base: Any, arguments: Options, name: str = "", **attributes: object) -> Any:

@@ -8,11 +8,20 @@ import numpy as np
 import tensorflow as tf
 
 from .. import _spaces
-from .._heads import JointDistribution, Model, Recipe, as_inputs, leaf_seeds, width_of
+from .._heads import (
+    Groups,
+    JointDistribution,
+    Model,
+    Recipe,
+    as_inputs,
+    leaf_seeds,
+    members_by,
+    width_of,
+)
 from .._types import Nest, Options, Seed, Space, TensorLike
 from .arguments import space_of
 from .base import TFActionDistribution
-from .binding import class_for_part
+from .binding import class_for_part, merge_key
 from .caches import by_value
 
 
@@ -73,12 +82,17 @@ class MultiActionDistribution(JointDistribution, TFActionDistribution):
             raise ValueError(f"input_lens add up to a width of {width}, not {width_of(inputs)}.")
         if validate:
             kwargs["validate"] = True
-        rows = classes, tf.split(inputs, self.input_lens, -1), leaf_seeds(seed, len(classes))
-        children = [
-            cls(part, model, **kwargs, **({} if own is None else {"seed": own}))
-            for cls, part, own in zip(*rows, strict=True)
-        ]
-        super().__init__(space, self._space_leaves, children, inputs, model, seed, validate)
+        seeds, is_apart = leaf_seeds(seed, len(classes)), seed is not None or bool(kwargs)
+
+        def make(i: int, piece: tf.Tensor) -> Any:
+            return classes[i](
+                piece, model, **kwargs, **({} if seed is None else {"seed": seeds[i]})
+            )
+
+        keys = map(merge_key, classes, self.input_lens.tolist())
+        members = members_by(None if is_apart else key for key in keys)
+        groups = Groups(members, tf.split(inputs, self.input_lens, -1), make)
+        super().__init__(space, self._space_leaves, groups, inputs, model, seed, validate)
 
     @_WidthQuery
     def required_model_output_shape(  # type: ignore[override]

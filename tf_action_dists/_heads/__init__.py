@@ -7,4 +7,5 @@ from .distribution import Distribution, Model
 from .head import ActionHead, head_for
 from .joint import JointDistribution, leaf_seeds
 from .leaf import LeafDistribution, checked_batch
+from .merging import Groups, can_merge, members_by
 from .visits import Visit

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -21,6 +21,7 @@ from .batch import Batch, Kernels, kernels_of
 from .custom import Custom, is_distribution_class, parameters_of
 from .distribution import Model
 from .leaf import checked_batch
+from .merging import can_merge
 
 _SHARED_OPTIONS = ("validate", "seed")  # which every leaf takes, and no family sees
 
@@ -43,6 +44,13 @@ class Part:
     @functools.cached_property
     def _kernels(self) -> Kernels:
         return kernels_of(self.family)
+
+    @property
+    def merge_key(self) -> Hashable | None:
+        """Equal for leaves that one distribution can serve."""
+        annealed = getattr(self.family, self.family.annealed or "", None)
+        is_alone = self.options.get("validate") or tf.is_tensor(annealed)
+        return None if is_alone or not can_merge(type(self.family)) else (self._kernels, annealed)
 
     def batch(self, inputs: tf.Tensor, model: Model, seed: Seed) -> Batch:
         family, option = self.family, self.family.annealed

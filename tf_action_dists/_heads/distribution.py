@@ -101,7 +101,7 @@ class Distribution:
 
     def _undrawn(self: Self) -> Self:
         twin = copy.copy(self)
-        for cached in ("_seed_pair", "_draw", "sample_op", "sampled_action_logp_op"):
+        for cached in ("_seed_pair", "_draw", "_share", "sample_op", "sampled_action_logp_op"):
             vars(twin).pop(cached, None)
         return twin
 

@@ -18,6 +18,7 @@ from .choice import Part, Recipe, check_options_used, frozen
 from .distribution import Distribution
 from .joint import JointDistribution, leaf_seeds
 from .leaf import LeafDistribution
+from .merging import Groups, members_by
 
 
 class ActionHead:
@@ -49,6 +50,7 @@ class ActionHead:
         self.space = copy.deepcopy(space)  # the head must not change if the caller edits it later
         self.parts, self._recipe = recipe.parts(self.space), recipe
         self._widths = [part.family.width for part in self.parts]
+        self._members = members_by(part.merge_key for part in self.parts)
         self.width = int(sum(self._widths))
         self.mask_sizes = {part.leaf.path: part.family.mask_size for part in self.parts}
         seeds = [part.options["seed"] for part in self.parts if "seed" in part.options]
@@ -80,9 +82,15 @@ class ActionHead:
         if _spaces.children(self.space) is None:
             return at(self.parts[0], x, seed)
         seeds = leaf_seeds(seed, len(self.parts))
-        children = list(map(at, self.parts, tf.split(x, self._widths, -1), seeds))
+        # A seed gives each leaf its own draw, whatever the others are, and a check names its leaf.
+        is_apart = seed is not None or validate
+        groups = Groups(
+            members_by(None for _ in seeds) if is_apart else self._members,
+            tf.split(x, self._widths, -1),
+            lambda i, piece: at(self.parts[i], piece, seeds[i]),
+        )
         leaves = [part.leaf for part in self.parts]
-        return JointDistribution(self.space, leaves, children, x, None, seed, bool(validate))
+        return JointDistribution(self.space, leaves, groups, x, None, seed, bool(validate))
 
     def masked(self, inputs: TensorLike, mask: Nest, *, strict: bool = True) -> tf.Tensor:
         """The inputs with the mask written into them. `strict` is as for `masks.by_leaf`."""

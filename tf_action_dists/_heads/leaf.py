@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
@@ -23,6 +25,7 @@ class LeafDistribution(Distribution):
 
     # Whether scalar actions `[n, 1]`, for one row of inputs, are n draws and not a column.
     _DRAWS_COME_FIRST = True
+    _share: tuple[Any, int] | None = None  # the group that makes the draw, and the place in it
 
     def __init__(
         self,
@@ -56,8 +59,22 @@ class LeafDistribution(Distribution):
         batch = self._batch.with_inputs(shapes.repeated(self._batch.inputs, n))
         return self._variant(batch, noise.fold(self._seed_pair, 1))
 
+    def _share_draw(self, group: Any, place: int) -> None:
+        vars(self).pop("_draw", None)
+        self._share = group, place
+        if not self._built_eagerly:
+            self.sample_op, self.sampled_action_logp_op = self._draw
+
+    def _of_draw(self, job: Callable[..., tf.Tensor]) -> tf.Tensor:
+        if self._share:
+            return self._share[0].whole._of_draw(job)[self._share[1]]
+        return self._batch.run(job, self._seed_pair)
+
     @functools.cached_property
     def _draw(self) -> tuple[tf.Tensor, tf.Tensor]:
+        if self._share:
+            group, place = self._share
+            return group.draws[place], group.whole.sampled_action_logp()[place]
         if "_seed_pair" in vars(self) or not self._built_eagerly or noise.is_globally_seeded():
             return self._batch.run(Batch.draw, self._seed_pair)
         action, logp, self._seed_pair = self._batch.run(Batch.fresh_draw)
@@ -90,13 +107,14 @@ class LeafDistribution(Distribution):
 
     def _is_own_draw(self, x: Nest) -> bool:
         """Whether `x` is this object's draw, and the family has a better score for that."""
-        is_own = "_draw" in vars(self) and x is self._draw[0]
+        has_drawn = "_draw" in vars(self) or (self._share and "draws" in vars(self._share[0]))
+        is_own = bool(has_drawn) and x is self._draw[0]
         return is_own and self._batch.kernels.family.defines("logp_of_draw")
 
     @untransformed
     def logp(self, x: Nest) -> tf.Tensor:
         if self._is_own_draw(x):
-            return self._batch.run(Batch.logp_of_draw, self._seed_pair)
+            return self._of_draw(Batch.logp_of_draw)
         batch, action = self._with_action(x)
         logp = batch.run(Batch.logp, action)
         if self.validate:
@@ -110,7 +128,7 @@ class LeafDistribution(Distribution):
 
     def _logp_columns(self, x: Nest) -> tf.Tensor:
         if self._is_own_draw(x):
-            return self._batch.run(Batch.columns_of_draw, self._seed_pair)
+            return self._of_draw(Batch.columns_of_draw)
         batch, action = self._with_action(x)
         return batch.run(Batch.logp_columns, action)
 

@@ -51,6 +51,7 @@ def configure(
     exploration: process.Process | Mapping[Any, Any] | None = None,
     record_parts: bool | None = None,
     demonstrations: offline.Demonstrations | None = None,
+    fast: bool | None = None,
     **options: object,
 ) -> Given:
     """Ready `config` to build with this package's distributions, and return it.
@@ -65,6 +66,7 @@ def configure(
         exploration: a process, or a mapping from keys of the action space to processes.
         record_parts: record each leaf's logp in rollouts, and report its entropy.
         demonstrations: a path or a DemonstrationProvider, for BC or MARWIL.
+        fast: False keeps RLlib's own sampler and calls, and compiles nothing. True by default.
         options: for every leaf whose class takes them, such as `temperature`.
 
     >>> configure(PPOConfig().environment("Pendulum-v1"), dist="beta").model["custom_action_dist"]
@@ -80,6 +82,8 @@ def configure(
         settings.action_mask = action_mask
     if record_parts is not None:
         settings.record_parts = searches.each(bool, record_parts)
+    if fast is not None:
+        settings.fast = searches.each(bool, fast)
     if exploration is not None:
         settings.exploration = _rules(draft, exploration)
     if settings.exploration and "exploration_config" in (draft.evaluation_config or {}):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 import warnings
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import tree
 
 from .hooks import PolicyMixin
-from .types import SampleBatch
+from .types import Array, Leaf, SampleBatch
 
 _COLUMNS = {
     SampleBatch.OBS: "an observation",
@@ -25,7 +26,7 @@ _WIDEST_LOG_STD = 20  # for a Box without bounds
 
 def non_finite(nest: object) -> str | None:
     """The word "NaN" or "infinite", if some float in the nest is so."""
-    for x in map(np.asarray, tree.flatten(nest)):
+    for x in [nest] if type(nest) is np.ndarray else map(np.asarray, tree.flatten(nest)):
         if x.dtype.kind == "f" and not np.isfinite(x).all():
             return "NaN" if np.isnan(x).any() else "infinite"
     return None
@@ -76,27 +77,38 @@ class Watched(PolicyMixin):
         inputs = dict.get(batch, SampleBatch.ACTION_DIST_INPUTS)
         if self._runaway or inputs is None or self._head is None:
             return
-        means, end = np.mean(inputs, 0), 0
-        for part in self._head.parts if len(means) == self._head.width else ():
+        limits, leaves = self._spread_limits
+        if not leaves or len(means := np.mean(inputs, 0)) != len(limits):
+            return
+        if wide := np.flatnonzero(means > limits).tolist():
+            leaf = leaves[wide[0]]
+            log_std = max(means[i] for i in wide if leaves[i] is leaf)
+            self._runaway = (
+                f"the spread of the Gaussian for {leaf} is running away: its log-std has "
+                f"reached {log_std:.3g}"
+            )
+            warnings.warn(
+                f"In training, {self._runaway}. Actions are clipped, so widening it costs "
+                "nothing. Set entropy_coeff=0 and the model's free_log_std=True, or use "
+                "dist='beta' or 'squashed_gaussian'.",
+                stacklevel=2,
+            )
+
+    @functools.cached_property
+    def _spread_limits(self) -> tuple[Array, dict[int, Leaf]]:
+        """The most that each of the model's outputs should be, and the leaf of each log-std."""
+        limits, leaves, end = np.full(self._head.width, np.inf), {}, 0
+        for part in self._head.parts:
             family, leaf, start, end = part.family, part.leaf, end, end + part.family.width
             if family.max_entropy < np.inf or len(family.log_stds) != leaf.size:
                 continue
             half = np.where(leaf.fixed, np.inf, leaf.high / 2 - leaf.low / 2)
             limit = np.where(np.isfinite(half), np.log(_WIDEST * half), _WIDEST_LOG_STD)
-            log_std = means[start:end][list(family.log_stds)]
+            places = [start + i for i in family.log_stds]
             # A narrow Box that is not normalised is past its limit from the start, at 0.
-            if (wide := log_std > np.maximum(limit, np.log(_WIDEST))).any():
-                self._runaway = (
-                    f"the spread of the Gaussian for {leaf} is running away: its log-std has "
-                    f"reached {log_std[wide].max():.3g}"
-                )
-                warnings.warn(
-                    f"In training, {self._runaway}. Actions are clipped, so widening it costs "
-                    "nothing. Set entropy_coeff=0 and the model's free_log_std=True, or use "
-                    "dist='beta' or 'squashed_gaussian'.",
-                    stacklevel=2,
-                )
-                return
+            limits[places] = np.maximum(limit, np.log(_WIDEST))
+            leaves |= dict.fromkeys(places, leaf)
+        return limits, leaves
 
     def _ruin(self) -> str | None:
         """Why the weights hold NaN, if they do."""

@@ -21,6 +21,7 @@ from .adapter import Adapter, limits_log_std
 from .audit import audit
 from .connectors import CorrectedConnectors
 from .exploration import Memory, Sampling
+from .fast.policy import Quickened
 from .health import Watched
 from .hooks import wrap
 from .networks import AdaptedNetworks
@@ -50,6 +51,7 @@ class Configured(
     Adapter,
     InEnvUnits,
     Watched,
+    Quickened,
     OnTowers,
     AdaptedNetworks,
     PartRecorder,
@@ -72,6 +74,7 @@ class Configured(
         named.install(Settings.of(self._given_config).own_classes())
         config = self._resolve(self._given_config, observation_space, action_space)
         self._records_parts = Settings.of(config).record_parts
+        self._is_fast = Settings.of(config).fast
         self._lock = threading.RLock()
         self._prepare_config(config, observation_space)
         asked = self._hide_free_log_std(config)
@@ -95,6 +98,8 @@ class Configured(
             self.view_requirements[SampleBatch.AGENT_INDEX].used_for_compute_actions = True
             if hasattr(self, "_value"):  # a graph's takes only the columns that it was built with
                 wrap(self, "_value", lambda value, agent_index=None, **columns: value(**columns))
+        if self._is_fast and kwargs.get("existing_inputs") is None:
+            self._quicken()
 
     def _keep_column(self, name: str, shape: tuple[int, ...]) -> None:
         space = gym.spaces.Box(-np.inf, np.inf, shape)

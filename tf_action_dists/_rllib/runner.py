@@ -6,25 +6,31 @@ import functools
 import warnings
 
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
+from ray.rllib.offline.input_reader import InputReader
 from ray.rllib.policy.policy import PolicySpec
 
+from .fast.sampler import BatchedSampler
 from .patches import file_units
 from .policies import adapt_policy
 from .policy import Configured
-from .settings import KEY
+from .settings import KEY, Settings
 from .types import AlgorithmConfig, Policy
 
 
 class Runner(RolloutWorker):
-    """Configures the policies that are added later, and knows the units of offline files."""
+    """Samples in batches, configures the policies added later, and knows offline files' units."""
 
     converts_files = True
+    input_reader: InputReader
 
     def __init__(self, **kwargs: object) -> None:
         super().__init__(**kwargs)
         if all(getattr(policy, "_head", None) for policy in self.policy_map.values()):
             file_units.convert_for_policies(self)
         file_units.note_units(self)
+        is_online = self.sampler is not None and self.input_reader is self.sampler
+        if is_online and Settings.of(self.config).fast:
+            self.input_reader = BatchedSampler(self)
 
     def _update_policy_map(
         self, *, policy_dict: dict[str, PolicySpec], policy: Policy | None = None, **kwargs: object

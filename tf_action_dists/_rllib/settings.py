@@ -27,6 +27,7 @@ class Settings:
     action_mask: str | None = None
     exploration: list[Any] = dataclasses.field(default_factory=list)  # of (path, process)
     record_parts: bool = False
+    fast: bool = True
     own: dict[str, own_classes.Stored] = dataclasses.field(default_factory=dict)  # by their names
     format: int = 1  # also for a stock config, whose networks are those of format 1
 
@@ -49,7 +50,8 @@ class Settings:
         return settings
 
     def to_dict(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if value or key != "own"}
+        unsaid = {"own": {}, "fast": True}  # so that earlier versions can read the rest
+        return {k: v for k, v in vars(self).items() if k not in unsaid or v != unsaid[k]}
 
     @property
     def name(self) -> str:

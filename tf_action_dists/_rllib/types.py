@@ -14,3 +14,4 @@ from .._types import Array, Dist, Nest, Options, Path, Space, TensorLike
 
 Config = dict[str, Any]  # a policy's or a model's; an AlgorithmConfig can be read as one
 Stock = Callable[..., Any]  # the method of RLlib's that a wrapper stands before
+Tree = Any  # a value, or plain containers of values: only the caller knows which
