@@ -1,5 +1,7 @@
 """Small envs with a known best action. They refuse any action that is not in their space."""
 
+import copy
+
 import gymnasium as gym
 import numpy as np
 import tree
@@ -175,6 +177,38 @@ class Spoiled(Bandit):
         if self.spoils == "an error":
             raise ValueError("3 is not in list")
         return (obs, np.nan, *rest) if self.spoils == "a reward" else (obs * np.nan, reward, *rest)
+
+
+class Wanderer(Bandit):
+    """Random observations of the space `sees`, and episodes that end or are cut at random.
+
+    Config besides Bandit's: `ends`, the chance per step; `raises_at`, the steps at which the
+    second env raises; `untrained`, whether some episodes ask to be kept out of training.
+    """
+
+    def __init__(self, config):
+        super().__init__({"task": "Box", **config} if "space" not in config else config)
+        self.config, self.index = config, getattr(config, "vector_index", 0)
+        self.observation_space = copy.deepcopy(config.get("sees", Bandit.observation_space))
+        self.observation_space.seed(self.index)
+        self.random, self.steps = np.random.default_rng(self.index), 0
+
+    def observe(self):
+        return self.observation_space.sample()
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0], {"began": self.steps}
+
+    def step(self, action):
+        obs, *_ = super().step(action)
+        self.steps += 1
+        if self.index == 1 and self.steps in self.config.get("raises_at", ()):
+            raise ValueError("the simulator fell over")
+        ended, cut = self.random.random(2) < self.config.get("ends", 0.08)
+        info = {"steps": self.steps}
+        if self.config.get("untrained"):
+            info["training_enabled"] = len(self.episodes) % 3 != 0
+        return obs, self.random.normal(), bool(ended), bool(cut), info
 
 
 class Team(MultiAgentEnv):

@@ -97,7 +97,8 @@ class Watched(PolicyMixin):
     @functools.cached_property
     def _spread_limits(self) -> tuple[Array, dict[int, Leaf]]:
         """The most that each of the model's outputs should be, and the leaf of each log-std."""
-        limits, leaves, end = np.full(self._head.width, np.inf), {}, 0
+        limits, end = np.full(self._head.width, np.inf), 0
+        leaves: dict[int, Leaf] = {}
         for part in self._head.parts:
             family, leaf, start, end = part.family, part.leaf, end, end + part.family.width
             if family.max_entropy < np.inf or len(family.log_stds) != leaf.size:

@@ -21,6 +21,7 @@ from ray.rllib.utils.typing import ActionConnectorDataType
 from ... import _spaces
 from ..._spaces import codec
 from ..types import Array, Leaf, Space, Tree
+from .table import narrowed
 
 _OPTIONAL = (NormalizeActionsConnector, ClipActionsConnector)
 
@@ -49,6 +50,13 @@ def stored(actions: Tree, *, flatten: bool) -> Tree:
     if has_floats:
         return np.concatenate(columns, 1, dtype=np.float32, casting="unsafe")
     return np.concatenate(list(map(_narrowed, columns)), 1)
+
+
+def first_previous(zeros: Tree, *, flatten: bool) -> Tree:
+    """The action before an episode's first, from a batch of one in the space's own dtypes."""
+    if flatten and not isinstance(zeros, np.ndarray):
+        zeros = np.concatenate([x.reshape(1, -1) for x in tree.flatten(zeros)], 1)
+    return tree.map_structure(narrowed, zeros)
 
 
 class _LeafConversion:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ray.rllib.algorithms.callbacks import DefaultCallbacks
 from ray.rllib.env.vector_env import VectorEnvWrapper
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
 from ray.rllib.policy.sample_batch import DEFAULT_POLICY_ID
@@ -78,8 +79,8 @@ def obstacle(worker: RolloutWorker) -> str | None:
 
 def _listens(callbacks: object) -> bool:
     """For RLlib's own callback classes, whose base does nothing."""
-    *subclasses, _, _ = type(callbacks).__mro__
-    return any(name in vars(cls) for cls in subclasses for name in _CALLBACKS)
+    cls = type(callbacks)
+    return any(getattr(cls, name) is not getattr(DefaultCallbacks, name) for name in _CALLBACKS)
 
 
 def _policy_obstacle(policy: Policy) -> str | None:

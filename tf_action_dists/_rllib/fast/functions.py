@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -15,6 +16,8 @@ from .program import Program
 from .xla import Compiler, Tally
 
 _Run = Callable[[list[Any]], Tree]
+# Of an array and a device. The public conversion takes several times as long to choose this.
+_tensor = getattr(tf.__internal__, "EagerTensor", lambda x, _: tf.convert_to_tensor(x))
 
 
 def _plain(x: Tree) -> Tree:
@@ -24,7 +27,7 @@ def _plain(x: Tree) -> Tree:
     return x
 
 
-def _kind(x: object) -> Hashable:
+def _kind(x: object) -> object:
     if isinstance(x, (np.ndarray, np.generic)):
         return x.dtype, x.shape
     if isinstance(x, tf.Tensor):
@@ -35,14 +38,13 @@ def _kind(x: object) -> Hashable:
 
 
 def _tensors(values: list[Any]) -> list[tf.Tensor]:
-    """One op converts them all, in less time than `convert_to_tensor` takes for two."""
-    return tf.raw_ops.IdentityN(input=values) if values else []
+    return [_tensor(x, "") if type(x) is np.ndarray else tf.convert_to_tensor(x) for x in values]
 
 
 def _flat_call(function: Any) -> Callable[[list[tf.Tensor]], Any]:
     """The key has checked the arguments. The public call would check them again."""
     if hasattr(function, "_call_flat"):
-        return lambda tensors: function._call_flat(tensors, function.captured_inputs)
+        return functools.partial(function._call_flat, captured_inputs=function.captured_inputs)
     return lambda tensors: function(*tensors)
 
 

@@ -23,7 +23,7 @@ from ray.rllib.utils.spaces.space_utils import get_dummy_batch_for_space
 from ..types import Array, SampleBatch, Tree
 from . import actions
 from .observations import Preparation
-from .table import Table
+from .table import Table, narrowed
 from .trajectories import Episode, Fragment
 
 Info = dict[Any, Any]
@@ -31,6 +31,11 @@ Info = dict[Any, Any]
 
 def _objects(items: Sequence[object]) -> Array:
     return np.fromiter(items, object, len(items))
+
+
+def _promoted(x: Array, start: Array) -> Array:
+    """RLlib stacks an episode's actions together with the zeros before its first."""
+    return narrowed(x.astype(np.result_type(x, start), copy=False))
 
 
 class Rollout:
@@ -62,7 +67,9 @@ class Rollout:
             self._starts[SampleBatch.PREV_REWARDS] = np.zeros(1, np.float32)
         if SampleBatch.PREV_ACTIONS in views:
             zeros = get_dummy_batch_for_space(views[SampleBatch.ACTIONS].space, 1, fill_value=0.0)
-            self._starts[SampleBatch.PREV_ACTIONS] = actions.stored(zeros, flatten=self._flattens)
+            self._starts[SampleBatch.PREV_ACTIONS] = actions.first_previous(
+                zeros, flatten=self._flattens
+            )
 
     def step(self) -> None:
         clock, stats = [time.time()], self._worker.sampler.perf_stats
@@ -73,7 +80,7 @@ class Rollout:
         clock.append(time.time())
         chosen = self._act()
         clock.append(time.time())
-        self._row[SampleBatch.ACTIONS] = actions.stored(chosen, flatten=self._flattens)
+        self._row[SampleBatch.ACTIONS] = self._stored(chosen)
         sent = self._convert(chosen)
         clock.append(time.time())
         self._results = self._envs.vector_step(sent)
@@ -82,6 +89,12 @@ class Rollout:
         stats.incr("action_processing_time", clock[3] - clock[2])
         stats.incr("inference_time", clock[2] - clock[1])
         stats.incr("raw_obs_processing_time", clock[1] - clock[0])
+
+    def _stored(self, chosen: Tree) -> Tree:
+        x = actions.stored(chosen, flatten=self._flattens)
+        if (start := self._starts.get(SampleBatch.PREV_ACTIONS)) is None:
+            return x
+        return tree.map_structure(_promoted, x, start, check_types=False)
 
     def _begin(self) -> None:
         obs, infos = self._envs.vector_reset()
