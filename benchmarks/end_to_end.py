@@ -1,82 +1,140 @@
-"""PPO's steps per second on MultiDiscrete([7] * 32), with our classes and with RLlib's."""
+"""Steps per second of whole training runs, against stock RLlib and Stable-Baselines3."""
 
 from __future__ import annotations
 
+import contextlib
+import gc
+import importlib.util
+import pathlib
+import subprocess
+import sys
 import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
-import tensorflow as tf
-from ray.rllib.algorithms.ppo import PPOConfig
-from ray.rllib.models import ModelCatalog
+from free_envs import ACTION_SPACES, PIXELS, Free
+from ray.rllib.algorithms import dqn, ppo, sac
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from scaling import resident_mb
 from timing import summarize
 
 import tf_action_dists as tfad
 from tf_action_dists._cli.train import build
 
-
-class Branches(gym.Env):
-    observation_space = gym.spaces.Box(-1, 1, (16,))
-    action_space = gym.spaces.MultiDiscrete([7] * 32)
-
-    def __init__(self, config: Any = None) -> None:
-        self.steps, self.obs = 0, np.zeros(16, np.float32)
-
-    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
-        self.steps = 0
-        return self.obs, {}
-
-    def step(self, action: np.ndarray) -> Any:
-        self.steps += 1
-        return self.obs, np.count_nonzero(action == 3) / 32, self.steps == 200, False, {}
+HOPPER, SAC, DQN = "Hopper-v5", "SAC, Pendulum-v1", "DQN, CartPole-v1"
+RUNS = [*ACTION_SPACES, HOPPER, PIXELS, SAC, DQN]
+STOCK, OURS, SB3 = "RLlib", "ours", "Stable-Baselines3"
+_WARM_UP = 2  # iterations, within which calls are traced and compiled
+_MODEL = {"fcnet_hiddens": [64, 64]}
+Turn = Callable[[], float]  # trains for an iteration, and gives the steps per second
 
 
-class Costless(tfad.TFActionDistribution):
-    """No distribution at all. Its rate is the most that any distribution could reach."""
+def stock_config(name: str, device: str) -> AlgorithmConfig:
+    if name in (SAC, DQN):
+        config = dqn.DQNConfig()
+        if name == SAC:
+            config = sac.SACConfig().training(policy_model_config=_MODEL, q_model_config=_MODEL)
+        config.environment(name.split(", ")[1]).reporting(
+            min_sample_timesteps_per_iteration=300, min_time_s_per_iteration=0
+        )
+        config.training(
+            train_batch_size=64,
+            num_steps_sampled_before_learning_starts=300,
+            replay_buffer_config={"type": "MultiAgentReplayBuffer", "capacity": 50_000},
+        )
+    else:
+        config = ppo.PPOConfig().env_runners(num_envs_per_env_runner=8)
+        if name == HOPPER:
+            config.environment(name)
+        else:
+            config.environment(Free, env_config={"name": name})
+        batch, epochs = (512, 2) if name == PIXELS else (2048, 10)
+        config.training(train_batch_size=batch, minibatch_size=128, num_epochs=epochs)
+    config.model.update({"vf_share_layers": True} if name == PIXELS else _MODEL)
+    config.api_stack(False, False).framework("tf").env_runners(num_env_runners=0)
+    return config.resources(num_gpus=int(device == "gpu")).debugging(log_level="ERROR")
 
-    def _build_sample_op(self) -> tf.Tensor:
-        return tf.cast(self.inputs[:, :32] > 0, tf.int64)
 
-    def logp(self, x: Any) -> tf.Tensor:
-        return self.inputs[:, 0]
+def _configs(name: str, device: str) -> dict[str, AlgorithmConfig]:
+    stock = stock_config(name, device)
+    variants = {"": stock}
+    if name in ACTION_SPACES:
+        variants[", tf2"] = stock.copy().framework("tf2")
+    if name == HOPPER:
+        remote = stock.copy().env_runners(num_env_runners=2, num_envs_per_env_runner=4)
+        variants[", two runners"] = remote.env_runners(num_cpus_per_env_runner=0)
+    configs = {}
+    for suffix, config in variants.items():
+        configs |= {STOCK + suffix: config, OURS + suffix: tfad.configure(config.copy())}
+    return configs
 
-    def entropy(self) -> tf.Tensor:
-        return self.inputs[:, 0]
 
-    def kl(self, other: Any) -> tf.Tensor:
-        return other.inputs[:, 0]
+@contextlib.contextmanager
+def _rllib(config: AlgorithmConfig) -> Iterator[Turn]:
+    algo = build(config)
 
-
-def steps_per_second(rounds: int, device: str) -> dict[str, dict[str, float]]:
-    """Quartiles over training iterations, the algorithms taking turns."""
-    tfad.register()  # RLlib's own classes need Keras 2 as well
-    config = PPOConfig().api_stack(False, False).framework("tf").environment(Branches)
-    config.env_runners(num_env_runners=0, num_envs_per_env_runner=8).resources(
-        num_gpus=int(device == "gpu")
-    )
-    config.training(
-        train_batch_size=2048, minibatch_size=128, num_epochs=10, model={"fcnet_hiddens": [64, 64]}
-    )
-    ModelCatalog.register_custom_action_dist("costless", Costless)
-    xla = tfad.configure(config.copy())
-    xla.tf_session_args["graph_options"] = {
-        "optimizer_options": {"global_jit_level": 1, "cpu_global_jit": True}
-    }
-    configs = {
-        "RLlib": config,
-        "ours": tfad.configure(config.copy()),
-        "ours, with XLA on the whole policy": xla,
-        "no distribution at all": config.copy().training(model={"custom_action_dist": "costless"}),
-    }
-    algos = {name: build(each) for name, each in configs.items()}
-
-    def rate(algo: Any) -> float:
+    def turn() -> float:
         start = time.perf_counter()
-        algo.train()
-        return 2048 / (time.perf_counter() - start)
+        steps = algo.train()["num_env_steps_sampled_this_iter"]
+        return steps / (time.perf_counter() - start)
 
-    samples = [{name: rate(algo) for name, algo in algos.items()} for _ in range(rounds + 1)]
-    for algo in algos.values():
+    try:
+        for _ in range(_WARM_UP):
+            turn()
+        yield turn
+    finally:
         algo.stop()
-    return summarize(samples[1:])
+
+
+@contextlib.contextmanager
+def _peer(python: str, name: str, device: str) -> Iterator[tuple[Turn, str]]:
+    script = pathlib.Path(__file__).with_name("sb3_peer.py")
+    command = [python, str(script), name, "cuda" if device == "gpu" else "cpu"]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
+
+        def turn() -> float:
+            print(file=process.stdin, flush=True)
+            return float(process.stdout.readline())
+
+        if not (version := process.stdout.readline().strip()):
+            sys.exit(f"{python} could not run Stable-Baselines3 on {name}.")
+        yield turn, version
+
+
+def steps_per_second(name: str, rounds: int, device: str, peer: str | None) -> dict[str, Any]:
+    """Quartiles over training iterations, the libraries taking turns, and every round's rates.
+
+    Args:
+        peer: a Python that has Stable-Baselines3. By default this one, if it does.
+    """
+    tfad.register()  # RLlib's own classes need Keras 2 as well
+    peer = peer or (importlib.util.find_spec("stable_baselines3") and sys.executable)
+    result: dict[str, Any] = {}
+    with contextlib.ExitStack() as stack:
+        turns = {k: stack.enter_context(_rllib(c)) for k, c in _configs(name, device).items()}
+        is_served = name in ACTION_SPACES and not isinstance(ACTION_SPACES[name], gym.spaces.Dict)
+        if peer and (is_served or name == HOPPER):
+            turns[SB3], result["peer"] = stack.enter_context(_peer(peer, name, device))
+        samples = [{key: turn() for key, turn in turns.items()} for _ in range(rounds)]
+    gc.collect()
+    return {**result, "rates": summarize(samples), "rounds": samples}
+
+
+def available_runs() -> list[str]:
+    return [name for name in RUNS if name != HOPPER or importlib.util.find_spec("mujoco")]
+
+
+def memory(framework: str, device: str) -> dict[int, float | None]:
+    """The resident megabytes after some steps, and after ten times as many."""
+    config = tfad.configure(stock_config("Box(6)", device).framework(framework))
+    found = {}
+    with _rllib(config) as turn:
+        for iteration in range(_WARM_UP + 1, 101):
+            turn()
+            if iteration in (10, 100):
+                gc.collect()
+                found[2048 * iteration] = resident_mb()
+    return found

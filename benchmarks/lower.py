@@ -5,48 +5,66 @@ from __future__ import annotations
 import argparse
 import json
 import pathlib
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
 import tree
 from cases import CASES, Case
 
-ROWS = (4096, 262_144)
+ROWS = [4096, 262_144, 1_000_000]
 SAMPLE_ROWS = 64  # stored, and repeated to fill a batch
 
 
-def lower(case: Case, job: str, folder: pathlib.Path) -> list[dict[str, object]]:
+def _compiled(job: Callable[..., object]) -> tf.types.experimental.PolymorphicFunction:
+    return tf.function(job, jit_compile=True, autograph=False)
+
+
+def _text(job: Callable[..., object], *specs: object) -> str:
+    return _compiled(job).experimental_get_compiler_ir(*specs)(stage="stablehlo")
+
+
+def lower(case: Case, job: str, sizes: list[int]) -> tuple[dict[str, object], list[np.ndarray]]:
+    """The programs; and their inputs, followed by what TensorFlow computes from those."""
     sample = case.arguments(job, SAMPLE_ROWS)
-    arrays = tree.flatten(sample)
-    if job == "learn":  # what TensorFlow computes, which the device must match
-        arrays += case.job(job, "ours")(*tree.map_structure(tf.constant, sample))
-    np.savez(folder / f"{case.name}-{job}.npz", *arrays)
-    cells: list[dict[str, object]] = []
-    for rows in ROWS:
+    tensors, inputs = tree.map_structure(tf.constant, sample), tree.flatten(sample)
+    by_rows: dict[int, dict[str, str]] = {rows: {} for rows in sizes}
+    for rows, programs in by_rows.items():
         specs = tree.map_structure(
             lambda a, n=rows: tf.TensorSpec([n, *a.shape[1:]], a.dtype), sample
         )
-        programs = {}
         for library in case.makers:
-            function = tf.function(case.job(job, library), jit_compile=True, autograph=False)
             try:
-                programs[library] = function.experimental_get_compiler_ir(*specs)(stage="stablehlo")
+                programs[library] = _text(case.job(job, library), *specs)
             except (ValueError, tf.errors.OpError):  # a peer that XLA cannot compile
                 if library == "ours":
                     raise
-        cell = {"case": case.name, "job": job, "rows": rows, "inputs": len(tree.flatten(sample))}
-        cells.append({**cell, "programs": programs})
-    return cells
+    entry = {"case": case.name, "job": job, "inputs": len(inputs), "programs": by_rows}
+    if job == "learn":
+        return entry, [*inputs, *case.job(job, "ours")(*tensors)]
+
+    def seeded(x: tf.Tensor) -> object:
+        dist = case.makers["ours"](x, seed=0)
+        return dist.sample(), dist.sampled_action_logp()
+
+    return {**entry, "seeded": _text(seeded, *tensors)}, [*inputs, *_compiled(seeded)(*tensors)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=pathlib.Path, default=pathlib.Path("runs/stablehlo"))
-    folder = parser.parse_args().out
-    folder.mkdir(parents=True, exist_ok=True)
-    cases = [case for case in CASES.values() if case.in_targets]
-    cells = [cell for c in cases for job in ("act", "learn") for cell in lower(c, job, folder)]
-    (folder / "programs.json").write_text(json.dumps(cells))
+    parser.add_argument("--rows", type=int, nargs="+", default=ROWS)
+    args = parser.parse_args()
+    entries, arrays = [], {}
+    for case in (case for case in CASES.values() if case.in_targets):
+        for job in ("act", "learn"):
+            entry, values = lower(case, job, args.rows)
+            entries.append(entry)
+            arrays |= {f"{case.name}-{job}-{i}": x for i, x in enumerate(values)}
+    args.out.mkdir(parents=True, exist_ok=True)
+    path = args.out / "programs.npz"
+    np.savez_compressed(path, index=np.bytes_(json.dumps(entries)), **arrays)
+    print(f"{path}: {path.stat().st_size / 1e6:.1f} MB")
 
 
 if __name__ == "__main__":

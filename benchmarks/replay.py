@@ -14,10 +14,15 @@ import jax.extend
 import numpy as np
 from jaxlib.xla_client import CompileOptions
 
-ROUNDS, SECONDS_PER_TURN = 31, 0.01
+SECONDS_PER_TURN = 0.01
 
 
-def seconds(program: Any, inputs: list[Any], count: int) -> float:
+def load(text: str) -> Any:
+    backend = jax.extend.backend.get_backend()
+    return backend.compile_and_load(text, jax.devices()[:1], CompileOptions())
+
+
+def seconds(program: Any, inputs: list[jax.Array], count: int) -> float:
     start = time.perf_counter()
     for _ in range(count):
         results = program.execute(inputs)
@@ -25,48 +30,65 @@ def seconds(program: Any, inputs: list[Any], count: int) -> float:
     return (time.perf_counter() - start) / count
 
 
-def measure(cell: dict[str, Any], folder: pathlib.Path) -> dict[str, list[float]]:
+def check(name: str, results: list[jax.Array], wanted: list[np.ndarray]) -> None:
+    """Raise unless the first rows are TensorFlow's."""
+    for found, x in zip(results, wanted, strict=True):
+        np.testing.assert_allclose(np.asarray(found)[: len(x)], x, 2e-3, 2e-3, err_msg=name)
+
+
+def measure(
+    entry: dict[str, Any], rows: str, stored: list[np.ndarray], rounds: int
+) -> dict[str, list[float]]:
     """Each library's seconds per call, in rounds that take the libraries in turn."""
-    stored = list(np.load(folder / f"{cell['case']}-{cell['job']}.npz").values())
-    inputs = [
-        jax.device_put(np.resize(a, (cell["rows"], *a.shape[1:]))) for a in stored[: cell["inputs"]]
-    ]
-    backend, programs, counts = jax.extend.backend.get_backend(), {}, {}
-    for library, text in cell["programs"].items():
-        program = backend.compile_and_load(text, jax.devices()[:1], CompileOptions())
-        results = [np.asarray(x) for x in program.execute(inputs)]
-        if library == "ours":  # speed.py compares the peers' values with ours
-            if not all(np.isfinite(x).all() for x in results):
-                raise FloatingPointError(f"Not finite in {cell['case']}, {cell['job']}.")
-            for found, wanted in zip(results, stored[cell["inputs"] :], strict=False):
-                np.testing.assert_allclose(found[: len(wanted)], wanted, 2e-3, 2e-3)
-        programs[library] = program
-        counts[library] = max(1, round(SECONDS_PER_TURN / seconds(program, inputs, 20)))
-    rounds = [
-        {k: seconds(p, inputs, counts[k]) for k, p in programs.items()} for _ in range(ROUNDS)
-    ]
-    return {library: [times[library] for times in rounds] for library in programs}
+    given, wanted = stored[: entry["inputs"]], stored[entry["inputs"] :]
+    inputs = [jax.device_put(np.resize(a, (int(rows), *a.shape[1:]))) for a in given]
+    programs, counts = {}, {}
+    for library, text in entry["programs"][rows].items():
+        name = f"{entry['case']}, {entry['job']}, {library}"
+        program = programs[library] = load(text)
+        results = program.execute(inputs)
+        if entry["job"] == "learn":
+            check(name, results, wanted)
+        if library == "ours" and not all(np.isfinite(np.asarray(x)).all() for x in results):
+            raise FloatingPointError(f"Not finite in {name}.")
+        if (once := seconds(program, inputs, 1)) < SECONDS_PER_TURN:
+            once = seconds(program, inputs, 20)
+        counts[library] = max(1, round(SECONDS_PER_TURN / once))
+    turns = [{k: seconds(p, inputs, counts[k]) for k, p in programs.items()} for _ in range(rounds)]
+    return {library: [times[library] for times in turns] for library in programs}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=pathlib.Path, nargs="?", default="runs/stablehlo")
-    folder = parser.parse_args().folder
+    parser.add_argument("--rounds", type=int, default=31)
+    parser.add_argument("--out", type=pathlib.Path, help="default: replay.json in the folder")
+    args = parser.parse_args()
     jax.config.update("jax_enable_x64", True)  # for int64 actions
-    print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}\n")
+    record = {"device": jax.devices()[0].device_kind, "jax": jax.__version__, "cells": []}
+    print(f"{record['device']}, JAX {record['jax']}\n")
     print("| Case | Job | Rows | Ours, µs | RLlib / ours | TFP / ours |\n" + "|---" * 6 + "|")
+    archive = np.load(args.folder / "programs.npz")
     ratios: dict[tuple[str, int, str], list[float]] = {}
-    for cell in json.loads((folder / "programs.json").read_text()):
-        times = measure(cell, folder)
-        row = [cell["case"], cell["job"], cell["rows"], f"{1e6 * np.median(times['ours']):.0f}"]
-        for peer in ("rllib", "tfp"):
-            if peer in times:
-                ratio = float(np.median(np.divide(times[peer], times["ours"])))
-                ratios.setdefault((cell["job"], cell["rows"], peer), []).append(ratio)
-            row.append(f"{ratio:.2f}x" if peer in times else "n/a")
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
-    for (job, rows, peer), found in sorted(ratios.items()):
-        print(f"{job}, {rows} rows, {peer} / ours: {statistics.geometric_mean(found):.2f}x")
+    for entry in json.loads(archive["index"].item()):
+        case, job = entry["case"], entry["job"]
+        stored = [archive[key] for key in archive if key.startswith(f"{case}-{job}-")]
+        if job == "act":  # the timed programs have no seed, so a twin with one is checked
+            drawn = load(entry["seeded"]).execute([jax.device_put(stored[0])])
+            check(f"{case}, act", drawn, stored[1:])
+        for rows in entry["programs"]:
+            times = measure(entry, rows, stored, args.rounds)
+            record["cells"].append({"case": case, "job": job, "rows": int(rows), "seconds": times})
+            row = [case, job, rows, f"{1e6 * np.median(times['ours']):.0f}"]
+            for peer in ("rllib", "tfp"):
+                if peer in times:
+                    ratio = float(np.median(np.divide(times[peer], times["ours"])))
+                    ratios.setdefault((job, int(rows), peer), []).append(ratio)
+                row.append(f"{ratio:.2f}x" if peer in times else "n/a")
+            print(f"| {' | '.join(row)} |", flush=True)
+    for (job, size, peer), found in sorted(ratios.items()):
+        print(f"{job}, {size} rows, {peer} / ours: {statistics.geometric_mean(found):.2f}x")
+    (args.out or args.folder / "replay.json").write_text(json.dumps(record))
 
 
 if __name__ == "__main__":

@@ -92,3 +92,43 @@ def chart(cells: list[dict[str, Any]], title: str, path: pathlib.Path) -> None:
         f"The peer's time over ours (right of the line, ours is faster). {title}", fontsize=10
     )
     figure.savefig(path, dpi=110)
+
+
+RUN_HEADER = (
+    "| Run | Ours, steps/s | RLlib | Stable-Baselines3 | Over RLlib | Over Stable-Baselines3 |\n"
+    + "|---" * 6
+    + "|"
+)
+
+
+def run_lines(name: str, run: dict[str, Any]) -> str:
+    """A line for each of our variants, beside RLlib's with the same settings."""
+    lines = []
+    for ours in (key for key in run["rates"] if key.startswith("ours")):
+        peers = ours.replace("ours", "RLlib"), "Stable-Baselines3"
+        columns = [name + ours.removeprefix("ours")]
+        columns += [spread(run["rates"].get(key)) for key in (ours, *peers)]
+        for peer in peers:
+            ratios = [rates[ours] / rates[peer] for rates in run["rounds"] if peer in rates]
+            columns.append(times(statistics.median(ratios) if ratios else None))
+        lines.append(f"| {' | '.join(columns)} |")
+    return "\n".join(lines)
+
+
+def run_chart(runs: dict[str, Any], title: str, path: pathlib.Path) -> None:
+    figure = Figure(figsize=(8, 1.2 + 0.55 * len(runs)), layout="constrained")
+    axes = figure.subplots()
+    for i, library in enumerate(("ours", "Stable-Baselines3", "RLlib")):
+        rates = {
+            place + 0.28 * (i - 1): run["rates"][library]["median"]
+            for place, run in enumerate(runs.values())
+            if library in run["rates"]
+        }
+        bars = axes.barh(list(rates), list(rates.values()), 0.26, label=library, color=f"C{i}")
+        axes.bar_label(bars, fmt="{:,.0f}", padding=2, fontsize=8)
+    axes.set_yticks(range(len(runs)), runs)
+    axes.set_xlabel(f"Env steps per second, learning included. {title}")
+    axes.margins(x=0.1, y=0.02)
+    axes.invert_yaxis()
+    axes.legend(loc="lower right")
+    figure.savefig(path, dpi=110)

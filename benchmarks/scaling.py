@@ -50,14 +50,18 @@ def growth(cases: list[Case], rounds: int, device: str) -> dict[str, dict[str, f
 
 def eager_leak(constructions: int = 100_000) -> float | None:
     """Megabytes gained over many draws with changing batch sizes and temperatures (Linux only)."""
-    statm = pathlib.Path("/proc/self/statm")
-    if not statm.exists():
-        return None
     batches, resident = [tf.zeros([rows, 6]) for rows in range(1, 101)], []
     for count in (2000, constructions):
         for i in range(count):
             x = batches[i % 100]
             (tfad.Categorical(x, None, 1 + i / count) if i % 2 else tfad.DiagGaussian(x)).sample()
         gc.collect()
-        resident.append(int(statm.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE"))
-    return (resident[1] - resident[0]) / 1e6
+        resident.append(resident_mb())
+    return resident[0] and resident[1] - resident[0]
+
+
+def resident_mb() -> float | None:
+    statm = pathlib.Path("/proc/self/statm")
+    if not statm.exists():
+        return None
+    return int(statm.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6

@@ -1,4 +1,4 @@
-"""Time our distributions against RLlib's and TFP's. See docs/performance.md."""
+"""Time our distributions and whole runs against their peers. See docs/performance.md."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from typing import Any
 
 from tf_action_dists._cli.local_ray import local_ray
 
-MODES = ["graph", "eager", "function", "xla"]
-SECTIONS = ["calls", "graphs", "growth", "leak", "ppo"]
+MODES = ["graph", "policy", "eager", "function", "xla"]
+SECTIONS = ["calls", "graphs", "growth", "leak", "ppo", "memory"]
 ROWS = {"act": [1, 256], "learn": [128, 4096]}
 GPU_ROWS = [65_536, 1_000_000]
 MOST_VALUES = 2**28  # in one input, so that the widest cases still fit a card
@@ -35,12 +35,14 @@ def parse() -> argparse.Namespace:
         choices=SECTIONS,
         help="default: all, or only calls if cases, modes or jobs are chosen",
     )
+    parser.add_argument("--runs", nargs="+", help="the rows of the section ppo (default: all)")
+    parser.add_argument("--peer-python", help="a Python that has Stable-Baselines3")
     parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"])
     parser.add_argument("--rounds", type=int, default=61)
     parser.add_argument("--out", type=pathlib.Path, default=pathlib.Path("runs/speed"))
     args = parser.parse_args()
     narrowed = args.cases or args.modes != MODES or args.jobs != list(ROWS)
-    args.sections = args.sections or (["calls"] if narrowed else SECTIONS)
+    args.sections = args.sections or (["ppo"] if args.runs else ["calls"] if narrowed else SECTIONS)
     return args
 
 
@@ -85,7 +87,8 @@ def time_calls(cases: list[Any], args: argparse.Namespace) -> list[dict[str, Any
                 calls, failures = {}, {}
                 for library in (*case.makers, "floor"):
                     try:
-                        call = make_call(mode, case.job(job, library), arguments, args.device)
+                        own = "graph" if mode == "policy" and library in ("rllib", "tfp") else mode
+                        call = make_call(own, case.job(job, library), arguments, args.device)
                         call()
                         calls[library] = call
                     except tf.errors.OpError as error:  # a peer that XLA or the GPU cannot run
@@ -146,12 +149,28 @@ def measure(args: argparse.Namespace, results: dict[str, Any]) -> None:
         results["leak_mb"] = scaling.eager_leak()
         print(f"\nResident memory gained over 100,000 eager constructions: {results['leak_mb']} MB")
     if "ppo" in args.sections:
+        time_runs(args, results)
+    if "memory" in args.sections:
         import end_to_end
 
-        rates = results["ppo"] = end_to_end.steps_per_second(min(args.rounds, 15), args.device)
-        print("\n| PPO with | Steps per second | Over RLlib |\n|---|---|---|")
-        for name, rate in rates.items():
-            print(f"| {name} | {report.spread(rate)} | {rate['ratio']:.2f}x |")
+        results["memory_mb"] = {f: end_to_end.memory(f, args.device) for f in ("tf", "tf2")}
+        print(f"\nResident memory in MB, by the steps of PPO: {results['memory_mb']}")
+
+
+def time_runs(args: argparse.Namespace, results: dict[str, Any]) -> None:
+    import end_to_end
+    import report
+
+    known = end_to_end.available_runs()
+    if unknown := set(args.runs or ()) - set(known):
+        sys.exit(f"Unknown runs {sorted(unknown)}. Choose from {known}; Hopper needs MuJoCo.")
+    runs = results["runs"] = {}
+    print("\n" + report.RUN_HEADER)
+    for name in args.runs or known:
+        rounds = min(args.rounds, 9)
+        runs[name] = end_to_end.steps_per_second(name, rounds, args.device, args.peer_python)
+        print(report.run_lines(name, runs[name]), flush=True)
+    report.run_chart(runs, results["hardware"], args.out / "runs.png")
 
 
 def main() -> None:
@@ -164,7 +183,7 @@ def main() -> None:
     print(results["hardware"], versions, end="\n\n")
     args.out.mkdir(parents=True, exist_ok=True)
     try:
-        with local_ray() if "ppo" in args.sections else contextlib.nullcontext():
+        with local_ray() if {"ppo", "memory"} & set(args.sections) else contextlib.nullcontext():
             measure(args, results)
     finally:
         (args.out / "speed.json").write_text(json.dumps(results, indent=1))

@@ -59,11 +59,23 @@ def graph_call(job: Callable[..., Any], arguments: list[Any], device: str) -> Gr
     return GraphCall(session, fetches, feeds, seconds)
 
 
+def _as_in_a_policy(call: GraphCall, device: str) -> Callable[[], Any]:
+    """The call as a configured `tf` policy makes it, once it has made it often."""
+    from tf_action_dists._rllib.fast import program, session, xla
+
+    program.CALLS_BEFORE_COMPILING, is_on_cpu = 0, device == "cpu"
+    compiler = xla.Compiler("benchmark", is_allowed=is_on_cpu)
+    call.session.run = session.QuickRun(call.session, compiler, inline=is_on_cpu)
+    return call
+
+
 def make_call(
     mode: str, job: Callable[..., Any], arguments: list[Any], device: str
 ) -> Callable[[], Any]:
     if mode == "graph":
         return graph_call(job, arguments, device)
+    if mode == "policy":
+        return _as_in_a_policy(graph_call(job, arguments, device), device)
     with tf.device(f"/{device}:0"):
         tensors = tree.map_structure(lambda a: tf.identity(tf.constant(a)), arguments)
     if mode != "eager":

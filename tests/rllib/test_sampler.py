@@ -123,6 +123,8 @@ def assert_same(ours, theirs):
     assert set(ours) == set(theirs)
     for path, x in ours.items():
         y = theirs[path]
+        if path[0] == "received" and np.__version__ < "2" and type(y) is np.float64:
+            y = np.float32(y)  # RLlib's rescaling widens a scalar, and ours keeps the Box's dtype
         if path[0] == "received" or isinstance(y, np.ndarray):
             assert (type(x), x.dtype, x.shape) == (type(y), y.dtype, y.shape), path
         if np.asarray(y).dtype.kind == "f":

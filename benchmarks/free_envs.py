@@ -1,0 +1,36 @@
+"""Envs whose steps cost nothing, so that a run's time is the library's alone."""
+
+from __future__ import annotations
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+_KINDS = spaces.Discrete(6), spaces.Box(-1, 1, (3,))
+ACTION_SPACES = {
+    "Discrete(6)": spaces.Discrete(6),
+    "Box(6)": spaces.Box(-1, 1, (6,)),
+    "MultiDiscrete([7] * 32)": spaces.MultiDiscrete([7] * 32),
+    "Dict of 16": spaces.Dict({f"{i:02}": _KINDS[i % 2] for i in range(16)}),
+}
+PIXELS = "Atari-sized CNN"
+
+
+class Free(gym.Env):
+    """`config["name"]` is a key of ACTION_SPACES, or PIXELS."""
+
+    def __init__(self, config: dict[str, str]) -> None:
+        has_pixels = config["name"] == PIXELS
+        self.action_space = ACTION_SPACES["Discrete(6)" if has_pixels else config["name"]]
+        self.observation_space = (
+            spaces.Box(0, 1, (84, 84, 4)) if has_pixels else spaces.Box(-1, 1, (16,))
+        )
+        self.steps, self.obs = 0, self.observation_space.sample()
+
+    def reset(self, *, seed: object = None, options: object = None) -> tuple[np.ndarray, dict]:
+        self.steps = 0
+        return self.obs, {}
+
+    def step(self, action: object) -> tuple[np.ndarray, float, bool, bool, dict]:
+        self.steps += 1
+        return self.obs, self.steps % 3 / 100, self.steps == 200, False, {}
