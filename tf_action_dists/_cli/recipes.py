@@ -12,7 +12,11 @@ _MODEL = {"fcnet_hiddens": [64, 64], "fcnet_activation": "relu", "vf_share_layer
 
 
 def config_for(
-    algorithm: str, observation_space: gym.Space, action_space: gym.Space, dist: str = "auto"
+    algorithm: str,
+    observation_space: gym.Space,
+    action_space: gym.Space,
+    dist: str = "auto",
+    steps: int | None = None,
 ) -> Any:
     from ray.rllib.algorithms import appo, dqn, impala, ppo, sac
 
@@ -38,6 +42,8 @@ def config_for(
             entropy_coeff=0.0 if is_gaussian else 0.01,
             vf_clip_param=float("inf"),
         )
+        if steps:  # at the full rate a good policy keeps wandering, so a run would end anywhere
+            config.training(lr_schedule=[[0, 2e-3], [steps // 2 + 1, 2e-3], [steps + 2, 1e-4]])
     elif algorithm in ("appo", "impala"):
         config = appo.APPOConfig() if algorithm == "appo" else impala.IMPALAConfig()
         config.env_runners(num_envs_per_env_runner=16, rollout_fragment_length=16)

@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
     with running(outputs) as (progress, stop):
         from .._rllib.configure import configure
 
-        config = config_for(args.algo, *spaces, args.dist)
+        config = config_for(args.algo, *spaces, args.dist, steps)
         algo = build(configure(config.environment(args.env).debugging(seed=args.seed), args.dist))
         stop.is_patient = True
         try:

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._types import Seed
-from .ops import in_xla, with_gradient, with_xla_form
+from .ops import in_xla, with_gradient
 
 # Seeds are pairs of int32, the only kind that XLA takes.
 _ANY_SEED = {"shape": [2], "minval": -(2**31), "maxval": 2**31 - 1}
@@ -147,5 +147,4 @@ def _gamma(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     redrawn = tf.raw_ops.StatelessRandomGammaV2(
         shape=tf.shape(again), seed=sibling(seed, 2), alpha=again
     )
-    draw = tf.tensor_scatter_nd_update(draw, rejected, redrawn)
-    return with_xla_form(draw, _gamma_in_rounds, shape, seed)
+    return tf.tensor_scatter_nd_update(draw, rejected, redrawn)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -23,24 +23,6 @@ untransformed = tf.autograph.experimental.do_not_convert
 def in_xla() -> bool:
     """Whether the ops being built belong to a `jit_compile=True` function."""
     return tf.__internal__.get_enclosing_xla_context() is not None
-
-
-class XlaForm(NamedTuple):
-    function: Callable[..., tf.Tensor]
-    inputs: tuple[tf.Tensor, ...]
-
-
-def with_xla_form(
-    x: tf.Tensor, function: Callable[..., tf.Tensor], *inputs: tf.Tensor
-) -> tf.Tensor:
-    """`x`, with a note for whoever copies its graph into XLA: use `function(*inputs)` instead."""
-    if tf.is_symbolic_tensor(x):
-        x.op.tfad_xla_form = XlaForm(function, inputs)
-    return x
-
-
-def xla_form(op: tf.Operation) -> XlaForm | None:
-    return getattr(op, "tfad_xla_form", None)
 
 
 def with_gradient(
