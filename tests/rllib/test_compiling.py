@@ -73,18 +73,18 @@ def test_a_seeded_run_repeats_and_learns(framework):
 
 
 def test_compiled_draws_follow_the_distribution(framework):
-    with built(configured(framework, dist=("beta", "categorical"))) as algo:
+    with built(configured(framework)) as algo:
         calls = [act(algo.get_policy(), 200) for _ in range(13)][3:]
         assert outcomes(algo) == ["compiled"]
     x, index = (np.concatenate([call[0][i] for call in calls]).ravel() for i in range(2))
     inputs = calls[0][2]["action_dist_inputs"][0]
-    beta = scipy_stats.beta(*(1 + np.logaddexp(0, inputs[:2])), -1, 2)
+    normal = scipy_stats.norm(inputs[0], np.exp(inputs[1]))
     probs = np.exp(inputs[2:]) / np.exp(inputs[2:]).sum()
     assert len(set(x)) > 1990
-    assert scipy_stats.kstest(x, beta.cdf).pvalue > 1e-3
+    assert scipy_stats.kstest(x, normal.cdf).pvalue > 1e-3
     np.testing.assert_allclose(np.bincount(index - 1) / 2000, probs, atol=0.04)
     logp = np.concatenate([call[2]["action_logp"] for call in calls])
-    np.testing.assert_allclose(logp, beta.logpdf(x) + np.log(probs[index - 1]), atol=1e-3)
+    np.testing.assert_allclose(logp, normal.logpdf(x) + np.log(probs[index - 1]), atol=1e-3)
 
 
 def test_batches_of_many_sizes_compile_only_a_few_times(framework, monkeypatch):

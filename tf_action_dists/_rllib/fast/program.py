@@ -9,8 +9,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..._numerics.ops import xla_form
-
 # A call is compiled for the shapes that it has had this often, and for only so many shapes.
 CALLS_BEFORE_COMPILING = 100
 MOST_SHAPES = 4
@@ -54,11 +52,11 @@ class Program:
         while pending:
             if (op := pending.pop()) not in found:
                 found.add(op)
-                pending += [x.op for x in sources(op) if x.name not in given]
+                pending += [x.op for x in op.inputs if x.name not in given]
                 pending += [other for other in op.control_inputs if f"{other.name}:0" not in given]
-        self.graph = next(iter(found)).graph if found else None
-        self.ops = [op for op in self.graph.get_operations() if op in found] if self.graph else []
-        read = {x.name for op in self.ops for x in sources(op)} | {x.name for x in outputs}
+        in_order = next(iter(found)).graph.get_operations() if found else ()
+        self.ops = [op for op in in_order if op in found]
+        read = {x.name for op in self.ops for x in op.inputs} | {x.name for x in outputs}
         self.needs = [x.name in read for x in inputs]
 
     @functools.cached_property
@@ -78,25 +76,21 @@ class Program:
         if sum(not op.type.startswith(_IDLE) for op in self.ops) < _FEWEST_OPS:
             return "it has few ops"
         for op in self.ops:
-            is_known = op.type in RANDOM or op.type.startswith(_VARIABLE_OPS) or xla_form(op)
+            is_known = op.type in RANDOM or op.type.startswith(_VARIABLE_OPS)
             if (op.op_def.is_stateful and not is_known) or op.type in _UNFIT:
                 return f"it has the op {op.type}"
             if op.type.startswith("Assign") and not op.type.endswith("VariableOp"):
                 return f"it has the op {op.type}"
             if op.type == "VarHandleOp" and not _has_one_shape(op):
                 return "a variable's shape varies"
-        nodes = [op.node_def for op in self.ops if not xla_form(op)]
+        nodes = [op.node_def for op in self.ops]
         has_functions = any(a.HasField("func") for node in nodes for a in node.attr.values())
-        library = self.graph.as_graph_def().library.function if has_functions else ()  # type: ignore[union-attr]
+        library = self.ops[0].graph.as_graph_def().library.function if has_functions else ()
         return _shape_from_values(nodes, {f.signature.name: f for f in library})
 
 
 def _has_one_shape(handle: tf.Operation) -> bool:
     return bool(tf.TensorShape(handle.get_attr("shape")).is_fully_defined())
-
-
-def sources(op: tf.Operation) -> Sequence[tf.Tensor]:
-    return form.inputs if (form := xla_form(op)) else op.inputs
 
 
 @functools.cache

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..._numerics.ops import xla_form
 from ..types import Array
 from . import program as programs
 from .program import Program
@@ -90,9 +89,7 @@ class Compiler:
         return compiled
 
     def _copy(self, op: tf.Operation, copies: dict[str, Any], seed: tf.Tensor) -> tf.Operation:
-        inputs = [copies[x.name] for x in programs.sources(op)]
-        if form := xla_form(op):
-            return tf.identity(form.function(*inputs)).op
+        inputs = [copies[x.name] for x in op.inputs]
         if op.type in programs.RANDOM:
             return self._stateless(op, inputs, seed).op
         attrs = {key: value for key, value in op.node_def.attr.items() if key[0] != "_"}
