@@ -21,6 +21,7 @@ from timing import summarize
 
 import tf_action_dists as tfad
 from tf_action_dists._cli.train import build
+from tf_action_dists._rllib import replay
 
 HOPPER, SAC, DQN = "Hopper-v5", "SAC, Pendulum-v1", "DQN, CartPole-v1"
 RUNS = [*ACTION_SPACES, HOPPER, PIXELS, SAC, DQN]
@@ -41,7 +42,8 @@ def stock_config(name: str, device: str) -> AlgorithmConfig:
         config.training(
             train_batch_size=64,
             num_steps_sampled_before_learning_starts=300,
-            replay_buffer_config={"type": "MultiAgentReplayBuffer", "capacity": 50_000},
+            # RLlib's own buffer, as a class that the latest Ray can still build.
+            replay_buffer_config={"type": replay.MultiAgentReplayBuffer, "capacity": 50_000},
         )
     else:
         config = ppo.PPOConfig().env_runners(num_envs_per_env_runner=8)
