@@ -62,6 +62,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=pathlib.Path, nargs="?", default="runs/stablehlo")
     parser.add_argument("--rounds", type=int, default=31)
+    parser.add_argument("--most-rows", type=float, default="inf", help="larger batches are skipped")
     parser.add_argument("--out", type=pathlib.Path, help="default: replay.json in the folder")
     args = parser.parse_args()
     jax.config.update("jax_enable_x64", True)  # for int64 actions
@@ -76,7 +77,7 @@ def main() -> None:
         if job == "act":  # the timed programs have no seed, so a twin with one is checked
             drawn = load(entry["seeded"]).execute([jax.device_put(stored[0])])
             check(f"{case}, act", drawn, stored[1:])
-        for rows in entry["programs"]:
+        for rows in (rows for rows in entry["programs"] if int(rows) <= args.most_rows):
             times = measure(entry, rows, stored, args.rounds)
             record["cells"].append({"case": case, "job": job, "rows": int(rows), "seconds": times})
             row = [case, job, rows, f"{1e6 * np.median(times['ours']):.0f}"]

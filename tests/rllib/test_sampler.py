@@ -14,6 +14,7 @@ from ray.rllib.connectors.action.lambdas import register_lambda_action_connector
 from ray.rllib.connectors.agent.lambdas import register_lambda_agent_connector
 from ray.rllib.connectors.connector import ConnectorContext
 from ray.rllib.policy.sample_batch import convert_ma_batch_to_sample_batch
+from ray.rllib.utils.filter import MeanStdFilter
 
 import tf_action_dists as tfad
 from tests.rllib.envs import TASKS, Car, Masked, Team, Wanderer
@@ -38,6 +39,14 @@ def case(algorithm="PPO", framework="tf", env=Wanderer, ours=(), model=(), field
         return tfad.configure(config, dist, fast=fast, **dict(ours))
 
     return make
+
+
+def filters_nests():
+    """Ray 2.40 does, and the filter of Ray 2.61 cannot be built for one."""
+    try:
+        return MeanStdFilter({"x": np.array([1])}).no_preprocessor
+    except TypeError:
+        return False
 
 
 def noise():
@@ -66,7 +75,8 @@ CASES = {
     "nests kept": case(
         task="Tuple",
         sees=spaces.Dict(z=spaces.Box(0, 1, (3,)), a=NESTED["a"][0]),
-        fields={"_disable_preprocessor_api": True, "_disable_action_flattening": True, **FILTER},
+        fields={"_disable_preprocessor_api": True, "_disable_action_flattening": True}
+        | (FILTER if filters_nests() else {}),
     ),
     "untrained episodes": case(untrained=True),
     "mask": case(env=Masked, stagger=1, ours={"action_mask": "action_mask", "record_parts": True}),

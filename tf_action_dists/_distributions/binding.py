@@ -23,7 +23,7 @@ class Bound(abc.ABCMeta):
 
 
 def class_for_part(part: Part, seed: Seed = None, **attributes: object) -> Any:
-    attributes["_merge_key"] = part.merge_key if seed is None else None
+    attributes["_mergeable"] = part if seed is None else None  # its key would not pickle
     if (shell := SHELLS.get(part.cls)) is None:
         arguments = {"seed": seed, "validate": part.options.get("validate", False)}
         return with_arguments(PartShell, arguments, part.family.title, _part=part, **attributes)
@@ -35,7 +35,8 @@ def merge_key(cls: Any, width: int) -> Hashable | None:
     """Equal for the leaves of a nest that one object of a class can serve. A subclass has none."""
     if (family := getattr(cls, "_FAMILY", None)) and SHELLS.get(family) is cls:
         return (id(cls), width) if can_merge(family) else None
-    return getattr(cls, "__dict__", {}).get("_merge_key")
+    part = getattr(cls, "__dict__", {}).get("_mergeable")
+    return part and part.merge_key
 
 
 def with_arguments(base: Any, arguments: Options, name: str = "", **attributes: object) -> Any:

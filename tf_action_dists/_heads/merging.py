@@ -39,7 +39,7 @@ class Group:
     """`whole` has the leaves along a new first axis, unless there is only one."""
 
     def __init__(self, places: tuple[int, ...], pieces: Sequence[tf.Tensor], make: Make) -> None:
-        self.places, self._pieces, self._make = places, [pieces[i] for i in places], make
+        self.places, self._pieces, self._maker = places, [pieces[i] for i in places], make
         self.is_single = len(places) == 1
         self.whole = make(places[0], self._pieces[0] if self.is_single else tf.stack(self._pieces))
 
@@ -82,7 +82,7 @@ class Group:
         if self.is_single:
             return [self.whole]
         with _beside(self._pieces[0]):
-            children: list[LeafDistribution] = list(map(self._make, self.places, self._pieces))
+            children: list[LeafDistribution] = list(map(self._maker, self.places, self._pieces))
             for i, child in enumerate(children):
                 child._share_draw(self, i)
         return children
