@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import pathlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +14,7 @@ from cases import CASES, Case
 
 ROWS = [4096, 262_144, 1_000_000]
 SAMPLE_ROWS = 64  # stored, and repeated to fill a batch
+Arrays = Sequence[np.ndarray | tf.Tensor]
 
 
 def _compiled(job: Callable[..., object]) -> tf.types.experimental.PolymorphicFunction:
@@ -24,8 +25,8 @@ def _text(job: Callable[..., object], *specs: object) -> str:
     return _compiled(job).experimental_get_compiler_ir(*specs)(stage="stablehlo")
 
 
-def lower(case: Case, job: str, sizes: list[int]) -> tuple[dict[str, object], list[np.ndarray]]:
-    """The programs; and their inputs, followed by what TensorFlow computes from those."""
+def lower(case: Case, job: str, sizes: list[int]) -> tuple[dict[str, object], dict[str, Arrays]]:
+    """The programs; and their inputs, with what TensorFlow computes from those in each library."""
     sample = case.arguments(job, SAMPLE_ROWS)
     tensors, inputs = tree.map_structure(tf.constant, sample), tree.flatten(sample)
     by_rows: dict[int, dict[str, str]] = {rows: {} for rows in sizes}
@@ -39,15 +40,16 @@ def lower(case: Case, job: str, sizes: list[int]) -> tuple[dict[str, object], li
             except (ValueError, tf.errors.OpError):  # a peer that XLA cannot compile
                 if library == "ours":
                     raise
-    entry = {"case": case.name, "job": job, "inputs": len(inputs), "programs": by_rows}
+    entry = {"case": case.name, "job": job, "programs": by_rows}
     if job == "learn":
-        return entry, [*inputs, *case.job(job, "ours")(*tensors)]
+        return entry, {"inputs": inputs} | {k: case.job(job, k)(*tensors) for k in case.makers}
 
     def seeded(x: tf.Tensor) -> object:
         dist = case.makers["ours"](x, seed=0)
         return dist.sample(), dist.sampled_action_logp()
 
-    return {**entry, "seeded": _text(seeded, *tensors)}, [*inputs, *_compiled(seeded)(*tensors)]
+    entry["seeded"] = _text(seeded, *tensors)
+    return entry, {"inputs": inputs, "seeded": _compiled(seeded)(*tensors)}
 
 
 def main() -> None:
@@ -60,7 +62,8 @@ def main() -> None:
         for job in ("act", "learn"):
             entry, values = lower(case, job, args.rows)
             entries.append(entry)
-            arrays |= {f"{case.name}-{job}-{i}": x for i, x in enumerate(values)}
+            for role, each in values.items():
+                arrays |= {f"{case.name}-{job}-{role}-{i}": x for i, x in enumerate(each)}
     args.out.mkdir(parents=True, exist_ok=True)
     path = args.out / "programs.npz"
     np.savez_compressed(path, index=np.bytes_(json.dumps(entries)), **arrays)

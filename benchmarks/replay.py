@@ -7,6 +7,7 @@ import json
 import pathlib
 import statistics
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -15,6 +16,7 @@ import numpy as np
 from jaxlib.xla_client import CompileOptions
 
 SECONDS_PER_TURN = 0.01
+Archive = Mapping[str, np.ndarray]
 
 
 def load(text: str) -> Any:
@@ -36,11 +38,16 @@ def check(name: str, results: list[jax.Array], wanted: list[np.ndarray]) -> None
         np.testing.assert_allclose(np.asarray(found)[: len(x)], x, 2e-3, 2e-3, err_msg=name)
 
 
+def stored(archive: Archive, entry: dict[str, Any], role: str) -> list[np.ndarray]:
+    prefix = f"{entry['case']}-{entry['job']}-{role}-"
+    return [archive[key] for key in archive if key.startswith(prefix)]
+
+
 def measure(
-    entry: dict[str, Any], rows: str, stored: list[np.ndarray], rounds: int
+    archive: Archive, entry: dict[str, Any], rows: str, rounds: int
 ) -> dict[str, list[float]]:
     """Each library's seconds per call, in rounds that take the libraries in turn."""
-    given, wanted = stored[: entry["inputs"]], stored[entry["inputs"] :]
+    given = stored(archive, entry, "inputs")
     inputs = [jax.device_put(np.resize(a, (int(rows), *a.shape[1:]))) for a in given]
     programs, counts = {}, {}
     for library, text in entry["programs"][rows].items():
@@ -48,7 +55,7 @@ def measure(
         program = programs[library] = load(text)
         results = program.execute(inputs)
         if entry["job"] == "learn":
-            check(name, results, wanted)
+            check(name, results, stored(archive, entry, library))
         if library == "ours" and not all(np.isfinite(np.asarray(x)).all() for x in results):
             raise FloatingPointError(f"Not finite in {name}.")
         if (once := seconds(program, inputs, 1)) < SECONDS_PER_TURN:
@@ -73,12 +80,11 @@ def main() -> None:
     ratios: dict[tuple[str, int, str], list[float]] = {}
     for entry in json.loads(archive["index"].item()):
         case, job = entry["case"], entry["job"]
-        stored = [archive[key] for key in archive if key.startswith(f"{case}-{job}-")]
         if job == "act":  # the timed programs have no seed, so a twin with one is checked
-            drawn = load(entry["seeded"]).execute([jax.device_put(stored[0])])
-            check(f"{case}, act", drawn, stored[1:])
+            drawn = load(entry["seeded"]).execute(jax.device_put(stored(archive, entry, "inputs")))
+            check(f"{case}, act", drawn, stored(archive, entry, "seeded"))
         for rows in (rows for rows in entry["programs"] if int(rows) <= args.most_rows):
-            times = measure(entry, rows, stored, args.rounds)
+            times = measure(archive, entry, rows, args.rounds)
             record["cells"].append({"case": case, "job": job, "rows": int(rows), "seconds": times})
             row = [case, job, rows, f"{1e6 * np.median(times['ours']):.0f}"]
             for peer in ("rllib", "tfp"):
