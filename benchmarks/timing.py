@@ -6,6 +6,7 @@ import dataclasses
 import time
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import tensorflow as tf
@@ -63,9 +64,11 @@ def _as_in_a_policy(call: GraphCall, device: str) -> Callable[[], Any]:
     """The call as a configured `tf` policy makes it, once it has made it often."""
     from tf_action_dists._rllib.fast import program, session, xla
 
-    program.CALLS_BEFORE_COMPILING, is_on_cpu = 0, device == "cpu"
+    is_on_cpu = device == "cpu"
     compiler = xla.Compiler("benchmark", is_allowed=is_on_cpu)
     call.session.run = session.QuickRun(call.session, compiler, inline=is_on_cpu)
+    with mock.patch.object(program, "CALLS_BEFORE_COMPILING", 0):
+        call()
     return call
 
 
