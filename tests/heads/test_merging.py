@@ -95,6 +95,15 @@ def test_like_leaves_draw_independently_from_their_own_inputs():
     assert stats.chisquare(np.bincount(3 * first + second), expected).pvalue > 1e-3
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_merged_draws_obey_masks_and_stay_legal_beside_nan(mode):
+    head = tfad.ActionHead(spaces.Tuple([spaces.Discrete(3, start=4)] * 3))
+    x = np.tile(np.float32([-np.inf, 0, 0, 0, -np.inf, -np.inf, np.nan, 0, 0]), (500, 1))
+    first, second, third = run(mode, lambda x: head(x).sample(), x)
+    assert (set(first), set(second)) == ({5, 6}, {4})
+    assert set(third) <= {4, 5, 6}
+
+
 def test_a_saturated_draw_keeps_its_exact_score_beside_stored_actions():
     head = tfad.ActionHead(spaces.Tuple([BOX] * 2), "squashed_gaussian")
     d = head(np.float32([[30, 30, 0, 0] * 2]))

@@ -81,6 +81,10 @@ class Categorical(Family):
     def layout(self) -> Even | Ragged:
         return layout_for(self.sizes, pooled=True)
 
+    @property
+    def is_one_short_branch(self) -> bool:
+        return isinstance(self.layout, Even) and (self.layout.branches, self.layout.axis) == (1, 0)
+
     def by_part(self) -> Family:
         twin = dataclasses.replace(self)
         vars(twin)["layout"] = layout_for(self.sizes, pooled=False)

@@ -120,6 +120,11 @@ class Batch:
             logp = ops.as_columns(self.family.logp(params, self.from_action(action)))
         return action, self.unrows(ops.total_logp(logp))
 
+    def unfused_draw(self, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """`draw` for a categorical, in more ops but with less work for each row."""
+        x, logp = Family.draw(self.family, self.params, seed)
+        return self.to_action(x), self.unrows(ops.total_logp(logp))
+
     def fresh_draw(self) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """`draw` and its seed. Making the seed inside the kernel saves an eager op."""
         seed = noise.random_seed()

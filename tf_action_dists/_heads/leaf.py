@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import _spaces
+from .._families.categorical import Categorical
 from .._numerics import noise, ops, shapes
 from .._numerics.ops import untransformed
 from .._spaces import Leaf
@@ -26,6 +27,7 @@ class LeafDistribution(Distribution):
     # Whether scalar actions `[n, 1]`, for one row of inputs, are n draws and not a column.
     _DRAWS_COME_FIRST = True
     _share: tuple[Any, int] | None = None  # the group that makes the draw, and the place in it
+    _is_unfused = False
 
     def __init__(
         self,
@@ -60,8 +62,18 @@ class LeafDistribution(Distribution):
         return self._variant(batch, noise.fold(self._seed_pair, 1))
 
     def _share_draw(self, group: Any, place: int) -> None:
-        vars(self).pop("_draw", None)
         self._share = group, place
+        self._redraw()
+
+    def _draw_for_many(self) -> None:
+        """Merged leaves have many rows, for which running sums beat a short fused categorical."""
+        family = self._batch.family
+        if isinstance(family, Categorical) and family.is_one_short_branch:
+            self._is_unfused = True
+            self._redraw()
+
+    def _redraw(self) -> None:
+        vars(self).pop("_draw", None)
         if not self._built_eagerly:
             self.sample_op, self.sampled_action_logp_op = self._draw
 
@@ -75,6 +87,8 @@ class LeafDistribution(Distribution):
         if self._share:
             group, place = self._share
             return group.draws[place], group.whole.sampled_action_logp()[place]
+        if self._is_unfused:
+            return self._batch.run(Batch.unfused_draw, self._seed_pair)
         if "_seed_pair" in vars(self) or not self._built_eagerly or noise.is_globally_seeded():
             return self._batch.run(Batch.draw, self._seed_pair)
         action, logp, self._seed_pair = self._batch.run(Batch.fresh_draw)

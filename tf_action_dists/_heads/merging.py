@@ -42,6 +42,8 @@ class Group:
         self.places, self._pieces, self._maker = places, [pieces[i] for i in places], make
         self.is_single = len(places) == 1
         self.whole = make(places[0], self._pieces[0] if self.is_single else tf.stack(self._pieces))
+        if not self.is_single:
+            self.whole._draw_for_many()
 
     def apart(self, x: tf.Tensor) -> list[tf.Tensor]:
         return [x] if self.is_single else tf.unstack(x, len(self.places))
