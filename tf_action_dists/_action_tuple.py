@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _spaces
-from ._spaces import Leaf, codec
+from ._spaces import Leaf, codec, one_of
 from ._types import Nest
 
 
@@ -173,7 +173,7 @@ class ActionSpec:
     @classmethod
     def from_space(cls, space: gym.Space) -> ActionSpec:
         """The spec of any action space. It remembers the space, for `to_space` and conversions."""
-        leaves = _spaces.leaves(space)
+        leaves = _spaces.leaves(one_of.as_tuples(space))
         spec = cls(
             sum(leaf.size for leaf in leaves if not leaf.is_discrete),
             tuple(n for leaf in leaves for n in leaf.branches),
@@ -197,8 +197,12 @@ class ActionSpec:
         return parts[0] if len(parts) == 1 else gym.spaces.Tuple(parts)
 
     @functools.cached_property
+    def _nest(self) -> gym.Space:
+        return one_of.as_tuples(self.to_space())
+
+    @functools.cached_property
     def _leaves(self) -> list[Leaf]:
-        return _spaces.leaves(self.to_space())
+        return _spaces.leaves(self._nest)
 
     def empty_action(self, n: int) -> ActionTuple:
         """Zeros for `n` agents."""
@@ -225,7 +229,9 @@ class ActionSpec:
 
     def to_tuple(self, action: Nest) -> ActionTuple:
         """One nested action, or a nest of batches, as an `ActionTuple`."""
-        return to_action_tuple(self._leaves, _spaces.unpack(self.to_space(), action))
+        if one_of.is_from_env(self._nest, action):
+            action = one_of.from_env(self._nest, action)
+        return to_action_tuple(self._leaves, _spaces.unpack(self._nest, action))
 
     def from_tuple(self, action: ActionTuple, *, batched: bool = True) -> Any:
         """The nested action, with a leading agent axis unless `batched` is false."""
@@ -244,4 +250,5 @@ class ActionSpec:
             value, rest[half] = rest[half][:, : leaf.size], rest[half][:, leaf.size :]
             value = codec.to_action(leaf, value).reshape(-1, *leaf.shape)
             values.append(value if batched else value[0])
-        return _spaces.pack(self.to_space(), values)
+        nest = _spaces.pack(self._nest, values)
+        return nest if batched else one_of.to_env(self._nest, nest)

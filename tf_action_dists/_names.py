@@ -10,7 +10,8 @@ from collections.abc import Iterable
 # Each file is named for its family. Listing them, unlike importing them, needs no TensorFlow.
 _FILES = pkgutil.iter_modules([str(pathlib.Path(__file__).with_name("_families"))])
 FAMILIES = tuple(file.name for file in _FILES if not file.name.startswith("_"))
-NAMES = ("auto", *FAMILIES, "multi_action")
+CHAINED = "autoregressive"  # no family, but a categorical per element, each given those before it
+NAMES = ("auto", *FAMILIES, CHAINED, "multi_action")
 PREFIX = "tfad_"
 
 

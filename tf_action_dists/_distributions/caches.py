@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import _spaces
-from .._spaces import Leaf
+from .._spaces import Leaf, one_of
 
 Result = TypeVar("Result")
 
@@ -30,6 +30,8 @@ def fingerprint(x: object) -> object:
     if isinstance(x, (np.ndarray, list, tuple)):
         x = np.asarray(x)
         return x.shape, x.dtype, x.tobytes()
+    if isinstance(x, gym.spaces.OneOf):
+        x = one_of.as_tuples(x)
     if isinstance(x, gym.Space):
         if (parts := _spaces.children(x)) is not None:
             return type(x), *((key, fingerprint(part)) for key, part in parts.items())

@@ -7,14 +7,20 @@ from typing import Any
 
 from .. import _spaces
 from .._heads import ActionHead
-from .._types import Dist, Space
+from .._types import Dist, Rules, Space
 from .base import TFActionDistribution
 from .binding import Bound, class_for_part, with_arguments
+from .dependent import DependentActionDistribution
 from .multi_action import MultiActionDistribution
 
 
 def distribution_for(
-    space: Space, dist: Dist = "auto", **options: object
+    space: Space,
+    dist: Dist = "auto",
+    *,
+    given: Rules | None = None,
+    only_if: Rules | None = None,
+    **options: object,
 ) -> type[TFActionDistribution]:
     """The distribution class for `space`, called as `cls(inputs)`, in the env's own units.
 
@@ -24,10 +30,12 @@ def distribution_for(
     >>> cls([[0.0, 0.0]]).deterministic_sample().numpy().tolist()
     [[3.0]]
     """
-    return class_for(ActionHead(space, dist, **options))
+    return class_for(ActionHead(space, dist, given=given, only_if=only_if, **options))
 
 
 def class_for(head: ActionHead) -> Any:
+    if head.structure:
+        return with_arguments(DependentActionDistribution, {"seed": head.seed}, _head=head)
     if _spaces.children(head.space) is None:
         return class_for_part(head.parts[0], seed=head.seed, _head=head)
     arguments = {

@@ -18,6 +18,7 @@ from .._heads import (
     members_by,
     width_of,
 )
+from .._spaces import Leaf, one_of
 from .._types import Nest, Options, Seed, Space, TensorLike
 from .arguments import space_of
 from .base import TFActionDistribution
@@ -104,7 +105,14 @@ class MultiActionDistribution(JointDistribution, TFActionDistribution):
         return self._bound_width or TFActionDistribution.required_model_output_shape(action_space)
 
 
-_leaves_of = by_value(_spaces.leaves)
+@by_value
+def _leaves_of(space: Space) -> list[Leaf]:
+    if any(one_of.find(one_of.as_tuples(space))):
+        raise ValueError(
+            "MultiActionDistribution's leaves are independent, unlike those of a OneOf. Use "
+            "distribution_for(space)."
+        )
+    return _spaces.leaves(space)
 
 
 @by_value

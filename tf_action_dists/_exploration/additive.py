@@ -17,7 +17,7 @@ from .._numerics import noise, ops, shapes
 from .._numerics.shapes import as_tensor
 from .._spaces import Leaf, typeless_box
 from .._types import TensorLike
-from .process import Moment, Process, State, Step, policy_logp
+from .process import Moment, Move, Process, State
 from .schedule import Schedule, check_number, check_schedule, value_at
 
 
@@ -42,16 +42,15 @@ class _Additive(Process):
     def _noise(self, like: tf.Tensor, state: State, seed: tf.Tensor) -> tuple[tf.Tensor, State]:
         raise NotImplementedError
 
-    def _act(self, parts: list[Visit], states: list[State], now: Moment) -> Step:
-        scale, actions, after = value_at(self.scale, now.timestep), [], []
-        for i, (part, state) in enumerate(zip(parts, states, strict=True)):
-            greedy = tf.cast(part.project(part.dist.deterministic_sample()), part.dtype)
-            offset, state = self._noise(greedy, state, noise.fold(now.seed, i))
-            unit = np.broadcast_to(part.leaf.unit, part.leaf.size).reshape(part.leaf.shape)
-            offset *= tf.cast(scale, greedy.dtype) / ops.constant(np.where(unit, unit, 1), greedy)
-            actions.append(part.project(greedy + offset))
-            after.append(state)
-        return Step(actions, policy_logp(parts, actions), after)
+    def _act(self, part: Visit, state: State, now: Moment, stream: int) -> Move:
+        """It has no density, so the distribution's own score of the action stands in."""
+        greedy = tf.cast(part.project(part.dist.deterministic_sample()), part.dtype)
+        offset, state = self._noise(greedy, state, noise.fold(now.seed, stream))
+        unit = np.broadcast_to(part.leaf.unit, part.leaf.size).reshape(part.leaf.shape)
+        scale = tf.cast(value_at(self.scale, now.timestep), greedy.dtype)
+        offset *= scale / ops.constant(np.where(unit, unit, 1), greedy)
+        action = part.project(greedy + offset)
+        return Move(action, [part.dist.logp(action)], state)
 
 
 class GaussianNoise(_Additive):

@@ -5,7 +5,7 @@ import tensorflow as tf
 from .._families import Family
 from .._heads import Visit
 from .._numerics import noise
-from .process import Moment, Process, State, Step
+from .process import Moment, Move, Process, State
 from .schedule import Schedule, check_schedule, value_at
 
 _COLDEST = 1e-30
@@ -25,7 +25,7 @@ class Boltzmann(Process):
     def _suits(self, family: Family) -> bool:
         return family.leaf.is_discrete and family.has_logits
 
-    def _act(self, parts: list[Visit], states: list[State], now: Moment) -> Step:
+    def _act(self, part: Visit, state: State, now: Moment, stream: int) -> Move:
         temperature = tf.maximum(value_at(self.temperature, now.timestep), _COLDEST)
-        heated = [part.heated(temperature, noise.fold(now.seed, i)) for i, part in enumerate(parts)]
-        return super()._act(heated, states, now)
+        heated = part.heated(temperature, noise.fold(now.seed, stream))
+        return super()._act(heated, state, now, stream)

@@ -7,9 +7,9 @@ import tensorflow as tf
 from .._families import Family
 from .._heads import Visit
 from .._numerics import noise
-from .._numerics.ops import add_logps, select
+from .._numerics.ops import IMPOSSIBLE, indicator, select
 from .._spaces import Leaf
-from .process import Moment, Process, State, Step, policy_logp
+from .process import Moment, Move, Process, State
 from .schedule import Schedule, check_schedule, value_at
 
 
@@ -30,25 +30,25 @@ class EpsilonGreedy(Process):
     def _has_logp(self, covered: Sequence[Leaf]) -> bool:
         return all(leaf.is_discrete for leaf in covered)
 
-    def _act(self, parts: list[Visit], states: list[State], now: Moment) -> Step:
-        zeros = parts[0].zeros()
-        epsilon = tf.cast(tf.clip_by_value(value_at(self.epsilon, now.timestep), 0, 1), zeros.dtype)
-        coin = noise.uniform(zeros, now.seed) < epsilon
-        seeds = [noise.fold(now.seed, i) for i in range(len(parts))]
-        greedy = [part.dist.deterministic_sample() for part in parts]
-        actions = [
-            select(coin, part.uniform(seed)[0], best)
-            for part, seed, best in zip(parts, seeds, greedy, strict=True)
-        ]
-        if not self._has_logp([part.leaf for part in parts]):
-            return Step(actions, policy_logp(parts, actions), states)
+    def _epsilon(self, now: Moment, like: tf.Tensor) -> tf.Tensor:
+        return tf.cast(tf.clip_by_value(value_at(self.epsilon, now.timestep), 0, 1), like.dtype)
 
-        by_chance, is_greedy = [], []
-        for part, seed, action, best in zip(parts, seeds, actions, greedy, strict=True):
-            by_chance.append(part.evened(seed).logp(action))
-            is_greedy.append(
-                tf.reduce_all(tf.equal(action, best), tf.range(-len(part.leaf.shape), 0))
-            )
-        logp = tf.math.log(epsilon) + add_logps(by_chance)
-        either = tf.reduce_logsumexp([logp, zeros + tf.math.log1p(-epsilon)], 0)
-        return Step(actions, tf.where(tf.reduce_all(is_greedy, 0), either, logp), states)
+    def _act(self, part: Visit, state: State, now: Moment, stream: int) -> Move:
+        zeros, seed = part.zeros(), noise.fold(now.seed, stream)
+        if stream == 0:
+            now.shared = noise.uniform(zeros, now.seed) < self._epsilon(now, zeros)
+        greedy = part.dist.deterministic_sample()
+        action = select(now.shared, part.uniform(seed)[0], greedy)
+        if not self._has_logp(now.covered):  # the distribution's own score stands in
+            return Move(action, [part.dist.logp(action)], state)
+        differs = tf.reduce_any(tf.not_equal(action, greedy), tf.range(-len(part.leaf.shape), 0))
+        if_greedy = indicator(differs, zeros) * IMPOSSIBLE
+        return Move(action, [part.evened(seed).logp(action), if_greedy], state)
+
+    def _logp(self, sums: list[tf.Tensor], now: Moment) -> tf.Tensor:
+        if not self._has_logp(now.covered):
+            return sums[0]
+        (if_uniform, if_greedy), epsilon = sums, self._epsilon(now, sums[0])
+        logp = tf.math.log(epsilon) + if_uniform
+        either = tf.reduce_logsumexp([logp, tf.zeros_like(logp) + tf.math.log1p(-epsilon)], 0)
+        return tf.where(if_greedy > IMPOSSIBLE, either, logp)

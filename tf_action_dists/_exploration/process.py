@@ -46,6 +46,16 @@ class Moment:
 
     timestep: tf.Tensor
     seed: tf.Tensor
+    covered: Sequence[Leaf]
+    shared: tf.Tensor | None = None  # what it drew at its first leaf, for all of them
+
+
+class Move(NamedTuple):
+    """What a process does at one leaf. Its logp is made from the sums of the leaves' `scores`."""
+
+    action: tf.Tensor
+    scores: list[tf.Tensor]
+    state: State
 
 
 class Process:
@@ -77,13 +87,12 @@ class Process:
         """A leaf's state before the step. None means that every row begins an episode."""
         return ()
 
-    def _act(self, parts: list[Visit], states: list[State], now: Moment) -> Step:
-        """An action and a state for each part, in lists, and their joint logp."""
-        return Step(
-            [p.dist.sample() for p in parts],
-            add_logps([p.dist.sampled_action_logp() for p in parts]),
-            states,
-        )
+    def _act(self, part: Visit, state: State, now: Moment, stream: int) -> Move:
+        """`stream` counts the leaves that it has acted on in this step."""
+        return Move(part.dist.sample(), [part.dist.sampled_action_logp()], state)
+
+    def _logp(self, sums: list[tf.Tensor], now: Moment) -> tf.Tensor:
+        return sums[0]
 
     @untransformed
     def __call__(
@@ -113,9 +122,8 @@ class Process:
             dist = self._around(dist) if space is None else ActionHead(space, self._DIST)(dist)
         elif space is not None:
             raise ValueError("space is only for a tensor; a distribution brings its own.")
-        return run(
-            assign([((), self)], visits.visit(dist)), dist, state, is_init, timestep, explore, seed
-        )
+        processes = assign([((), self)], visits.parts_of(dist))
+        return run(processes, dist, state, is_init, timestep, explore, seed)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in vars(self).items())})"
@@ -189,42 +197,53 @@ def run(
     explore: TensorLike,
     seed: Seed,
 ) -> Step:
-    """One step, with a process or None for each leaf of `dist`."""
-    parts, timestep = visits.visit(dist), tf.cast(as_tensor(timestep), tf.int64)
+    """One step, with a process or None for each leaf of `dist`. The leaves act in their order."""
+    parts, timestep = visits.parts_of(dist), tf.cast(as_tensor(timestep), tf.int64)
     states = [None] * len(parts) if state is None else visits.unpack(dist, state, "state")
-    states = [
-        p._restart(part, before, is_init) if p else ()
-        for p, part, before in zip(processes, parts, states, strict=True)
-    ]
     seed = noise.fold(noise.as_seed(seed), timestep)
+    runs = {
+        process: _Run(process, timestep, noise.fold(seed, i), [parts[j].leaf for j in places])
+        for i, (process, places) in enumerate(groups(processes).items())
+    }
 
-    actions, logps = [part.dist.deterministic_sample() for part in parts], []
-    for stream, (process, indices) in enumerate(groups(processes).items()):
-        now = Moment(timestep, noise.fold(seed, stream))
-        step = _step(process, [parts[i] for i in indices], [states[i] for i in indices], now)
-        logps.append(step.logp)
-        for i, action, after in zip(indices, step.action, step.state, strict=True):
-            actions[i] = select(explore, action, actions[i])
-            states[i] = tf.nest.map_structure(lambda a, b: select(explore, a, b), after, states[i])
-    logp = add_logps(logps)
+    def act(place: int, part: Visit) -> tf.Tensor:
+        own = runs[processes[place]]
+        before = own.process._restart(part, states[place], is_init)
+        action, after = own.act(part, before)
+        states[place] = tf.nest.map_structure(lambda a, b: select(explore, a, b), after, before)
+        return select(explore, action, part.dist.deterministic_sample())
+
+    actions = visits.traverse(dist, act)
+    logp = add_logps([own.logp() for own in runs.values()])
     logp = select(explore, logp, tf.zeros_like(logp))
     return Step(visits.pack(dist, actions), logp, visits.pack(dist, states))
 
 
-def _step(process: Process | None, parts: list[Visit], states: list[State], now: Moment) -> Step:
-    process = process or Process()
-    step = process._act(parts, states, dataclasses.replace(now, seed=noise.fold(now.seed, 0)))
-    if not process.random_steps:
-        return step
-    warm = now.timestep < process.random_steps
-    draws = [part.uniform(noise.fold(now.seed, 1 + i)) for i, part in enumerate(parts)]
-    return Step(
-        [select(warm, draw, action) for (draw, _), action in zip(draws, step.action, strict=True)],
-        select(warm, add_logps([logp for _, logp in draws]), step.logp),
-        step.state,
-    )
+class _Run:
+    """One step of a process, with its warm-up, over the leaves that it covers."""
 
+    def __init__(
+        self, process: Process | None, timestep: tf.Tensor, seed: tf.Tensor, covered: list[Leaf]
+    ) -> None:
+        self.process, self._seed = process or Process(), seed
+        self._now = Moment(timestep, noise.fold(seed, 0), covered)
+        self._is_warm = timestep < self.process.random_steps if self.process.random_steps else None
+        self._scores: list[list[tf.Tensor]] = []
+        self._warm_logps: list[tf.Tensor] = []
 
-def policy_logp(parts: list[Visit], actions: list[tf.Tensor]) -> tf.Tensor:
-    """Stands in where the behaviour has no density: the distribution's own score of the action."""
-    return add_logps([part.dist.logp(action) for part, action in zip(parts, actions, strict=True)])
+    def act(self, part: Visit, state: State) -> tuple[tf.Tensor, State]:
+        stream = len(self._scores)
+        action, scores, state = self.process._act(part, state, self._now, stream)
+        self._scores.append(list(map(part.counted, scores)))
+        if self._is_warm is None:
+            return action, state
+        draw, logp = part.uniform(noise.fold(self._seed, 1 + stream))
+        self._warm_logps.append(part.counted(logp))
+        return select(self._is_warm, draw, action), state
+
+    def logp(self) -> tf.Tensor:
+        sums = [add_logps(each) for each in zip(*self._scores, strict=True)]
+        logp = self.process._logp(sums, self._now)
+        if self._is_warm is None:
+            return logp
+        return select(self._is_warm, add_logps(self._warm_logps), logp)

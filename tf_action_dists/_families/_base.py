@@ -225,6 +225,14 @@ class Family(abc.ABC):
     def mask(self, inputs: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
         return masks.mask_logits(inputs, allowed)
 
+    def has_action(self, allowed: tf.Tensor) -> tf.Tensor:
+        """Whether a mask `[..., mask_size]` leaves some action."""
+        sizes = self.leaf.branches
+        if len(sizes) == 1 or sum(sizes) != self.mask_size:
+            return tf.reduce_any(allowed, -1)
+        each = [tf.reduce_any(branch, -1) for branch in tf.split(allowed, list(sizes), -1)]
+        return tf.reduce_all(each, 0)
+
     def uniform_inputs(self, inputs: tf.Tensor) -> tf.Tensor:
         """Logits that make every allowed action equally likely."""
         return masks.only_masks(inputs)

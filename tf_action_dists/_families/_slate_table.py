@@ -56,6 +56,9 @@ class SlateTable(Categorical):
     def support(self) -> object:
         return self.rows.tolist()
 
+    def has_action(self, allowed: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_any(allowed, -1)
+
     def sample(self, p: Softmax, seed: tf.Tensor) -> tf.Tensor:
         return tf.gather(self.rows, super().sample(p, seed)[:, 0])
 

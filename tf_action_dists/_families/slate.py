@@ -64,6 +64,9 @@ class Slate(Family):
         if self.size > self.width:
             raise ValueError(f"A slate cannot hold {self.size} distinct items of {self.width}.")
 
+    def has_action(self, allowed: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.cast(allowed, tf.int32), -1) >= self.size
+
     @functools.cached_property
     def width(self) -> int:
         return self.leaf.branches[0]

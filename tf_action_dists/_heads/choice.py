@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from .. import _names, _spaces
 from .._families import AUTOMATIC, REGISTERED, Family, built_in
-from .._spaces import Leaf
+from .._spaces import Leaf, one_of
 from .._types import Dist, Options, Path, Seed, Space
 from .arguments import as_annealed
 from .batch import Batch, Kernels, kernels_of
@@ -22,8 +22,10 @@ from .custom import Custom, is_distribution_class, parameters_of
 from .distribution import Model
 from .leaf import checked_batch
 from .merging import can_merge
+from .rules import Rule
 
 _SHARED_OPTIONS = ("validate", "seed")  # which every leaf takes, and no family sees
+_CHAINED_KINDS = ("multi_discrete", "int_box")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Part:
     options: Options = dataclasses.field(compare=False)
     env: Leaf  # in the env's units
     family: Family
+    is_chained: bool = False  # each element is given those before it
 
     @property
     def leaf(self) -> Leaf:
@@ -74,6 +77,7 @@ class Recipe:
         pins: false in checkpoint format 1, where a fixed dimension is drawn like any other.
         bounded_box: what "auto" means for such a leaf.
         model_config: for a user's class to size itself by.
+        is_strict: refuse a rule of `given` or `only_if` that names what a space lacks.
     """
 
     dist: Dist = "auto"
@@ -83,8 +87,13 @@ class Recipe:
     pins: bool = True
     bounded_box: str = AUTOMATIC["box"]
     model_config: Options = dataclasses.field(default_factory=dict)
+    given: Sequence[Rule] = ()
+    only_if: Sequence[Rule] = ()
+    is_strict: bool = True
 
     def parts(self, space: Space) -> tuple[Part, ...]:
+        space = one_of.as_tuples(space)
+        selectors = [(*path, 0) for path, _ in one_of.find(space)]
         has_fixed = has_fixed_dimension(space)  # an unfit space is the first thing to report
         bounded_box = AUTOMATIC["box"] if has_fixed and not self.pins else self.bounded_box
         self.check()
@@ -94,7 +103,9 @@ class Recipe:
             group = []
             for below, each in _spaces.walk(subtree, path):
                 leaf = _spaces.leaf(each, below)
-                chosen = _automatic(leaf, bounded_box) if choice == "auto" else choice
+                # A name for a whole OneOf is meant for its alternatives.
+                is_unnamed = choice == "auto" or (below != path and below in selectors)
+                chosen = _automatic(leaf, bounded_box) if is_unnamed else choice
                 group.append(self._part(leaf, chosen, {**self.options, **own}))
             check_options_used(group, own)
             parts += group
@@ -105,11 +116,17 @@ class Recipe:
         cls, leaf = self._class(choice), env.normalized(pin=self.pins) if self.normalized else env
         options = {k: v for k, v in offered.items() if k in _options_of(cls)}
         given = {k: v for k, v in options.items() if k not in _SHARED_OPTIONS}
+        if (is_chained := choice == _names.CHAINED) and env.kind not in _CHAINED_KINDS:
+            raise ValueError(
+                f"{choice} cannot serve {env}. It needs MultiDiscrete or an integer Box. Between "
+                "the leaves of a nest, use given=."
+            )
         if issubclass(cls, Family):
             family = make_family(cls, leaf, given)
         else:
             family = Custom.around(cls, leaf, given, self.model_config)
-        return Part(choice if isinstance(choice, str) else cls.__name__, cls, options, env, family)
+        name = choice if isinstance(choice, str) else cls.__name__
+        return Part(name, cls, options, env, family, is_chained)
 
     def _class(self, choice: str | type) -> type:
         if isinstance(choice, type):
@@ -118,6 +135,8 @@ class Recipe:
                     f"dist holds {choice}, which is no subclass of Family or TFActionDistribution."
                 )
             return choice
+        if choice == _names.CHAINED:  # whose options and traits are those of its elements
+            return built_in(AUTOMATIC["multi_discrete"])
         if choice in _names.FAMILIES:
             return built_in(choice)
         if cls := self.own.get(choice) or REGISTERED.get(choice):
@@ -156,7 +175,8 @@ def frozen(value: Any) -> Any:
 
 
 def has_fixed_dimension(space: Space) -> bool:
-    return any(leaf.kind == "box" and leaf.fixed.any() for leaf in _spaces.leaves(space))
+    leaves = _spaces.leaves(one_of.as_tuples(space))
+    return any(leaf.kind == "box" and leaf.fixed.any() for leaf in leaves)
 
 
 def _automatic(leaf: Leaf, bounded_box: str) -> str:

@@ -83,6 +83,7 @@ class Custom(Family):
     bounded = True  # it has been shown the bounds
     has_logits, log_stds = _borrowed("has_logits"), _borrowed("log_stds")
     mask_size, mask, distinct = _borrowed("mask_size"), _borrowed("mask"), _borrowed("distinct")
+    has_action = _borrowed("has_action")
 
     @staticmethod
     def around(cls: Any, leaf: Leaf, options: Options, model_config: Options) -> Custom:

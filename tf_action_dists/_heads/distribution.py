@@ -30,6 +30,8 @@ class Distribution:
     seed: Seed = None
     validate = False
     _built_eagerly = False
+    _DRAWS_AT_ONCE = True
+    _HAS_PARTS = False
 
     def __init__(
         self, inputs: tf.Tensor, model: Model = None, *, seed: Seed = None, validate: bool = False
@@ -38,7 +40,7 @@ class Distribution:
         self.seed, self.validate = seed, validate
         self._built_eagerly = tf.executing_eagerly()
         # RLlib reads these two in different tf.cond branches, so a graph must hold them already.
-        if not self._built_eagerly:
+        if self._DRAWS_AT_ONCE and not self._built_eagerly:
             _ = self.sample_op, self.sampled_action_logp_op
         elif seed is not None:
             _ = self._seed_pair
@@ -140,7 +142,7 @@ class Distribution:
                 f"{type(other).__module__}.{type(other).__name__}."
             )
 
-    # Views by part. A distribution is its own only part, unless it is a JointDistribution.
+    # Views by part. A distribution is its own only part, unless it says `_HAS_PARTS`.
 
     @property
     def _parts(self) -> list[Any]:
@@ -165,7 +167,7 @@ class Distribution:
 
     def _shares(self, method: str, parts: list[tf.Tensor], *args: Nest) -> list[tf.Tensor]:
         """The parts' scores. What a nest's own `method` adds to their sum is shared evenly."""
-        if self._parts[0] is self or not self._overrides(method):
+        if not self._overrides(method) or not self._HAS_PARTS:
             return parts
         extra = getattr(self, method)(*args) - tf.maximum(tf.add_n(parts), ops.IMPOSSIBLE)
         return [part + extra / len(parts) for part in parts]
@@ -186,18 +188,18 @@ class Distribution:
 
     def action_tuple(self, action: Nest) -> ActionTuple:
         """`action` in NumPy: a row per agent, columns in leaf order, indices from zero."""
-        return to_action_tuple(self._leaves, list(map(_to_numpy, self._split(action))))
+        return to_action_tuple(self._leaves, list(map(to_numpy, self._split(action))))
 
     def log_probs_tuple(self, action: Nest) -> LogProbsTuple:
         """A log-probability for each column of `action_tuple(action)`. Rows sum to `logp`."""
         columns = []
         rows = self._parts, self._leaves, self._split(action), self._logp_shares(action)
         for part, leaf, x, total in zip(*rows, strict=True):
-            total = _to_numpy(total)[..., None]
+            total = to_numpy(total)[..., None]
             if not hasattr(part, "_logp_columns"):
                 columns.append(np.repeat(total / leaf.size, leaf.size, -1))
                 continue
-            own = _to_numpy(part._logp_columns(x))
+            own = to_numpy(part._logp_columns(x))
             if part._overrides("logp") or self._overrides("logp"):
                 stock = np.maximum(own.sum(-1, keepdims=True), ops.IMPOSSIBLE)
                 is_possible = (stock > ops.IMPOSSIBLE) | (total <= ops.IMPOSSIBLE)
@@ -206,7 +208,7 @@ class Distribution:
         return LogProbsTuple(*join_columns(self._leaves, columns))
 
 
-def _to_numpy(x: tf.Tensor) -> np.ndarray:
+def to_numpy(x: tf.Tensor) -> np.ndarray:
     """The value of `x`. A graph tensor has one only if nothing random or fed leads to it."""
     if not tf.is_symbolic_tensor(x):
         return np.asarray(x)

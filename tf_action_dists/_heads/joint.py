@@ -25,11 +25,24 @@ def leaf_seeds(seed: Seed, count: int) -> list[tf.Tensor | None]:
     return [None if pair is None else noise.fold(pair, i) for i in range(count)]
 
 
+def per_leaf(space: Space, count: int, nest: Any, what: str) -> list[Any]:
+    """One value per leaf, from a nest like the space or a list that is flat already."""
+    nest = list(nest) if isinstance(nest, np.ndarray) else nest
+    is_flat = (
+        isinstance(nest, (list, tuple))
+        and len(nest) == count
+        and not any(isinstance(item, (Mapping, tuple, list)) for item in nest)
+    )
+    return list(nest) if is_flat else _spaces.unpack(space, nest, what)
+
+
 class JointDistribution(Distribution):
     """Independent distributions, one for each leaf. Any object with RLlib's methods may be one.
 
     It works on groups of like leaves until someone asks for the leaves' own distributions.
     """
+
+    _HAS_PARTS = True
 
     def __init__(
         self,
@@ -55,14 +68,7 @@ class JointDistribution(Distribution):
         return [] if "flat_child_distributions" in vars(self) else self._groups.each
 
     def _per_leaf(self, nest: Any, what: str) -> list[Any]:
-        """One value per leaf, from a nest like the space or a list that is flat already."""
-        nest = list(nest) if isinstance(nest, np.ndarray) else nest
-        is_flat = (
-            isinstance(nest, (list, tuple))
-            and len(nest) == len(self._space_leaves)
-            and not any(isinstance(item, (Mapping, tuple, list)) for item in nest)
-        )
-        return list(nest) if is_flat else _spaces.unpack(self.action_space, nest, what)
+        return per_leaf(self.action_space, len(self._space_leaves), nest, what)
 
     @property
     def _parts(self) -> list[Any]:

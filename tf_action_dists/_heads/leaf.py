@@ -108,15 +108,9 @@ class LeafDistribution(Distribution):
 
     def _with_action(self, x: Nest) -> tuple[Batch, tf.Tensor]:
         """The batch and a flat action, broadcast against each other."""
-        batch, shape = self._batch, self._leaf.shape
-        if isinstance(x, (list, tuple, float)) and batch.dtype == tf.float64:
-            x = tf.convert_to_tensor(x, dtype_hint=tf.float64)
-        action = shapes.as_tensor(x)
-        if self._DRAWS_COME_FIRST and not shape and shapes.has_draws_first(action, batch.inputs):
-            action, shape = action[..., None], (1,)
-        inputs, action = shapes.broadcast_rows(
-            batch.inputs, shapes.flat(action, shape, batch.inputs)
-        )
+        batch = self._batch
+        action = flat_action(x, self._leaf, batch.inputs, draws_come_first=self._DRAWS_COME_FIRST)
+        inputs, action = shapes.broadcast_rows(batch.inputs, action)
         return batch.with_inputs(inputs), action
 
     def _is_own_draw(self, x: Nest) -> bool:
@@ -199,6 +193,16 @@ class LeafDistribution(Distribution):
     @property
     def _leaves(self) -> list[Leaf]:
         return [self._leaf]
+
+
+def flat_action(x: Nest, leaf: Leaf, inputs: tf.Tensor, *, draws_come_first: bool) -> tf.Tensor:
+    """As `[..., size]`."""
+    if isinstance(x, (list, tuple, float)) and inputs.dtype == tf.float64:
+        x = tf.convert_to_tensor(x, dtype_hint=tf.float64)
+    action, shape = shapes.as_tensor(x), leaf.shape
+    if draws_come_first and not shape and shapes.has_draws_first(action, inputs):
+        action, shape = action[..., None], (1,)
+    return shapes.flat(action, shape, inputs)
 
 
 def checked_batch(

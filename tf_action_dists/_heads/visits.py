@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,29 @@ from .._numerics import masks, noise, ops
 from .._numerics.interval import Interval
 from .._types import Nest
 from .batch import Batch, kernels_of
+from .choice import Part
 from .custom import Custom
+from .dependent.distribution import DependentDistribution
 from .distribution import Distribution
 from .joint import JointDistribution
 from .leaf import LeafDistribution
 
 
-def visit(dist: Distribution) -> list[Visit]:
+def parts_of(dist: Distribution) -> Sequence[Part | Visit]:
+    """Something with a `leaf` and a `family`, for each leaf."""
+    return dist._structure.parts if isinstance(dist, DependentDistribution) else _visits(dist)
+
+
+def traverse(dist: Distribution, act: Callable[[int, Visit], tf.Tensor]) -> list[tf.Tensor]:
+    """The action of each leaf. `act` gets a leaf's place, and for an autoregressive leaf it is
+    called once for each element.
+    """
+    if isinstance(dist, DependentDistribution):
+        return dist._traverse(lambda turn: act(turn.step.place, Visit(turn.dist, turn.counted)))
+    return [act(place, visit) for place, visit in enumerate(_visits(dist))]
+
+
+def _visits(dist: Distribution) -> list[Visit]:
     if isinstance(dist, JointDistribution):
         return list(map(Visit, dist._own_parts("An exploration process")))
     if not isinstance(dist, LeafDistribution):
@@ -32,12 +49,17 @@ def pack(dist: Distribution, values: list[Any]) -> Any:
 
 
 def unpack(dist: Distribution, nest: Nest, what: str) -> list[Any]:
-    is_nest = isinstance(dist, JointDistribution)
+    is_nest = isinstance(dist, (JointDistribution, DependentDistribution))
     return _spaces.unpack(dist.action_space, nest, what) if is_nest else [nest]  # type: ignore[attr-defined]
 
 
 class Visit:
-    def __init__(self, dist: LeafDistribution) -> None:
+    """`counted` makes a score zero in the rows where the leaf does not count."""
+
+    def __init__(
+        self, dist: LeafDistribution, counted: Callable[[tf.Tensor], tf.Tensor] = lambda x: x
+    ) -> None:
+        self.counted = counted
         self.dist, self.leaf, self._batch = dist, dist._leaf, dist._batch
         self.family, self.dtype = dist._batch.kernels.family, dist._batch.dtype
 

@@ -75,6 +75,12 @@ def fold(seed: tf.Tensor, stream: int | tf.Tensor) -> tf.Tensor:
     return _scramble(tf.bitwise.bitwise_xor(_scramble(seed), words))
 
 
+def several(seed: tf.Tensor, count: int) -> list[tf.Tensor]:
+    """Independent seeds, in two ops however many they are."""
+    shaped = {**_ANY_SEED, "shape": [count, 2]}
+    return tf.unstack(tf.raw_ops.StatelessRandomUniformInt(**shaped, seed=seed), count)
+
+
 def _scramble(seed: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.StatelessRandomUniformInt(**_ANY_SEED, seed=seed)
 

@@ -96,6 +96,9 @@ class Adapter:
             pins=settings.format > 1,
             bounded_box=cls._bounded_box(config),
             model_config=config["model"],
+            given=settings.given,
+            only_if=settings.only_if,
+            is_strict=len(config["policies"]) == 1,
         )
 
     @classmethod
@@ -136,11 +139,12 @@ class Adapter:
             or settings.exploration
             or settings.record_parts
             or settings.options
+            or any(settings.rules.values())
         ):
             raise ValueError(
-                "Options, masks, exploration processes and record_parts need this package's "
-                f"classes, but custom_action_dist is {config['model']['custom_action_dist']!r}. "
-                "Pass the class as dist= instead."
+                "Options, masks, given, only_if, exploration processes and record_parts need this "
+                "package's classes, but custom_action_dist is "
+                f"{config['model']['custom_action_dist']!r}. Pass the class as dist= instead."
             )
         if settings.exploration and cls._IS_OFFLINE:
             warnings.warn(

@@ -9,7 +9,7 @@ from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
 
 from .health import Watched
-from .hooks import PolicyMixin
+from .one_of import EnvActions
 from .runner import adapt_runner
 from .types import AlgorithmConfig, Policy
 
@@ -19,7 +19,7 @@ def _check_weights(policy: Policy, _: str) -> None:
         policy._check_weights(now=True)
 
 
-class CorrectedAlgorithm(PolicyMixin):
+class CorrectedAlgorithm(EnvActions):
     def setup(self, config: AlgorithmConfig) -> None:
         # A format-1 checkpoint names no runner. The config is frozen by now.
         self.config.__dict__["env_runner_cls"] = adapt_runner(self.config.env_runner_cls)

@@ -20,6 +20,8 @@ from .. import _names, _spaces
 from .._exploration import process
 from .._families import REGISTERED
 from .._heads import choice
+from .._heads.rules import as_rules
+from .._spaces.one_of import as_tuples
 from . import classes, offline, own_classes, searches
 from .adapter import Adapter
 from .audit import audit
@@ -30,7 +32,7 @@ from .policy import Configured
 from .registry import register
 from .runner import adapt_runner
 from .settings import FORMAT, KEY, OWN_EXPLORATION, Settings
-from .types import AlgorithmConfig, Dist
+from .types import AlgorithmConfig, Dist, Rules
 
 Given = TypeVar("Given", bound=AlgorithmConfig)
 _logger = logging.getLogger(__name__)
@@ -47,6 +49,8 @@ def configure(
     config: Given,
     dist: Dist = _AUTO,
     *,
+    given: Rules | None = None,
+    only_if: Rules | None = None,
     action_mask: str | None = None,
     exploration: process.Process | Mapping[Any, Any] | None = None,
     record_parts: bool | None = None,
@@ -62,6 +66,8 @@ def configure(
 
     Args:
         dist: a name or a class, or a nest of those like the action space, as for `ActionHead`.
+        given: `{leaf: parent}`, or a list of parents, whose values its distribution depends on.
+        only_if: `{leaf: {other: values}}`, for a leaf or subtree that counts only then.
         action_mask: the key of a Dict observation that holds the mask.
         exploration: a process, or a mapping from keys of the action space to processes.
         record_parts: record each leaf's logp in rollouts, and report its entropy.
@@ -78,6 +84,9 @@ def configure(
     draft = config.copy(copy_frozen=False)
     use_old_stack(draft)
     settings = _choose(draft, dist, options)
+    for what, value in {"given": given, "only_if": only_if}.items():
+        if value is not None:
+            setattr(settings, what, as_rules(what, copy.deepcopy(value), (), searches.is_search))
     if action_mask is not None:
         settings.action_mask = action_mask
     if record_parts is not None:
@@ -248,15 +257,17 @@ def _check(config: AlgorithmConfig, adapter: type[Adapter]) -> list[str]:
         messages += audit(adapter, evaluation.to_dict(), None, None).warnings
     adapter._check_config(config)
     choice.Recipe(settings.dist, settings.options, settings.own_classes()).check()
-    specs, parts = _peek(config), []
+    specs, parts, heads = _peek(config), [], []
     for spec in specs:
-        own, spaces = spec.policy_class, (spec.observation_space, spec.action_space)
+        own, spaces = spec.policy_class, (spec.observation_space, as_tuples(spec.action_space))
         translated, found, _ = audit(own, spec.config.to_dict(), *spaces)
         messages += found
         if head := own._head_for(translated, *spaces):
             messages += own._remarks(translated, head)
             parts += head.parts
+            heads.append(head)
     if parts:
+        settings.check_rules_used(heads)
         choice.check_options_used(parts, settings.options)
         process.assign(settings.exploration, parts)
         if settings.action_mask and not any(part.family.mask_size for part in parts):

@@ -13,6 +13,7 @@ from ray.rllib.utils.typing import ActionConnectorDataType
 
 from .. import _spaces
 from .._spaces import codec
+from . import one_of
 from .fast.actions import QuickPipeline
 from .hooks import PolicyMixin, wrap
 from .observations import filters
@@ -45,6 +46,8 @@ class CorrectedConnectors(PolicyMixin):
 
         if connectors is not None and self._retyped_leaves:
             wrap(connectors.connectors[0], "transform", transform)
+        if connectors is not None and one_of.is_used(self.action_space):
+            one_of.convert_last(connectors, self.action_space)
         if connectors is not None and self._is_fast:
             QuickPipeline.adopt(connectors, self.action_space, self._retyped_leaves)
         self._action_connectors = connectors

@@ -97,18 +97,18 @@ class Watched(PolicyMixin):
     @functools.cached_property
     def _spread_limits(self) -> tuple[Array, dict[int, Leaf]]:
         """The most that each of the model's outputs should be, and the leaf of each log-std."""
-        limits, end = np.full(self._head.width, np.inf), 0
+        limits = np.full(self._input_width, np.inf)
         leaves: dict[int, Leaf] = {}
-        for part in self._head.parts:
-            family, leaf, start, end = part.family, part.leaf, end, end + part.family.width
+        for place, part in enumerate(self._head.parts):
+            family, leaf = part.family, part.leaf
             if family.max_entropy < np.inf or len(family.log_stds) != leaf.size:
                 continue
             half = np.where(leaf.fixed, np.inf, leaf.high / 2 - leaf.low / 2)
             limit = np.where(np.isfinite(half), np.log(_WIDEST * half), _WIDEST_LOG_STD)
-            places = [start + i for i in family.log_stds]
+            places = self._head.columns_for(place, family.log_stds)
             # A narrow Box that is not normalised is past its limit from the start, at 0.
             limits[places] = np.maximum(limit, np.log(_WIDEST))
-            leaves |= dict.fromkeys(places, leaf)
+            leaves |= dict.fromkeys(places.ravel().tolist(), leaf)
         return limits, leaves
 
     def _ruin(self) -> str | None:

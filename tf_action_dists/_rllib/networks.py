@@ -24,6 +24,11 @@ class AdaptedNetworks(PolicyMixin):
         return [part.leaf for part in self._head.parts]
 
     @property
+    def _input_width(self) -> int:
+        """Of the distribution's inputs, after which a mask may be carried."""
+        return (self._read_mask or self._head).width
+
+    @property
     def _helps_previous_actions(self) -> bool:
         return bool(self._head) and previous_actions.need_help(self.config["model"], self._leaves)
 

@@ -12,6 +12,7 @@ import tensorflow as tf
 from ray.rllib.connectors.agent.synced_filter import SyncedFilterAgentConnector
 
 from .. import _spaces
+from .._heads import width_of
 from .._spaces import codec, masks
 from .settings import Settings
 from .types import ActionHead, Config, Nest, Policy, Space
@@ -29,7 +30,7 @@ def filters(policy: Policy) -> list[Any]:
 
 
 class MaskReader:
-    """Takes the mask from a batch of observations, with `[rows, entries]` at each of its leaves."""
+    """Takes the mask from a batch of observations, with `[rows, ...]` at each of its leaves."""
 
     def __init__(self, key: str, obs_space: Space, head: ActionHead) -> None:
         obs_space = original(obs_space)
@@ -38,15 +39,27 @@ class MaskReader:
                 f"action_mask={key!r} needs a Dict observation with that key, not "
                 f"{_spaces.describe(obs_space, ())}."
             )
-        self._key, self._space, self._sizes = key, obs_space[key], []
+        self._key, self._space = key, obs_space[key]
+        self._shapes: list[tuple[int, ...]] = []
         for path, part in _spaces.walk(self._space, (key,)):
             if not isinstance(part, (gym.spaces.Box, gym.spaces.MultiBinary)):
                 raise ValueError(
                     f"A mask must be a Box or MultiBinary, not {_spaces.describe(part, path)}."
                 )
-            self._sizes.append(math.prod(part.shape))
-        example = _spaces.pack(self._space, map(np.ones, self._sizes))
-        masks.by_leaf(head.space, head.mask_sizes, example, strict=False)  # which checks it
+            # A dependent leaf tells by a mask's shape which parents it has axes for.
+            self._shapes.append(part.shape if head.structure else (math.prod(part.shape),))
+        self.width = self._check(head)
+
+    def _check(self, head: ActionHead) -> int:
+        """Gives the width of the masked inputs."""
+        if not head.structure:
+            example = _spaces.pack(self._space, map(np.ones, self._shapes))
+            masks.by_leaf(head.space, head.mask_sizes, example, strict=False)
+            return head.width
+        with tf.Graph().as_default():  # which leaves the process free to choose its mode later
+            shapes = [(head.width,), *self._shapes]
+            inputs, *each = (tf.compat.v1.placeholder(tf.float32, [None, *s]) for s in shapes)
+            return width_of(head.masked(inputs, _spaces.pack(self._space, each), strict=False))
 
     @staticmethod
     def of(config: Config, obs_space: Space | None, head: ActionHead) -> MaskReader | None:
@@ -58,8 +71,8 @@ class MaskReader:
         )
 
     def __call__(self, obs: Mapping[str, Nest]) -> Nest:
-        pairs = zip(_spaces.unpack(self._space, obs[self._key], "mask"), self._sizes, strict=True)
-        return _spaces.pack(self._space, (tf.reshape(x, [-1, size]) for x, size in pairs))
+        pairs = zip(_spaces.unpack(self._space, obs[self._key], "mask"), self._shapes, strict=True)
+        return _spaces.pack(self._space, (tf.reshape(x, [-1, *shape]) for x, shape in pairs))
 
 
 def flat_leaf(space: Space, obs: tf.Tensor) -> tf.Tensor:

@@ -16,7 +16,7 @@ from ray.rllib.policy.view_requirement import ViewRequirement
 from .._distributions.factory import class_for
 from .._exploration.process import Process
 from .._heads import has_fixed_dimension, validation
-from . import named
+from . import named, one_of
 from .adapter import Adapter, limits_log_std
 from .audit import audit
 from .connectors import CorrectedConnectors
@@ -72,7 +72,11 @@ class Configured(
     ) -> None:
         self._given_config = dict(config) if isinstance(config, dict) else config.to_dict()
         named.install(Settings.of(self._given_config).own_classes())
-        config = self._resolve(self._given_config, observation_space, action_space)
+        as_tuples = one_of.policy_space(action_space, self._given_config)
+        config = self._resolve(self._given_config, observation_space, as_tuples)
+        if self._head:
+            action_space = as_tuples
+            config |= one_of.note(action_space)
         self._records_parts = Settings.of(config).record_parts
         self._is_fast = Settings.of(config).fast
         self._lock = threading.RLock()

@@ -28,9 +28,21 @@ class Runner(RolloutWorker):
         if all(getattr(policy, "_head", None) for policy in self.policy_map.values()):
             file_units.convert_for_policies(self)
         file_units.note_units(self)
+        if self.worker_index == 0 and not self.config.in_evaluation:
+            self._warn_of_unused_rules()
         is_online = self.sampler is not None and self.input_reader is self.sampler
         if is_online and Settings.of(self.config).fast:
             self.input_reader = BatchedSampler(self)
+
+    def _warn_of_unused_rules(self) -> None:
+        """`configure` refuses these if it knows the spaces."""
+        settings = Settings.of(self.config)
+        if settings.given or settings.only_if:
+            heads = [getattr(policy, "_head", None) for policy in self.policy_map.values()]
+            try:
+                settings.check_rules_used([head for head in heads if head])
+            except ValueError as error:
+                warnings.warn(str(error), stacklevel=1)
 
     def _update_policy_map(
         self, *, policy_dict: dict[str, PolicySpec], policy: Policy | None = None, **kwargs: object

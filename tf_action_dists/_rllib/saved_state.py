@@ -11,6 +11,7 @@ import gymnasium as gym
 from ray.rllib.utils.policy import create_policy_for_framework
 
 from .. import _spaces
+from .._heads.rules import as_mapping
 from .hooks import PolicyMixin
 from .patches.training_state import TrainingState
 from .settings import KEY, Settings
@@ -126,6 +127,8 @@ class DurableState(PolicyMixin):
             words.append(f"{part.name}{f' {shown}' if shown else ''}{where}")
         if not recipe.normalized and any(part.env.normalized() is not part.env for part in parts):
             words.append("normalize_actions=False")
+        rules = Settings.of(config).rules.items()
+        words += [f"{what}={as_mapping(found)}" for what, found in rules if found]
         if mask := Settings.of(config).action_mask:
             words.append(f"action_mask={mask!r}")
         return ", ".join(words)

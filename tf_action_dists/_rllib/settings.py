@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
-from .. import _names
+from .. import _names, _spaces
 from .._exploration import process
 from .._families import REGISTERED
-from .._heads import is_pair
+from .._heads import is_pair, rules
+from .._heads.rules import Rule, as_rules
 from . import own_classes
 from .searches import is_search
 from .types import ActionHead, Config
@@ -26,6 +28,8 @@ class Settings:
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
     action_mask: str | None = None
     exploration: list[Any] = dataclasses.field(default_factory=list)  # of (path, process)
+    given: list[Rule] = dataclasses.field(default_factory=list)
+    only_if: list[Rule] = dataclasses.field(default_factory=list)
     record_parts: bool = False
     fast: bool = True
     own: dict[str, own_classes.Stored] = dataclasses.field(default_factory=dict)  # by their names
@@ -41,17 +45,25 @@ class Settings:
                 f"{FORMAT}. Upgrade it."
             )
         settings = cls(**stored)
+        settings.given, settings.only_if = list(settings.given), list(settings.only_if)
         # A rule's process may have been a search, which Tune has resolved to any number of them.
         settings.exploration = [
             rule
             for path, given in settings.exploration
             for rule in process.as_rules(given, tuple(path), is_search)
         ]
+        for what, found in settings.rules.items():
+            found[:] = [r for keys, v in found for r in as_rules(what, v, tuple(keys), is_search)]
         return settings
 
     def to_dict(self) -> dict[str, Any]:
-        unsaid = {"own": {}, "fast": True}  # so that earlier versions can read the rest
+        # So that earlier versions can read the rest.
+        unsaid = {"own": {}, "fast": True, "given": [], "only_if": []}
         return {k: v for k, v in vars(self).items() if k not in unsaid or v != unsaid[k]}
+
+    @property
+    def rules(self) -> dict[str, list[Rule]]:
+        return {"given": self.given, "only_if": self.only_if}
 
     @property
     def name(self) -> str:
@@ -68,6 +80,16 @@ class Settings:
 
     def own_classes(self) -> dict[str, type]:
         return {name: own_classes.load(name, stored) for name, stored in self.own.items()}
+
+    def check_rules_used(self, heads: Sequence[ActionHead]) -> None:
+        """With several policies, each rule of `given` and `only_if` must fit one of them."""
+        spaces = [[part.env for part in head.parts] for head in heads]
+        for what, found in self.rules.items():
+            for rule in found:
+                if not any(rules.fits(what, rule, leaves) for leaves in spaces):
+                    known = [[_spaces.path_name(x.path) for x in leaves] for leaves in spaces]
+                    said = f"{what}={rules.as_mapping([rule])}"
+                    raise ValueError(f"{said} fits no policy. Their leaves are {known}.")
 
     def processes(self, config: Config, head: ActionHead) -> list[process.Process | None]:
         """That of each leaf. With several policies, a rule need not fit each of them."""

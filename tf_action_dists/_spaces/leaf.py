@@ -160,7 +160,7 @@ def leaf(space: Space, path: Path = ()) -> Leaf:
     else:
         raise ValueError(
             f"No distribution serves {describe(space, path)}. Use Discrete, MultiDiscrete, "
-            "MultiBinary, Box or RLlib's Simplex, alone or nested in Tuple and Dict."
+            "MultiBinary, Box or RLlib's Simplex, alone or nested in Tuple, Dict and OneOf."
         )
     return found
 

@@ -14,7 +14,13 @@ from .tree import children, walk
 
 
 def by_leaf(
-    space: Space, sizes: Mapping[Path, int], mask: Nest, path: Path = (), *, strict: bool = True
+    space: Space,
+    sizes: Mapping[Path, int],
+    mask: Nest,
+    path: Path = (),
+    *,
+    strict: bool = True,
+    any_shape: bool = False,
 ) -> dict[Path, Array]:
     """The `[..., size]` mask of each leaf that has one.
 
@@ -23,6 +29,7 @@ def by_leaf(
         mask: flat or a nest, at any level. A tuple that is no nest is joined end to end, as
             Gymnasium's masks for a MultiDiscrete must be.
         strict: whether to refuse a mask where none is taken.
+        any_shape: leave it to the caller to check the mask of a single leaf.
     """
     taken = {below: sizes[below] for below, _ in walk(space, path) if sizes[below]}
     needed, parts, where = sum(taken.values()), children(space) or {}, describe(space, path)
@@ -33,14 +40,20 @@ def by_leaf(
     if isinstance(mask, Mapping):
         if extra := [key for key in mask if key not in parts]:
             raise ValueError(f"The mask has keys {extra} that {where} lacks.")
-        below = (by_leaf(parts[k], sizes, v, (*path, k), strict=strict) for k, v in mask.items())
+        below = (
+            by_leaf(parts[key], sizes, own, (*path, key), strict=strict, any_shape=any_shape)
+            for key, own in mask.items()
+        )
         return {key: piece for found in below for key, piece in found.items()}
     pieces = [arrays.cast(as_array(x), np.float32) for x in _pieces(mask)]
     if any(x.shape == () for x in pieces):
         raise ValueError(f"The mask for {where} is a single value. It needs an entry per choice.")
     allowed = arrays.concat(pieces)
+    if any_shape and needed and not parts:
+        return {path: allowed}
     if (found := allowed.shape[-1]) is not None and found != needed:
         needs = f"needs {needed}" if needed else "takes no mask"
+        needs += ", or a nest with the mask of each leaf" * bool(any_shape and needed)
         raise ValueError(f"The mask has {found} entries, but {where} {needs}.")
     return dict(zip(taken, arrays.split(allowed, list(taken.values())), strict=True))
 

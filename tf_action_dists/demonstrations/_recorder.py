@@ -79,6 +79,8 @@ class _Writer:
     def __init__(self, file: Any, env: gym.Env, mask_key: str | None) -> None:
         self._file, self._space, self._mask_key = file, env.observation_space, mask_key
         self._in_obs = isinstance(self._space, gym.spaces.Dict) and mask_key in self._space.spaces
+        if any(isinstance(part, gym.spaces.OneOf) for part, _ in observation_leaves(self._space)):
+            raise ValueError(f"A recording cannot hold observations of a OneOf: {self._space}.")
         self.spec = spec = ActionSpec.from_space(env.action_space)
         self._meta, self._reward = _messages.Meta(api_version=1, name=b"Gymnasium"), 0.0
         spaces = {
@@ -126,8 +128,13 @@ class _Writer:
                 raise ValueError(
                     f"action_mask={self._mask_key!r} is in neither the observation nor the info."
                 )
-            mask = np.concatenate([np.ravel(part) for part in tree.flatten(source[self._mask_key])])
-            pair.info.action_mask.extend((mask <= 0).tolist())
+            parts = tree.flatten(source[self._mask_key])
+            mask = np.concatenate([np.ravel(part) for part in parts])
+            # The format has no place for a dependent leaf's mask, but the observation holds it.
+            is_flat = mask.size == sum(self.spec.discrete_branches)
+            is_partial = tree.is_nested(source[self._mask_key]) or np.ndim(parts[0]) > 1
+            if is_flat or not (self._in_obs and is_partial):
+                pair.info.action_mask.extend((mask <= 0).tolist())
         pair.action.continuous.extend(action.continuous.ravel().tolist())
         pair.action.discrete.extend(action.discrete.ravel().tolist())
         try:  # write nothing that the reader would refuse

@@ -67,8 +67,9 @@ def encoded_shape(space: Any) -> tuple[int, ...]:
 def space_to_json(space: Any) -> Any:
     if isinstance(space, gym.spaces.Dict):
         return {"type": "Dict", "parts": [[k, space_to_json(v)] for k, v in space.spaces.items()]}
-    if isinstance(space, gym.spaces.Tuple):
-        return {"type": "Tuple", "parts": [space_to_json(part) for part in space.spaces]}
+    if isinstance(space, (gym.spaces.Tuple, gym.spaces.OneOf)):
+        name = "Tuple" if isinstance(space, gym.spaces.Tuple) else "OneOf"
+        return {"type": name, "parts": [space_to_json(part) for part in space.spaces]}
     if isinstance(space, gym.spaces.Box):
         kind, low, high = "box", space.low.ravel(), space.high.ravel()
     else:
@@ -88,8 +89,8 @@ def space_from_json(data: Any, budget: list[int]) -> Any:
     kind = data["type"]
     if kind == "Dict":  # given any mapping rather than pairs, Gymnasium 1.0 sorts the keys
         return gym.spaces.Dict([(k, space_from_json(v, budget)) for k, v in data["parts"]])
-    if kind == "Tuple":
-        return gym.spaces.Tuple([space_from_json(part, budget) for part in data["parts"]])
+    if kind in ("Tuple", "OneOf"):
+        return getattr(gym.spaces, kind)([space_from_json(part, budget) for part in data["parts"]])
     shape, dtype = tuple(data["shape"]), np.dtype(data["dtype"])
     budget[0] -= abs(math.prod(shape))
     if budget[0] < 0 or dtype.kind not in "biuf":

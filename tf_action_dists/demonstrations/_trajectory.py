@@ -11,6 +11,7 @@ import tree
 
 from .. import _spaces
 from .._action_tuple import ActionSpec, ActionTuple
+from .._spaces import one_of
 from ._spec import BehaviorSpec
 
 
@@ -155,7 +156,7 @@ class DemonstrationTrajectory:
             if c.continuous.shape[1]:
                 return np.hstack([c.continuous, c.discrete], dtype=np.float32)
             return c.discrete[:, 0] if c.discrete.shape[1] == 1 else c.discrete
-        space = self._spec.action_space
+        space = one_of.as_tuples(self._spec.action_space)
         nest = self._spec.action_spec.from_tuple(ActionTuple(c.continuous, c.discrete))
         return side_by_side(_spaces.unpack(space, nest)) if _spaces.children(space) else nest
 

@@ -22,7 +22,8 @@ class Measure:
 
     def __init__(self, part: Part, mask: np.ndarray | None = None) -> None:
         self.part, self.leaf, self.mask = part, part.leaf, mask
-        self.head = ActionHead(part.leaf.space, (part.cls, part.options))
+        choice = part.name if part.is_chained else part.cls
+        self.head = ActionHead(part.leaf.space, (choice, part.options))
         self.x, self.y = inputs_for(self.head, 2, 1)
 
     def repeated(self, x: np.ndarray | tf.Tensor) -> Distribution:

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 from ray.rllib.algorithms.appo import APPOConfig
 
+from ..._heads import as_inputs
 from .. import fields
 from ..fields import Row
 from ..hooks import replaced, wrap
@@ -46,11 +47,11 @@ class APPO(IMPALA):
         departs = Settings.of(config).exploration or explorer == "SoftQ" or warms_up
         if not (self._head and departs):
             return super().loss(model, dist_class, train_batch)
-        width = self._head.width
+        width = self._input_width
 
         def with_stored_logp(inputs: tf.Tensor, model: ModelV2) -> Any:
             dist, is_behaviour = (
-                dist_class(inputs[..., :width], model),
+                dist_class(as_inputs(inputs[..., :width], width), model),
                 tf.shape(inputs)[-1] > width,
             )
             wrap(dist, "logp", lambda logp, x: tf.where(is_behaviour, inputs[..., -1], logp(x)))

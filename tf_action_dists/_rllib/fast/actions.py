@@ -19,7 +19,7 @@ from ray.rllib.connectors.action.pipeline import ActionConnectorPipeline
 from ray.rllib.utils.typing import ActionConnectorDataType
 
 from ... import _spaces
-from ..._spaces import codec
+from ..._spaces import codec, one_of
 from ..types import Array, Leaf, Space, Tree
 from .table import narrowed
 
@@ -100,9 +100,15 @@ class Conversion:
         self._leaves = _spaces.pack(
             space, [_LeafConversion(part, retyped.get(i), *steps) for i, part in leaves]
         )
+        self._one_of = space if any(one_of.find(space)) else None
 
     def __call__(self, actions: Tree) -> list[Any]:
-        return _rows(self._leaves, actions)
+        rows = _rows(self._leaves, actions)
+        return rows if self._one_of is None else [one_of.to_env(self._one_of, x) for x in rows]
+
+    def one(self, action: Tree) -> Tree:
+        x = _one(self._leaves, action)
+        return x if self._one_of is None else one_of.to_env(self._one_of, x)
 
 
 def _rows(convert: Tree, x: Tree) -> list[Any]:
@@ -141,5 +147,5 @@ class QuickPipeline(ActionConnectorPipeline):
     def __call__(self, data: ActionConnectorDataType) -> ActionConnectorDataType:
         if not self.is_unchanged:
             return super().__call__(data)
-        output = (_one(self.conversion._leaves, data.output[0]), *data.output[1:])
+        output = (self.conversion.one(data.output[0]), *data.output[1:])
         return ActionConnectorDataType(data.env_id, data.agent_id, data.input_dict, output)

@@ -18,8 +18,8 @@ from ..types import ActionHead, Config, ModelV2, Stock
 
 def columns(head: ActionHead) -> np.ndarray:
     """Which of the inputs are log-stds."""
-    families = [part.family for part in head.parts]
-    return np.concatenate([np.isin(np.arange(f.width), f.log_stds) for f in families])
+    each = [head.columns_for(i, part.family.log_stds).ravel() for i, part in enumerate(head.parts)]
+    return np.isin(np.arange(head.width), np.concatenate(each))
 
 
 def suits_rllib(head: ActionHead, model_config: Config) -> bool:

@@ -15,9 +15,10 @@ import numpy as np
 import tensorflow as tf
 
 from ... import _spaces
-from ..._spaces import codec
+from ..._numerics.ops import select
+from ..._spaces import codec, one_of
 from ..hooks import wrap
-from ..types import Config, Leaf, ModelV2, SampleBatch, Stock
+from ..types import Config, Leaf, ModelV2, SampleBatch, Space, Stock
 
 
 def uses_attention(model_config: Config) -> bool:
@@ -60,8 +61,20 @@ def install(model: ModelV2, leaves: Sequence[Leaf]) -> None:
         return index[..., 0] if leaf.kind == "discrete" else index
 
     def forward(original: Stock, input_dict: SampleBatch, *args: object, **kwargs: object) -> Any:
-        values = codec.by_leaf(space, input_dict[SampleBatch.PREV_ACTIONS])
-        input_dict[SampleBatch.PREV_ACTIONS] = _spaces.pack(space, map(plain, leaves, values))
+        values = list(
+            map(plain, leaves, codec.by_leaf(space, input_dict[SampleBatch.PREV_ACTIONS]))
+        )
+        input_dict[SampleBatch.PREV_ACTIONS] = _spaces.pack(space, _as_taken(space, leaves, values))
         return original(input_dict, *args, **kwargs)
 
     wrap(model, "forward", forward)
+
+
+def _as_taken(space: Space, leaves: Sequence[Leaf], values: list[tf.Tensor]) -> list[tf.Tensor]:
+    """Zeros for a OneOf's other alternatives, which a caller with the env's action cannot know."""
+    found = {leaf.path: x for leaf, x in zip(leaves, values, strict=True)}
+    for root, _ in one_of.find(space):
+        for path, x in found.items():
+            if path[: len(root)] == root and (place := int(path[len(root)])):
+                found[path] = select(tf.equal(found[(*root, 0)], place - 1), x, tf.zeros_like(x))
+    return list(found.values())

@@ -46,7 +46,7 @@ def check(config: Config, head: ActionHead, *, needs_logp: bool) -> None:
         remedy = "Boltzmann(...)"
     elif kind in _NOISES and alone not in ("box", "simplex"):
         remedy = "GaussianNoise(...) or OrnsteinUhlenbeck(...)"
-    elif kind == "Random" and any(map(_defeats_random, head.parts)):
+    elif kind == "Random" and (head.structure or any(map(_defeats_random, head.parts))):
         remedy = "EpsilonGreedy(1.0)"
     else:
         if needs_logp and kind in (*_EPSILON_GREEDY, *_NOISES, "Random"):

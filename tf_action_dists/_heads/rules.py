@@ -1,0 +1,137 @@
+"""What `given=` and `only_if=` say, first as plain data and then of the leaves of a space."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _spaces
+from .._spaces import Leaf
+
+Keys = tuple[str, ...]
+Rule = tuple[Keys, Any]  # the keys of nested mappings, and the value that they lead to
+Values = frozenset[tuple[int, ...]]  # actions of a discrete leaf, each as flat indices from zero
+
+_EXAMPLES = {"given": '{"order": "unit"}', "only_if": '{"power": {"kind": [1, 2]}}'}
+
+
+class Unknown(ValueError):
+    """A rule names something that a space lacks."""
+
+
+def as_rules(
+    what: str, value: Any, keys: Keys = (), is_pending: Callable[[object], bool] = lambda _: False
+) -> list[Rule]:
+    """A flat list. What `is_pending` accepts will be replaced later, and is listed like a value."""
+    if is_pending(value):
+        return [(keys, value)]
+    if isinstance(value, Mapping):
+        if keys and not value:
+            raise ValueError(f"{what} has an empty mapping for '{'/'.join(keys)}'.")
+        below = (as_rules(what, v, (*keys, _name(k)), is_pending) for k, v in value.items())
+        return [rule for found in below for rule in found]
+    if value is None and len(keys) < 2:
+        return []
+    if len(keys) < (2 if what == "only_if" else 1):
+        found = f"{value!r} for '{keys[0]}'" if keys else repr(value)
+        raise TypeError(f"{what} must be a mapping such as {_EXAMPLES[what]}, not {found}.")
+    if isinstance(value, (set, frozenset, range)) and what == "only_if":
+        value = sorted(value)
+    return [(keys, value.tolist() if isinstance(value, (np.ndarray, np.generic)) else value)]
+
+
+def as_mapping(rules: Sequence[Rule]) -> dict[str, Any]:
+    """The inverse of `as_rules`, to show."""
+    found: dict[str, Any] = {}
+    for keys, value in rules:
+        inner = functools.reduce(lambda outer, key: outer.setdefault(key, {}), keys[:-1], found)
+        inner[keys[-1]] = value
+    return found
+
+
+def _name(path: object) -> str:
+    return _spaces.path_name(path if isinstance(path, tuple) else (str(path),))
+
+
+def _below(name: str, leaves: Sequence[Leaf]) -> list[int]:
+    """The places of the leaves at or under a path."""
+    names = (f"{_spaces.path_name(leaf.path)}/" for leaf in leaves)
+    return [place for place, own in enumerate(names) if own.startswith(f"{name}/")]
+
+
+def _known(what: str, name: str, leaves: Sequence[Leaf]) -> list[int]:
+    if not (found := _below(name, leaves)):
+        known = [_spaces.path_name(leaf.path) for leaf in leaves if leaf.path]
+        has = f"has the leaves {known}" if known else f"is the single leaf {leaves[0]}"
+        raise Unknown(f"{what} names '{name}', but the space {has}.")
+    return found
+
+
+class Parentage(NamedTuple):
+    children: list[int]
+    parents: list[int]
+
+
+def parentage(rule: Rule, leaves: Sequence[Leaf]) -> Parentage:
+    """A list holds several parents. So does a tuple, unless it is a path of the space."""
+    child, value = "/".join(rule[0]), rule[1]
+    children = _known("given", child, leaves)
+    is_several = isinstance(value, list) or (
+        isinstance(value, tuple) and not _below(_name(value), leaves)
+    )
+    paths = value if is_several else [value]
+    if not paths or not all(isinstance(path, (str, int, np.integer, tuple)) for path in paths):
+        raise TypeError(f"given needs a path or a list of paths for '{child}', not {value!r}.")
+    what = f"given, for '{child}',"
+    return Parentage(children, [i for path in paths for i in _known(what, _name(path), leaves)])
+
+
+class Proviso(NamedTuple):
+    children: list[int]
+    decider: int
+    values: Values
+
+
+def proviso(rule: Rule, leaves: Sequence[Leaf]) -> Proviso:
+    """Mappings may nest on either side. The deciding leaf's path is as short as it can be."""
+    keys, value = rule
+    cuts = [("/".join(keys[:i]), "/".join(keys[i:])) for i in range(len(keys) - 1, 0, -1)]
+    fits = [cut for cut in cuts if all(_below(name, leaves) for name in cut)]
+    child, name = (fits or cuts)[0]
+    children, what = _known("only_if", child, leaves), f"only_if, for '{child}',"
+    place, *more = _known(what, name, leaves)
+    leaf = leaves[place]
+    if more or not leaf.is_discrete:
+        found = f"'{name}' holds several" if more else f"{leaf} is continuous"
+        raise ValueError(f"{what} needs a single discrete leaf to decide, but {found}.")
+    return Proviso(children, place, _indices(what, value, leaf))
+
+
+def _indices(what: str, value: object, leaf: Leaf) -> Values:
+    try:
+        x = np.asarray(value)
+    except ValueError:  # rows of unequal length
+        x = np.asarray(None)
+    fits = x.shape[x.ndim - len(leaf.shape) :] == leaf.shape if leaf.size > 1 else True
+    if x.dtype.kind not in "biuf" or not (fits and x.size):
+        raise ValueError(f"{what} needs an action of {leaf}, or a list of them, not {value!r}.")
+    rows = x.reshape(-1, leaf.size).astype(np.float64 if x.dtype.kind == "f" else np.int64)
+    is_legal = ((rows >= leaf.low) & (rows <= leaf.high) & (np.floor(rows) == rows)).all(1)
+    if not is_legal.all():
+        raise ValueError(f"{what} names {rows[~is_legal][0].squeeze()}, which is not in {leaf}.")
+    return frozenset(map(tuple, (rows.astype(np.int64) - leaf.low).tolist()))
+
+
+READERS: dict[str, Callable[[Rule, Sequence[Leaf]], Any]] = {"given": parentage, "only_if": proviso}
+
+
+def fits(what: str, rule: Rule, leaves: Sequence[Leaf]) -> bool:
+    """Whether the space has all that the rule names."""
+    try:
+        READERS[what](rule, leaves)
+    except Unknown:
+        return False
+    return True
