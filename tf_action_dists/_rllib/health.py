@@ -78,9 +78,11 @@ class Watched(PolicyMixin):
         if self._runaway or inputs is None or self._head is None:
             return
         limits, leaves = self._spread_limits
-        if not leaves or len(means := np.mean(inputs, 0)) != len(limits):
+        if not leaves or np.shape(inputs)[-1] != len(limits):
             return
-        if wide := np.flatnonzero(means > limits).tolist():
+        # Only these columns, since the sum of a masked logit would overflow.
+        means = dict(zip(leaves, np.mean(np.asarray(inputs)[:, list(leaves)], 0), strict=True))
+        if wide := [i for i, mean in means.items() if mean > limits[i]]:
             leaf = leaves[wide[0]]
             log_std = max(means[i] for i in wide if leaves[i] is leaf)
             self._runaway = (

@@ -20,12 +20,11 @@ from ..batch import Batch
 from ..distribution import Distribution, Model, to_numpy
 from ..joint import per_leaf
 from ..leaf import LeafDistribution, flat_action
-from .expectation import Grids, plan_for
+from .elimination import Grids, plan_for
 from .grids import with_tail
+from .means import Score, means
 from .structure import Structure
-from .walk import Turn, Walker
-
-Score = Callable[..., tf.Tensor]  # of a step's distribution, and in a KL of the other's too
+from .walk import Turn, Turns, Walker
 
 
 class DependentDistribution(Distribution):
@@ -85,7 +84,7 @@ class DependentDistribution(Distribution):
             shapes.flat(shapes.as_tensor(action), (sum(sizes),), self.inputs), sizes, -1
         )
 
-    def _actions(self, turns: Sequence[Turn]) -> list[tf.Tensor]:
+    def _actions(self, turns: Turns) -> list[tf.Tensor]:
         """That of each leaf."""
         found = []
         for part, own in zip(self._structure.parts, self._structure.scopes, strict=True):
@@ -96,10 +95,12 @@ class DependentDistribution(Distribution):
             found.append(x)
         return found
 
-    def _sums(self, scores: Sequence[tf.Tensor], add: Score = tf.add_n) -> list[tf.Tensor]:
+    def _sums(
+        self, scores: Sequence[tf.Tensor], add: Callable[..., tf.Tensor] = tf.add_n
+    ) -> list[tf.Tensor]:
         return [add([scores[i] for i in own]) for own in self._structure.scopes]
 
-    def _replay(self, action: Nest) -> list[Turn]:
+    def _replay(self, action: Nest) -> Turns:
         """The turns that lead to a stored action."""
         first = self._DRAWS_COME_FIRST and tree.is_nested(action)
         pairs, inputs = zip(self._leaves, self._split(action), strict=True), self.inputs
@@ -125,8 +126,8 @@ class DependentDistribution(Distribution):
     @functools.cached_property
     def _draw(self) -> tuple[list[tf.Tensor], tf.Tensor]:
         turns = self._walker().walk(lambda _, turn: turn.dist.sample())
-        logp = add_logps([turn.counted(turn.dist.sampled_action_logp()) for turn in turns])
-        return self._actions(turns), logp
+        logps = [turn.counted(turn.dist.sampled_action_logp()) for turn in turns.values()]
+        return self._actions(turns), add_logps(logps)
 
     def _build_sample_op(self) -> Any:
         return self._pack(self._draw[0])
@@ -156,7 +157,7 @@ class DependentDistribution(Distribution):
     def _logps(self, action: Nest, *, by_column: bool = False) -> list[tf.Tensor]:
         """For each step. A family may have a better score for this object's own draw."""
         is_own, found = self._is_own_draw(action), []
-        for turn in self._replay(action):
+        for turn in self._replay(action).values():
             dist = turn.dist
             if is_own and turn.step.part.family.defines("logp_of_draw"):
                 score = dist._of_draw(Batch.columns_of_draw if by_column else Batch.logp_of_draw)
@@ -194,15 +195,7 @@ class DependentDistribution(Distribution):
             inputs = list(shapes.broadcast_rows(self.inputs, x))
         rows = [shapes.rows(x, shapes.dims(x)[-1] or 0) for x in inputs]
         walkers = [side._walker(x) for side, x in zip(sides, rows, strict=True)]
-        grids, found = list(map(Grids, walkers)), []
-        estimates = functools.cache(lambda: _Estimates(walkers))
-        for i in range(len(self._structure.steps)):
-            if (plan := plan_for(i, walkers)).order is None:
-                mean = estimates().mean(i, [p for p in plan.scopes if p != i], score)
-            else:
-                mean = grids[0].mean(i, plan, score(*(grid.dist(i, plan) for grid in grids)))
-            found.append(shapes.unrows(mean, inputs[0], []))
-        return found
+        return [shapes.unrows(mean, inputs[0], []) for mean in means(walkers, score)]
 
     @untransformed
     def entropy(self) -> tf.Tensor:
@@ -242,30 +235,3 @@ class DependentDistribution(Distribution):
             else:
                 found.append(None)
         return self._pack(found)
-
-
-class _Estimates:
-    """Unbiased in value and gradient, from one draw of the earlier steps.
-
-    The score along the greedy action is the baseline, since it is close and knows nothing of
-    the draw.
-    """
-
-    def __init__(self, walkers: Sequence[Walker]) -> None:
-        self._drawn = self._along(walkers, LeafDistribution.sample)
-        self._greedy = self._along(walkers, LeafDistribution.deterministic_sample)
-
-    @staticmethod
-    def _along(walkers: Sequence[Walker], choose: Score) -> list[list[Turn]]:
-        ours = walkers[0].walk(lambda _, turn: tf.stop_gradient(choose(turn.dist)))
-        return [ours, *(other.walk(lambda i, _: ours[i].action) for other in walkers[1:])]
-
-    def mean(self, i: int, earlier: Sequence[int], score: Score) -> tf.Tensor:
-        estimate, baseline = (
-            sides[0][i].counted(score(*(turns[i].dist for turns in sides)))
-            for sides in (self._drawn, self._greedy)
-        )
-        if not earlier:
-            return estimate
-        logp = tf.add_n([self._drawn[0][p].logp for p in earlier])
-        return ops.score_function(estimate, logp, baseline)

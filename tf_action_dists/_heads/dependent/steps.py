@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import graphlib
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import gymnasium as gym
@@ -185,16 +185,9 @@ def _together(conditions: list[Condition], part: Part) -> tuple[Condition, ...]:
 def _elements(part: Part) -> list[Part]:
     if not part.is_chained:
         return [part]
-    leaf, options = part.leaf, _own_options(part.options)
-    spaces = (
-        gym.spaces.Discrete(n, start=low) for n, low in zip(leaf.branches, leaf.low, strict=True)
-    )
-    families = (
-        Categorical(_spaces.leaf(space, (*leaf.path, i)), **options)
-        for i, space in enumerate(spaces)
-    )
-    return [Part(part.name, Categorical, part.options, f.leaf, f) for f in families]
-
-
-def _own_options(options: Mapping[str, float]) -> dict[str, float]:
-    return {key: options[key] for key in Categorical.option_names() if key in options}
+    options = {k: v for k, v in part.options.items() if k in Categorical.option_names()}
+    found = []
+    for i, (n, low) in enumerate(zip(part.leaf.branches, part.leaf.low, strict=True)):
+        leaf = _spaces.leaf(gym.spaces.Discrete(n, start=low), (*part.leaf.path, i))
+        found.append(Part(part.name, Categorical, part.options, leaf, Categorical(leaf, **options)))
+    return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import tensorflow as tf
 
@@ -49,6 +49,9 @@ class Turn:
     @functools.cached_property
     def logp(self) -> tf.Tensor:
         return self.counted(self.dist.logp(self.action))
+
+
+Turns = dict[int, Turn]  # in their order
 
 
 class Walker:
@@ -120,13 +123,21 @@ class Walker:
         slopes, bias = map(ops.widen, blocks[1:3])
         return links.low_rank(base, slopes, bias, [codes[p] for p in step.parents], elements)
 
-    def walk(self, choose: Callable[[int, Turn], tf.Tensor]) -> list[Turn]:
-        """Let `choose` give the action of each step in turn, in the shape of its leaf."""
-        turns: list[Turn] = []
+    def walk(
+        self, choose: Callable[[int, Turn], tf.Tensor], only: Collection[int] | None = None
+    ) -> Turns:
+        """Let `choose` give the action of each step in turn, in the shape of its leaf.
+
+        Args:
+            only: some steps, with all that they depend on.
+        """
+        turns: Turns = {}
         seen: dict[int, tf.Tensor] = {}
         codes: dict[int, tf.Tensor] = {}
         read = {p for i, step in enumerate(self.steps) for p in (*self.sources(i), *step.deciders)}
         for i, step in enumerate(self.steps):
+            if only is not None and i not in only:
+                continue
             inputs = self.masked(i, self._inputs(i, seen, codes), seen)
             counts = links.holds(step.conditions, seen)
             plain = self.dist(i, inputs, self._checks[i] and counts is None)
@@ -139,7 +150,7 @@ class Walker:
                 turn.action = ops.select(counts, turn.action, greedy)
             if i in read:
                 seen[i] = as_seen(turn.dist, turn.action)
-            turns.append(turn)
+            turns[i] = turn
         return turns
 
 
