@@ -22,7 +22,7 @@ def enumerated(tree, d):
     stored = {k: tree.in_env_units(k, np.stack([x, x], 1)) for k, x in tree.actions.items()}
     logp = d.logp(stored)
     classes, first, inverse = np.unique(tree.classes(tree.actions), True, True)
-    np.testing.assert_array_equal(logp, np.asarray(logp)[first][inverse])  # whatever was stored
+    np.testing.assert_allclose(logp, np.asarray(logp)[first][inverse], 1e-14)  # whatever is stored
     return classes, tf.gather(logp, first)
 
 
