@@ -31,6 +31,7 @@ patches.model_config:with_recipe -> model_config                test_the_width_f
 patches.own_seed:give_own_seed                                  test_seeded_agents_draw
 patches.previous_actions:declare_flat                           test_what_is_accepted_trains
 patches.previous_actions:install                                test_what_is_accepted_trains
+patches.previous_actions:_as_taken -> values                    test_an_lstm_takes_the_envs
 patches.stock_exploration:correct                               test_rllibs_explorations_obey
 patches.stock_exploration:space_to_show -> head.space           test_rllibs_noise_stays_around
 patches.towers:OnTowers._initialize_loss_from_dummy_batch       test_updates_are_those_of_the_cpu
@@ -43,6 +44,9 @@ networks:_accept_whole_nests                                    test_what_is_acc
 networks:_keep_one_hots                                         test_what_is_accepted_trains
 old_stack:_move_batch_size                                      test_sac_trains_on_batches
 old_stack:_fix_types                                            test_rewards_are_clipped
+one_of:convert_last                                             test_agents_share_a_policy
+one_of:note -> {}                                               test_ppo_learns_on_the_fast_path
+one_of:EnvActions.compute_single_action                         test_ppo_learns_on_the_fast_path
 policy:Configured.learn_on_batch                                test_a_replayed_batch_serves
 policy:Configured._keep_column                                  test_parts_are_recorded
 policy:_fill_in_numbers                                         test_settings_of_the_new_stack
@@ -55,6 +59,7 @@ algorithms.cql:_spare_tfp                                       test_cql_builds_
 algorithms.cql:CQL._true_uniform_density -> iter([0])           test_cql_knows_the_density
 algorithms.cql:CQL._with_cloning_phase -> total                 test_cql_learns_and_leaves
 algorithms.dqn:_mask_q_values                                   test_rllibs_explorations_obey
+algorithms.impala:_of_width -> dist_class                       test_v_trace_learns
 algorithms.impala:IMPALA._locked -> function(**kwargs)          test_sampling_waits_for_the_learner
 algorithms.impala:IMPALA._prepare_config                        test_impala_learns_from_all
 algorithms.impala:IMPALA._initialize_loss_from_dummy_batch      test_what_is_accepted_trains

@@ -11,11 +11,13 @@ import tf_action_dists as tfad
 from tests.demonstrations.files import demo_bytes, record
 from tests.rllib.envs import TASKS, Bandit, Masked
 from tests.rllib.training import built, learn, small_config
+from tf_action_dists._cli.clone import baseline
 from tf_action_dists.demonstrations import (
     LocalDemonstrationProvider,
     record_demonstrations,
     score_demonstrations,
 )
+from tf_action_dists.demonstrations._trajectory import join, learnable
 
 
 def offline_config(algorithm, framework):
@@ -106,3 +108,28 @@ def test_a_refusal_leaves_the_provider_full(tmp_path):
     with pytest.raises(ValueError, match="Beta cannot serve"):
         tfad.configure(BCConfig(), "beta", demonstrations=provider)
     assert len(provider.pop_trajectories()) == 1
+
+
+class Either(gym.Env):
+    """The first value of the Discrete is masked, and is the blank of a step that takes the Box."""
+
+    action_space = spaces.OneOf([spaces.Discrete(2), spaces.Box(1, 9, (1,))])
+    observation_space = spaces.Dict(legal=spaces.MultiBinary(4))
+
+    def reset(self, *, seed=None, options=None):
+        return {"legal": np.int8([1, 1, 0, 1])}, {}
+
+    def step(self, action):
+        return self.reset()[0], 0.0, True, False, {}
+
+
+def test_an_alternative_that_was_not_taken_breaks_no_mask_and_is_not_scored(tmp_path):
+    actions, path = iter([(0, 1), (1, [4.0]), (1, [6.0]), (0, 0)]), tmp_path / "a.demo"
+    record_demonstrations(Either(), lambda _: next(actions), path, episodes=4, action_mask="legal")
+    provider = LocalDemonstrationProvider(path)
+    spec, steps = provider.get_behavior_spec(), join(provider.pop_trajectories())
+    assert isinstance(spec.action_space, spaces.OneOf)
+    assert learnable(steps, spec.action_spec)[0].tolist() == [0, 1, 2]
+    legal = steps.rows(np.arange(3))
+    expected = np.log([2 / 5, 3 / 5, 3 / 5]) + np.array([0, 1, 1]) * stats.norm.logpdf(1)
+    assert_allclose(baseline(spec.action_spec, legal, legal).logp, expected, 1e-6)

@@ -194,6 +194,18 @@ def test_agents_share_a_policy_under_rllibs_sampler():
         assert np.isfinite(stats(algo.train())["total_loss"])
 
 
+def test_free_log_std_keeps_the_observation_from_a_low_rank_leafs_spread():
+    config = small_config("PPO", space=Dict(a=Box(-1, 1, (1,)), b=Box(-np.inf, np.inf, (1,))))
+    tfad.configure(config.training(model={"free_log_std": True}), given={"b": "a"})
+    with built(config) as algo:
+        algo.train()
+        policy = algo.get_policy()
+        inputs = policy.compute_actions(np.eye(2))[2]["action_dist_inputs"]
+    head = tfad.ActionHead(policy.action_space, given={"b": "a"})
+    entropies = head(np.repeat(inputs, 5, 0)).entropy_parts()["b"]
+    assert np.ptp(inputs, 0).any() and np.ptp(entropies) == 0
+
+
 def test_a_rule_need_not_fit_each_policy_but_must_fit_one():
     pair = Dict(unit=Discrete(3), order=Discrete(4))
     agents = {"a": {"space": pair}, "b": {"space": Tuple([Discrete(2)])}}

@@ -13,7 +13,7 @@ import numpy as np
 from .._action_tuple import ActionSpec, ActionTuple, LogProbsTuple
 from ..demonstrations import BehaviorSpec, DemonstrationProvider, DemonstrationTrajectory, Scores
 from ..demonstrations._spec import provenance
-from ..demonstrations._trajectory import Columns, join, learnable, trajectory_of
+from ..demonstrations._trajectory import Columns, counted_columns, join, learnable, trajectory_of
 from .inspect import load
 from .outputs import Outputs
 from .run import Ruined, running
@@ -101,24 +101,24 @@ def run(args: argparse.Namespace) -> int:
         f"Trained on {cuts[1]} steps, kept the weights that did best on {cuts[2] - cuts[1]}, "
         f"held out {n - cuts[2]}."
     )
-    print(_report(held_out, scores, baseline(spec.action_spec, train, held_out)))
+    print(_report(spec.action_spec, held_out, scores, baseline(spec.action_spec, train, held_out)))
     print(outputs)
     return stop.exit_code
 
 
 def baseline(spec: ActionSpec, train: Columns, test: Columns) -> Scores:
     """Ignores the observation: a normal per continuous column, and frequencies under the mask."""
-    n, mean, std = (
-        len(test.reward),
-        train.continuous.mean(0),
-        np.maximum(train.continuous.std(0), 1e-3),
-    )
+    n, seen, scored = len(test.reward), counted_columns(train, spec), counted_columns(test, spec)
+    floats = np.ma.masked_array(train.continuous, ~seen[0])
+    mean, std = floats.mean(0).filled(0), np.maximum(floats.std(0).filled(1), 1e-3)
     continuous = -0.5 * ((test.continuous - mean) / std) ** 2 - np.log(std * math.sqrt(2 * math.pi))
+    continuous = np.where(scored[0], continuous, 0)
     discrete, greedy = np.zeros(test.discrete.shape), np.zeros_like(test.discrete)
     masks = np.split(test.mask, np.cumsum(spec.discrete_branches, dtype=int), 1)
     for i, size in enumerate(spec.discrete_branches):
-        weights = masks[i] * (np.bincount(train.discrete[:, i], minlength=size) + 1)
-        discrete[:, i] = np.log(weights[np.arange(n), test.discrete[:, i]] / weights.sum(1))
+        weights = masks[i] * (np.bincount(train.discrete[seen[1][:, i], i], minlength=size) + 1)
+        rows = np.flatnonzero(scored[1][:, i])
+        discrete[rows, i] = np.log(weights[rows, test.discrete[rows, i]] / weights[rows].sum(1))
         greedy[:, i] = weights.argmax(1)
     parts = LogProbsTuple(continuous, discrete)
     return Scores(
@@ -126,9 +126,13 @@ def baseline(spec: ActionSpec, train: Columns, test: Columns) -> Scores:
     )
 
 
-def _report(c: Columns, *both: Scores) -> str:
-    errors = [np.sqrt(((s.greedy.continuous - c.continuous) ** 2).mean(0)) for s in both]
-    accuracies = [(s.greedy.discrete == c.discrete).mean(0) for s in both]
+def _report(spec: ActionSpec, c: Columns, *both: Scores) -> str:
+    def mean(x: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        return np.ma.masked_array(x, ~counts, float).mean(0).filled(np.nan)
+
+    floats, branches = counted_columns(c, spec)
+    errors = [np.sqrt(mean((s.greedy.continuous - c.continuous) ** 2, floats)) for s in both]
+    accuracies = [mean(s.greedy.discrete == c.discrete, branches) for s in both]
     rows = [("log-likelihood per step", *(s.logp.mean() for s in both))]
     rows += [
         (f"continuous {i}: RMS error", *pair) for i, pair in enumerate(zip(*errors, strict=True))

@@ -15,14 +15,16 @@ import tensorflow as tf
 from .. import _names, _spaces
 from .._families import AUTOMATIC, REGISTERED, Family, built_in
 from .._spaces import Leaf, one_of
+from .._spaces.provisos import Proviso, of_one_ofs
 from .._types import Dist, Options, Path, Seed, Space
+from . import rules
 from .arguments import as_annealed
 from .batch import Batch, Kernels, kernels_of
 from .custom import Custom, is_distribution_class, parameters_of
 from .distribution import Model
 from .leaf import checked_batch
 from .merging import can_merge
-from .rules import Rule
+from .rules import Parentage, Rule
 
 _SHARED_OPTIONS = ("validate", "seed")  # which every leaf takes, and no family sees
 _CHAINED_KINDS = ("multi_discrete", "int_box")
@@ -111,6 +113,16 @@ class Recipe:
             parts += group
         _spaces.check_width(sum(p.family.width for p in parts), _spaces.describe(space, ()))
         return tuple(parts)
+
+    def links(self, space: Space) -> tuple[list[Parentage], list[Proviso]]:
+        """How the leaves depend on each other, in a space with Tuples for its OneOfs."""
+        leaves = _spaces.leaves(space)
+        given, only_if = (
+            [rule for rule in found if self.is_strict or rules.fits(what, rule, leaves)]
+            for what, found in (("given", self.given), ("only_if", self.only_if))
+        )
+        parentages = [rules.parentage(rule, leaves) for rule in given]
+        return parentages, [rules.proviso(rule, leaves) for rule in only_if] + of_one_ofs(space)
 
     def _part(self, env: Leaf, choice: str | type, offered: Options) -> Part:
         cls, leaf = self._class(choice), env.normalized(pin=self.pins) if self.normalized else env

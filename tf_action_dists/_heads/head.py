@@ -68,7 +68,8 @@ class ActionHead:
         self.space = one_of.as_tuples(copy.deepcopy(space))
         self._rules = copy.deepcopy({k: getattr(recipe, k) for k in ("given", "only_if")})
         self.parts, self._recipe = recipe.parts(self.space), recipe
-        planned = steps.plan(self.space, self.parts, recipe)
+        parentages, self.provisos = recipe.links(self.space)
+        planned = steps.plan(self.parts, parentages, self.provisos)
         self.structure = Structure(self.space, self.parts, planned) if planned else None
         self._widths = [part.family.width for part in self.parts]
         if self.structure:
@@ -141,10 +142,14 @@ class ActionHead:
         return tf.concat(slices, -1) if len(slices) > 1 else slices[0]
 
     def columns_for(self, place: int, inputs: Sequence[int]) -> np.ndarray:
-        """The outputs that move these inputs of a leaf's family: a column for each."""
+        """The outputs that are these inputs of a leaf's family, `[rows of its table, inputs]`."""
         own = self.structure.origins[place] if self.structure else np.arange(self._widths[place])
         found = [np.flatnonzero(own == i) + sum(self._widths[:place]) for i in inputs]
         return np.stack(found, 1) if found else np.zeros((0, 0), int)
+
+    def slopes_for(self, place: int, inputs: Sequence[int]) -> np.ndarray:
+        """The outputs by which a low-rank leaf's parents move these inputs."""
+        return self.columns_for(place, [i + self.parts[place].family.width for i in inputs])
 
     def _key(self) -> tuple[object, ...]:
         checks = [bool(part.options.get("validate")) for part in self.parts]

@@ -10,10 +10,10 @@ import numpy as np
 
 from .. import _spaces
 from .._spaces import Leaf
+from .._spaces.provisos import Proviso, Values
 
 Keys = tuple[str, ...]
 Rule = tuple[Keys, Any]  # the keys of nested mappings, and the value that they lead to
-Values = frozenset[tuple[int, ...]]  # actions of a discrete leaf, each as flat indices from zero
 
 _EXAMPLES = {"given": '{"order": "unit"}', "only_if": '{"power": {"kind": [1, 2]}}'}
 
@@ -89,12 +89,6 @@ def parentage(rule: Rule, leaves: Sequence[Leaf]) -> Parentage:
     return Parentage(children, [i for path in paths for i in _known(what, _name(path), leaves)])
 
 
-class Proviso(NamedTuple):
-    children: list[int]
-    decider: int
-    values: Values
-
-
 def proviso(rule: Rule, leaves: Sequence[Leaf]) -> Proviso:
     """Mappings may nest on either side. The deciding leaf's path is as short as it can be."""
     keys, value = rule
@@ -125,13 +119,10 @@ def _indices(what: str, value: object, leaf: Leaf) -> Values:
     return frozenset(map(tuple, (rows.astype(np.int64) - leaf.low).tolist()))
 
 
-READERS: dict[str, Callable[[Rule, Sequence[Leaf]], Any]] = {"given": parentage, "only_if": proviso}
-
-
 def fits(what: str, rule: Rule, leaves: Sequence[Leaf]) -> bool:
     """Whether the space has all that the rule names."""
     try:
-        READERS[what](rule, leaves)
+        (parentage if what == "given" else proviso)(rule, leaves)
     except Unknown:
         return False
     return True

@@ -141,7 +141,12 @@ class Reader(InputReader):
             self._translator = Translator(policy, source.spec)
             self._returns = _discounted_returns(columns.reward, lengths, self._config.gamma)
             is_masked = bool(Settings.of(policy.config).action_mask)
-            self._usable, note = learnable(columns, source.spec.action_spec, is_masked=is_masked)
+            self._usable, note = learnable(
+                columns,
+                ActionSpec.from_space(policy.action_space),
+                is_masked=is_masked,
+                provisos=getattr(getattr(policy, "_head", None), "provisos", None),
+            )
             if note:
                 warnings.warn(note, stacklevel=1)
         size = -(-self._config.train_batch_size // max(self._config.num_env_runners, 1))

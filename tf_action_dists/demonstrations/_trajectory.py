@@ -10,8 +10,9 @@ import numpy as np
 import tree
 
 from .. import _spaces
-from .._action_tuple import ActionSpec, ActionTuple
+from .._action_tuple import ActionSpec, ActionTuple, join_columns
 from .._spaces import one_of
+from .._spaces.provisos import Proviso, counted, of_one_ofs
 from ._spec import BehaviorSpec
 
 
@@ -49,21 +50,41 @@ def join(trajectories: Sequence[DemonstrationTrajectory]) -> Columns:
     return tree.map_structure(lambda *parts: np.concatenate(parts), *columns)
 
 
-def breaks_mask(c: Columns, spec: ActionSpec) -> np.ndarray:
+def counted_columns(
+    c: Columns, spec: ActionSpec, provisos: Sequence[Proviso] | None = None
+) -> list[np.ndarray]:
+    """Which continuous and discrete columns count. By default, all but a OneOf's idle ones."""
+    space = one_of.as_tuples(spec.to_space())
+    leaves = _spaces.leaves(space)
+    counts = counted(leaves, of_one_ofs(space) if provisos is None else provisos, c.discrete)
+    each = [np.repeat(x[:, None], leaf.size, 1) for leaf, x in zip(leaves, counts.T, strict=True)]
+    return [half > 0 for half in join_columns(leaves, each)]
+
+
+def breaks_mask(
+    c: Columns, spec: ActionSpec, provisos: Sequence[Proviso] | None = None
+) -> np.ndarray:
     """Which steps take an action that their mask forbids. Unity does not mask a human's play."""
     if not c.mask.shape[1]:
         return np.zeros(len(c.mask), bool)
     first = np.cumsum((0, *spec.discrete_branches), dtype=int)[:-1]
-    return np.logical_not(np.take_along_axis(c.mask, c.discrete + first, 1).all(1))
+    is_forbidden = np.logical_not(np.take_along_axis(c.mask, c.discrete + first, 1))
+    return (is_forbidden & counted_columns(c, spec, provisos)[1]).any(1)
 
 
-def learnable(c: Columns, spec: ActionSpec, *, is_masked: bool = True) -> tuple[np.ndarray, str]:
+def learnable(
+    c: Columns,
+    spec: ActionSpec,
+    *,
+    is_masked: bool = True,
+    provisos: Sequence[Proviso] | None = None,
+) -> tuple[np.ndarray, str]:
     """The indices of the steps that a policy can learn from, and a note on the others, if any."""
     is_finite = np.ones(len(c.reward), bool)
     for x in c.obs:
         is_finite &= np.isfinite(x).all(tuple(range(1, x.ndim)))
     faults = {
-        "take an action that their mask forbids": breaks_mask(c, spec) & is_masked,
+        "take an action that their mask forbids": breaks_mask(c, spec, provisos) & is_masked,
         "have an observation that is not finite": ~is_finite,
     }
     usable = np.flatnonzero(~np.any(list(faults.values()), 0))

@@ -19,7 +19,7 @@ from .grids import with_tail
 from .steps import Scope, size, union
 from .walk import Walker, as_seen
 
-_MOST_ENTRIES = 2**18  # in any intermediate result, for each row of a batch
+_MOST_ENTRIES = 2**18  # in any intermediate result, for each row, unless the inputs have more
 
 
 class _Factor(NamedTuple):
@@ -45,7 +45,7 @@ class Plan(NamedTuple):
 
 
 def plan_for(target: int, walkers: Sequence[Walker]) -> Plan:
-    steps = walkers[0].steps
+    steps, most = walkers[0].steps, max(_MOST_ENTRIES, walkers[0].structure.width)
 
     def sources(i: int) -> Scope:
         return union(*(walker.sources(i) for walker in walkers))
@@ -64,7 +64,7 @@ def plan_for(target: int, walkers: Sequence[Walker]) -> Plan:
         size(steps, scope) * steps[i].part.family.width * _listed(walkers[0], i, i != target)
         for i, scope in scopes.items()
     )
-    if not all(steps[i].rows for i in needed) or max(entries) > _MOST_ENTRIES:
+    if not all(steps[i].rows for i in needed) or max(entries) > most:
         return Plan(idle, scopes, None)
     pending, order = [{*scopes[i], i} for i in needed - {target}], []
     pending += [set(condition.steps) for condition in steps[target].conditions]
@@ -72,7 +72,7 @@ def plan_for(target: int, walkers: Sequence[Walker]) -> Plan:
     while rest:
         joined = {i: set().union(*(s for s in pending if i in s)) for i in rest}
         cost, i = min((size(steps, scope), i) for i, scope in joined.items())
-        if cost > _MOST_ENTRIES:
+        if cost > most:
             return Plan(idle, scopes, None)
         pending = [s for s in pending if i not in s] + [joined[i] - {i}]
         rest.remove(i)

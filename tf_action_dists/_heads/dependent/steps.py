@@ -17,11 +17,10 @@ import numpy as np
 
 from ... import _spaces
 from ..._families.categorical import Categorical
-from ..._spaces import Leaf, one_of
-from ..._types import Space
-from .. import rules
-from ..choice import Part, Recipe
-from ..rules import Values
+from ..._spaces import Leaf
+from ..._spaces.provisos import Proviso, Values
+from ..choice import Part
+from ..rules import Parentage
 
 # Both are part of the checkpoint format.
 LARGEST_TABLE = 4096
@@ -106,14 +105,19 @@ def by_leaf(steps: Steps) -> list[Scope]:
 
 
 def origins(step: Step) -> np.ndarray:
-    """For each of its outputs, the input of its family that this moves; -1 if none alone."""
+    """For each of its outputs, the input of its family that this is, or else -1.
+
+    The slopes of an input count on from the family's width.
+    """
     own, (table, slopes, *rest) = np.arange(step.part.family.width), step.blocks
-    return np.concatenate([np.resize(own, table + slopes), np.full(sum(rest), -1)])
+    return np.concatenate(
+        [np.resize(own, table), np.resize(own + len(own), slopes), np.full(sum(rest), -1)]
+    )
 
 
-def plan(space: Space, parts: Sequence[Part], recipe: Recipe) -> Steps:
+def plan(parts: Sequence[Part], parentages: Sequence[Parentage], said: Sequence[Proviso]) -> Steps:
     """Empty if the leaves are independent."""
-    parents, provisos = _read(space, [part.env for part in parts], recipe)
+    parents, provisos = _by_child(len(parts), parentages, said)
     if not (any(parents) or any(provisos) or any(part.is_chained for part in parts)):
         return ()
     steps: list[Step] = []
@@ -130,30 +134,20 @@ def plan(space: Space, parts: Sequence[Part], recipe: Recipe) -> Steps:
         scopes[place] = tuple(range(first, len(steps)))
     embedded = {i for step in steps if not step.rows for i in step.parents}
     steps = [dataclasses.replace(s, is_embedded=i in embedded) for i, s in enumerate(steps)]
-    _spaces.check_width(sum(sum(step.blocks) for step in steps), _spaces.describe(space, ()))
+    widest = max(steps, key=lambda step: sum(step.blocks))
+    _spaces.check_width(sum(sum(step.blocks) for step in steps), f"The action with {widest.leaf}")
     return tuple(steps)
 
 
-def _read(
-    space: Space, leaves: list[Leaf], recipe: Recipe
+def _by_child(
+    count: int, parentages: Sequence[Parentage], said: Sequence[Proviso]
 ) -> tuple[list[list[int]], list[dict[int, Values]]]:
     """For each leaf, its parents, and the values that other leaves must take."""
-    parents: list[list[int]] = [[] for _ in leaves]
-    provisos: list[dict[int, Values]] = [{} for _ in leaves]
-
-    def fitting(what: str, found: Sequence[rules.Rule]) -> list[rules.Rule]:
-        return [rule for rule in found if recipe.is_strict or rules.fits(what, rule, leaves)]
-
-    named = [rules.parentage(rule, leaves) for rule in fitting("given", recipe.given)]
-    for children, given in sorted(named, key=lambda found: -len(found.children)):
+    parents: list[list[int]] = [[] for _ in range(count)]
+    provisos: list[dict[int, Values]] = [{} for _ in range(count)]
+    for children, given in sorted(parentages, key=lambda found: -len(found.children)):
         for child in children:
             parents[child] += given
-    said = [rules.proviso(rule, leaves) for rule in fitting("only_if", recipe.only_if)]
-    paths = [leaf.path for leaf in leaves]
-    for path, n in one_of.find(space):
-        for index in range(n):
-            below = [i for i, p in enumerate(paths) if p[: len(path) + 1] == (*path, index + 1)]
-            said.append(rules.Proviso(below, paths.index((*path, 0)), frozenset([(index,)])))
     for children, decider, values in said:
         for child in children:
             provisos[child][decider] = values & provisos[child].get(decider, values)

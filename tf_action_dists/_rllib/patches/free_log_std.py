@@ -7,6 +7,7 @@ Elsewhere the network keeps its full width, and a variable replaces the log-std 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,11 @@ from ..types import ActionHead, Config, ModelV2, Stock
 
 def columns(head: ActionHead) -> np.ndarray:
     """Which of the inputs are log-stds."""
-    each = [head.columns_for(i, part.family.log_stds).ravel() for i, part in enumerate(head.parts)]
+    return _marked(head, head.columns_for)
+
+
+def _marked(head: ActionHead, find: Callable[[int, range], np.ndarray]) -> np.ndarray:
+    each = [find(i, part.family.log_stds).ravel() for i, part in enumerate(head.parts)]
     return np.isin(np.arange(head.width), np.concatenate(each))
 
 
@@ -37,9 +42,12 @@ def install(model: ModelV2, head: ActionHead) -> None:
     if getattr(model, "var_list", None):  # a model that lists its variables by hand
         model.var_list.append(variable)
 
+    # A low-rank leaf's slopes become zero, or the observation would reach its spread through them.
+    replaced = free | _marked(head, head.slopes_for)
+
     def forward(original: Stock, *args: object, **kwargs: object) -> Any:
         inputs, state = original(*args, **kwargs)
         spread = tf.scatter_nd(np.argwhere(free), tf.cast(variable, inputs.dtype), [len(free)])
-        return tf.where(free, spread, inputs), state
+        return tf.where(replaced, spread, inputs), state
 
     wrap(model, "forward", forward)
