@@ -25,13 +25,6 @@ if os.environ.get("TFAD_TEST_RLLIB_FIRST"):
 else:
     import tensorflow  # noqa: F401
 
-from tensorflow.python.util import tf_stack
-
-# TensorFlow records the Python stack of every op for its error messages, at a tenth of the time
-# that building a policy takes. Here all ops share one.
-_stack = tf_stack.extract_stack()
-tf_stack.extract_stack = lambda stacklevel=1: _stack
-
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -41,6 +34,14 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """TensorFlow records the Python stack of each op, which is slow. Here all ops share one."""
+    from tensorflow.python.util import tf_stack
+
+    stack = tf_stack.extract_stack()
+    tf_stack.extract_stack = lambda stacklevel=1: stack
 
 
 def pytest_collection_modifyitems(items):
