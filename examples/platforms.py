@@ -73,7 +73,9 @@ def ppo() -> Any:
     from ray.rllib.algorithms.ppo import PPOConfig
 
     config = PPOConfig().env_runners(num_env_runners=0, num_envs_per_env_runner=16)
-    config.training(lr=1e-3, gamma=0.98, lambda_=0.9, use_kl_loss=False)
+    config.training(gamma=0.98, lambda_=0.9, use_kl_loss=False)
+    # Without these two, a policy whose spread has narrowed unlearns much of what it knew.
+    config.training(grad_clip=0.5, lr_schedule=[[0, 1e-3], [100_000, 1e-4]])
     config.training(train_batch_size=2048, minibatch_size=128, num_epochs=10, clip_param=0.2)
     return config.training(model={"fcnet_hiddens": [64, 64]})
 
