@@ -261,4 +261,4 @@ def test_the_examples_run_compiled(monkeypatch, capsys):
         runpy.run_path(str(ROOT / f"examples/{name}.py"), run_name="__main__")
     printed = capsys.readouterr().out
     assert "\n0 illegal moves" in printed and "of the way\nFirst move: (" in printed
-    assert len(outcomes) >= 4 and not any("not" in outcome for outcome in outcomes)
+    assert outcomes.count("compiled") == 4  # acting and learning, in each
