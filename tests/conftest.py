@@ -36,14 +36,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_configure():
-    """TensorFlow records the Python stack of each op, which is slow. Here all ops share one."""
-    from tensorflow.python.util import tf_stack
-
-    stack = tf_stack.extract_stack()
-    tf_stack.extract_stack = lambda stacklevel=1: stack
-
-
 def pytest_collection_modifyitems(items):
     """Tests that start processes are long. Run last, they would leave one worker idle."""
     items.sort(
