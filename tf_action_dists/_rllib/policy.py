@@ -29,6 +29,7 @@ from .observations import MaskReader
 from .parts import LOGP_PARTS, PartRecorder
 from .patches import stock_exploration
 from .patches.keras_choice import refuse_keras_3
+from .patches.key_order import note_key_order
 from .patches.log_likelihoods import InEnvUnits
 from .patches.own_seed import give_own_seed
 from .patches.towers import OnTowers
@@ -77,6 +78,7 @@ class Configured(
         if self._head:
             action_space = as_tuples
             config |= one_of.note(action_space)
+        note_key_order(observation_space, config)
         self._records_parts = Settings.of(config).record_parts
         self._is_fast = Settings.of(config).fast
         self._lock = threading.RLock()

@@ -15,7 +15,31 @@ from ray.rllib.connectors.connector import ConnectorPipeline
 from ... import _spaces
 from ..hooks import wrap
 from ..observations import original
-from ..types import Space
+from ..types import Config, Path, Space
+
+_ORDERS = "tfad_key_orders"
+
+
+def note_key_order(obs_space: Space, config: Config) -> None:
+    """Gymnasium 1.0 sorts the keys of a space that RLlib reads from a policy's checkpoint.
+
+    So the policy's config notes their order, and this puts it back.
+    """
+    noted, found = {tuple(path): keys for path, keys in config.get(_ORDERS) or ()}, []
+
+    def visit(space: Space, path: Path) -> None:
+        parts = _spaces.children(space) or {}
+        if isinstance(space, gym.spaces.Dict):
+            if list(space.spaces) == sorted(noted.get(path, ())):
+                space.spaces = {key: parts[key] for key in noted.get(path, ())}
+            if list(space.spaces) != list(parts):
+                found.append([list(path), list(space.spaces)])
+        for key, part in parts.items():
+            visit(part, (*path, key))
+
+    visit(original(obs_space), ())
+    if found:
+        config[_ORDERS] = found
 
 
 def keep_key_order(connectors: ConnectorPipeline, obs_space: Space) -> None:
