@@ -36,7 +36,8 @@ def archive():
 def unpacked(archive, tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored")
     with tarfile.open(archive) as file:
-        file.extractall(folder, filter="data")
+        file.extraction_filter = getattr(tarfile, "data_filter", None)  # new in Python 3.11.4
+        file.extractall(folder)
     return folder
 
 
