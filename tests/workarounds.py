@@ -45,7 +45,7 @@ networks:_accept_whole_nests                                    test_what_is_acc
 networks:_keep_one_hots                                         test_what_is_accepted_trains
 old_stack:_move_batch_size                                      test_sac_trains_on_batches
 old_stack:_fix_types                                            test_rewards_are_clipped
-one_of:convert_last                                             test_agents_share_a_policy
+one_of:convert_last                                             test_v_trace_learns
 one_of:note -> {}                                               test_ppo_learns_on_the_fast_path
 one_of:EnvActions.compute_single_action                         test_ppo_learns_on_the_fast_path
 policy:Configured.learn_on_batch                                test_a_replayed_batch_serves
@@ -60,7 +60,6 @@ algorithms.cql:_spare_tfp                                       test_cql_builds_
 algorithms.cql:CQL._true_uniform_density -> iter([0])           test_cql_knows_the_density
 algorithms.cql:CQL._with_cloning_phase -> total                 test_cql_learns_and_leaves
 algorithms.dqn:_mask_q_values                                   test_rllibs_explorations_obey
-algorithms.impala:_of_width -> dist_class                       test_v_trace_learns
 algorithms.impala:IMPALA._locked -> function(**kwargs)          test_sampling_waits_for_the_learner
 algorithms.impala:IMPALA._prepare_config                        test_impala_learns_from_all
 algorithms.impala:IMPALA._initialize_loss_from_dummy_batch      test_what_is_accepted_trains

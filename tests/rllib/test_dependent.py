@@ -143,6 +143,15 @@ def test_v_trace_learns(algorithm, framework, arguments):
         learn(algo, goal=1.0, iterations=200)
 
 
+def test_v_trace_scores_under_a_mask_that_follows_the_outputs():
+    with built(army("IMPALA")) as algo:
+        policy, batch = algo.get_policy(), batch_of(algo)
+        assert np.isin(batch["actions"][:, 0], [1, 3]).any()  # so that the squares count
+        feeds = policy._get_loss_inputs_dict(batch, shuffle=False)
+        log_rhos = policy.get_session().run(policy.vtrace_loss.vtrace_returns.log_rhos, feeds)
+    np.testing.assert_allclose(log_rhos, 0, atol=1e-5)
+
+
 @pytest.mark.parametrize(("algorithm", "framework"), [("BC", "tf"), ("MARWIL", "tf2")])
 def test_a_recording_is_cloned(algorithm, framework, tmp_path):
     best = {"unit": 3, "order": 1, "squares": np.array([3, 240]), "tool": (0, np.float32([13]))}

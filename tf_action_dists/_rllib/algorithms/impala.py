@@ -9,7 +9,6 @@ import gymnasium as gym
 import tensorflow as tf
 from ray.rllib.algorithms.impala import IMPALAConfig
 
-from ..._heads import as_inputs
 from ..._spaces import codec
 from .. import fields
 from ..fields import Row
@@ -51,11 +50,6 @@ _ROWS: tuple[Row, ...] = (
     fields.DENSE_NETWORK,
 )
 _vtrace = threading.local()  # the learner has a thread of its own
-
-
-def _of_width(dist_class: Stock, width: int) -> Stock:
-    """V-trace's reshapes lose the width, by which a head knows that its inputs carry a mask."""
-    return lambda inputs, model: dist_class(as_inputs(inputs, width), model)
 
 
 class IMPALA(GradientPolicy):
@@ -118,8 +112,6 @@ class IMPALA(GradientPolicy):
         actions = train_batch[SampleBatch.ACTIONS]
         if self._head and tf.nest.is_nested(actions):  # V-trace takes only one tensor
             actions = codec.to_columns(self.action_space, codec.by_leaf(self.action_space, actions))
-        if self._head and self._input_width != self._head.width:
-            dist_class = _of_width(dist_class, self._input_width)
         _vtrace.policy = self
         try:
             with replaced(train_batch, actions=actions):
