@@ -17,7 +17,15 @@ from ray.rllib.policy.policy import Policy
 import tf_action_dists as tfad
 from tests.conftest import ROOT
 from tests.rllib.envs import Team
-from tests.rllib.training import built, first_update, learn, sampled_envs, small_config, stats
+from tests.rllib.training import (
+    built,
+    first_update,
+    learn,
+    sampled_envs,
+    small_config,
+    stats,
+    vtrace_log_rhos,
+)
 from tf_action_dists._rllib.fast import program
 from tf_action_dists._rllib.fast.xla import Compiler
 
@@ -147,8 +155,7 @@ def test_v_trace_scores_under_a_mask_that_follows_the_outputs():
     with built(army("IMPALA")) as algo:
         policy, batch = algo.get_policy(), batch_of(algo)
         assert np.isin(batch["actions"][:, 0], [1, 3]).any()  # so that the squares count
-        feeds = policy._get_loss_inputs_dict(batch, shuffle=False)
-        log_rhos = policy.get_session().run(policy.vtrace_loss.vtrace_returns.log_rhos, feeds)
+        log_rhos = vtrace_log_rhos(policy, batch)
     np.testing.assert_allclose(log_rhos, 0, atol=1e-5)
 
 

@@ -20,6 +20,7 @@ from tests.rllib.training import (
     small_config,
     stats,
     task_config,
+    vtrace_log_rhos,
 )
 from tf_action_dists._rllib.algorithms.cql import _spare_tfp
 
@@ -103,12 +104,7 @@ def test_vtrace_scores_with_our_class(task, unflattened, framework):
             tf.nest.map_structure(lambda w: rng.normal(0, 0.2, w.shape).astype("f"), untrained)
         )
         batch = algo.env_runner.sample()["default_policy"]
-        if framework == "tf":
-            feeds = policy._get_loss_inputs_dict(batch, shuffle=False)
-            log_rhos = policy.get_session().run(policy.vtrace_loss.vtrace_returns.log_rhos, feeds)
-        else:
-            policy.compute_gradients(batch)
-            log_rhos = policy.vtrace_loss.vtrace_returns.log_rhos
+        log_rhos = vtrace_log_rhos(policy, batch)
         assert np.size(log_rhos) == 64
         assert_allclose(log_rhos, 0, atol=1e-5)
         if task == "slate":

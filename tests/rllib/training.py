@@ -154,5 +154,14 @@ def stats(result, policy_id="default_policy"):
     return result["info"]["learner"][policy_id]["learner_stats"]
 
 
+def vtrace_log_rhos(policy, batch):
+    """The log importance ratios that IMPALA's loss finds. In `tf2`, tracing must be off."""
+    if policy.framework == "tf":
+        feeds = policy._get_loss_inputs_dict(batch, shuffle=False)
+        return policy.get_session().run(policy.vtrace_loss.vtrace_returns.log_rhos, feeds)
+    policy.compute_gradients(batch)
+    return policy.vtrace_loss.vtrace_returns.log_rhos
+
+
 def sampled_envs(algo):
     return algo.env_runner.async_env.get_sub_environments()
