@@ -115,6 +115,54 @@ def multi_categorical(name: str, sizes: list[int], **flags: bool) -> Case:
     return _case(name, sum(sizes), "MultiCategorical", peer, {"input_lens": sizes}, **flags)
 
 
+def _truncated(x: tf.Tensor) -> Tfp:
+    mean, log_std = tf.split(x, 2, 1)
+    return Tfp(tfd.Independent(tfd.TruncatedNormal(mean, tf.exp(log_std), -1.0, 1.0), 1))
+
+
+def _von_mises(x: tf.Tensor) -> Tfp:
+    right, up, log_std = tf.split(x, 3, 1)
+    return Tfp(tfd.Independent(tfd.VonMises(tf.atan2(up, 1 + right), tf.exp(-2 * log_std)), 1))
+
+
+def _mixture(x: tf.Tensor) -> Tfp:
+    """Five truncated components on Box(-1, 1, (6,)), which start where ours do."""
+    logits, mean, log_std = tf.split(x, [5, 30, 30], 1)
+    start = np.float32([np.roll(np.arange(-2, 3) / 4, i) for i in range(6)]).T
+    mean, std = tf.reshape(mean, [-1, 5, 6]) + start, tf.exp(tf.reshape(log_std, [-1, 5, 6]))
+    parts = tfd.Independent(tfd.TruncatedNormal(mean, std / 8**0.5, -1.0, 1.0), 1)
+    return Tfp(tfd.MixtureSameFamily(tfd.Categorical(logits), parts))
+
+
+class _Bins(Tfp):
+    """Eleven values on [-1, 1], as a TFP user would scale a categorical's."""
+
+    def __init__(self, x: tf.Tensor) -> None:
+        super().__init__(*_branches([11] * (x.shape[1] // 11), x).parts)
+
+    def sample(self) -> list[tf.Tensor]:
+        self.drawn = [tf.cast(self.parts[0].sample(), tf.float32) / 5 - 1]
+        return self.drawn
+
+    def logp(self, action: Any) -> tf.Tensor:
+        return super().logp(tf.cast(tree.flatten(action)[0] * 5 + 5.5, tf.int32))
+
+
+def _ordinal(x: tf.Tensor) -> Tfp:
+    peak, log_std = tf.split(x, 2, 1)
+    curve = tfd.Normal(peak, tf.exp(log_std) / 2)
+    return Tfp(tfd.Categorical(curve.log_prob(np.linspace(-1, 1, 1001, dtype=np.float32))))
+
+
+def _named(
+    name: str, space: spaces.Space, dist: Any, peer: Maker | None = None, **flags: bool
+) -> Case:
+    """A family that RLlib lacks."""
+    cls = tfad.distribution_for(space, dist)
+    makers = {"ours": cls, **({"tfp": peer} if peer else {})}
+    return Case(name, cls.required_model_output_shape(space), makers, in_targets=False, **flags)
+
+
 def _mixed_dict() -> Case:
     kinds = [
         (spaces.Discrete(6), 6, "Categorical"),
@@ -165,6 +213,12 @@ CASES = {
         ),
         Case("slate_10_of_10000", 10_000, {"ours": _SLATE}, has_entropy=False, in_targets=False),
         _mixed_dict(),
+        _named("truncated_gaussian_17", spaces.Box(-1, 1, (17,)), "truncated_gaussian", _truncated),
+        _named("discretized_17", spaces.Box(-1, 1, (17,)), "discretized", _Bins),
+        _named("von_mises_17", spaces.Box(-np.pi, np.pi, (17,)), "von_mises", _von_mises),
+        _named("mixture_5x6", spaces.Box(-1, 1, (6,)), "mixture", _mixture, has_entropy=False),
+        _named("ordinal_1001", spaces.Discrete(1001), "ordinal", _ordinal),
+        _named("subset_10_of_1000", spaces.MultiBinary(1000), ("subset", {"k": 10})),
         multi_categorical("multi_2x50_5000", [2] * 50 + [5000], in_targets=False),
     ]
 }

@@ -62,7 +62,7 @@ class Platforms(gym.ActionWrapper):
         return action
 
 
-def config(env: str, arm: str) -> Any:
+def config(env: str, arm: str, steps: int) -> Any:
     """The example's settings, in every arm."""
     import tf_action_dists as tfad
 
@@ -73,3 +73,11 @@ def config(env: str, arm: str) -> Any:
         arm if arm == "autoregressive" else "auto",
         action_mask="each" if arm == "independent" else "legal",
     )
+
+
+def findings(env: str, algo: Any) -> dict[str, int]:
+    envs = algo.env_runner.async_env.get_sub_environments()
+    return {
+        "outputs": int(algo.get_policy().model.num_outputs),
+        "illegal moves": sum(each.unwrapped.illegal_moves for each in envs),
+    }

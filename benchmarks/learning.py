@@ -1,7 +1,7 @@
-"""Learning curves of PPO.
+"""Learning curves of PPO. Each finished run is kept, and a later call does only the others.
 
-"families" has three distributions on Pendulum, and Taxi with and without its mask. "dependent" has
-the tasks of examples/, with dependent leaves, with independent ones, and with one Discrete.
+"box" has the continuous families beside stock RLlib and Stable-Baselines3. "choices" has ordinal
+and subset, "masks" Taxi with and without its mask, and "dependent" the tasks of examples/.
 """
 
 from __future__ import annotations
@@ -10,132 +10,112 @@ import argparse
 import concurrent.futures
 import json
 import multiprocessing
+import os
 import pathlib
-from typing import Any
+import subprocess
+import sys
+import time
+from typing import Any, NamedTuple
 
+import box_tasks
+import choice_tasks
 import dependent_tasks
-import gymnasium as gym
-import numpy as np
-from matplotlib.figure import Figure
+import learning_report
+import mask_tasks
 
 from tf_action_dists._cli.local_ray import local_ray
-from tf_action_dists._cli.recipes import config_for
 from tf_action_dists._cli.train import build, steps_and_return
 
-FAMILIES = {
-    "Pendulum-v1": ["RLlib's Gaussian", "beta", "squashed_gaussian"],
-    "Taxi": ["no mask", "mask"],
+# A module of tasks, the steps and the seeds.
+SUITES = {
+    "box": (box_tasks, 100_000, 5),
+    "choices": (choice_tasks, 30_000, 3),
+    "masks": (mask_tasks, 60_000, 3),
+    "dependent": (dependent_tasks, 100_000, 5),
 }
-# The arms of each env, the steps and the seeds.
-SUITES = {"families": (FAMILIES, 60_000, 3), "dependent": (dependent_tasks.ARMS, 100_000, 5)}
+_ENVS = {env: arms for tasks, *_ in SUITES.values() for env, arms in tasks.ARMS.items()}
+_ARMS = sorted({arm for arms in _ENVS.values() for arm in arms})
 
 
-class Taxi(gym.Wrapper):
-    """Taxi with the mask from its info in the observation. Both arms observe it."""
+class Job(NamedTuple):
+    suite: str
+    env: str
+    arm: str
+    seed: int
+    steps: int
 
-    def __init__(self, config: Any = None) -> None:
-        super().__init__(gym.make(max(name for name in gym.registry if name.startswith("Taxi-v"))))
-        self.observation_space = gym.spaces.Dict(
-            action_mask=gym.spaces.MultiBinary(6), state=self.env.observation_space
-        )
-
-    def reset(self, **kwargs: Any) -> Any:
-        state, info = self.env.reset(**kwargs)
-        return {"action_mask": info["action_mask"], "state": state}, {}
-
-    def step(self, action: int) -> Any:
-        state, *outcome, info = self.env.step(action)
-        return {"action_mask": info["action_mask"], "state": state}, *outcome, {}
+    def path(self, out: pathlib.Path) -> pathlib.Path:
+        return out / self.suite / self.env / f"{self.arm}-{self.seed}-{self.steps}.json"
 
 
-def family_config(env: str, arm: str) -> Any:
-    import tf_action_dists as tfad
-
-    made = Taxi() if env == "Taxi" else gym.make(env)
-    settings_of = "auto" if env == "Taxi" else "beta"  # the same in every arm
-    config = config_for("ppo", made.observation_space, made.action_space, settings_of)
-    config.environment(Taxi if env == "Taxi" else env)
-    if env == "Taxi":
-        config.training(gamma=0.98, lambda_=0.8)
-        tfad.configure(config, action_mask="action_mask" if arm == "mask" else None)
-    elif arm == "RLlib's Gaussian":
-        config.api_stack(False, False).framework("tf")
-    else:
-        tfad.configure(config, arm)
-    return config
-
-
-def train(env: str, arm: str, seed: int, steps: int) -> dict[str, Any]:
-    config = (family_config if env in FAMILIES else dependent_tasks.config)(env, arm)
-    algo = build(config.debugging(seed=seed))
-    points = [steps_and_return(algo.train()) for _ in range(-(-steps // config.train_batch_size))]
-    run = {"env": env, "arm": arm, "seed": seed, "curve": points}
-    run["outputs"] = int(algo.get_policy().model.num_outputs)
-    if env not in FAMILIES:
-        envs = algo.env_runner.async_env.get_sub_environments()
-        run["illegal"] = sum(each.unwrapped.illegal_moves for each in envs)
+def train(job: Job) -> dict[str, Any]:
+    tasks, start = SUITES[job.suite][0], time.perf_counter()
+    config = tasks.config(job.env, job.arm, job.steps).debugging(seed=job.seed)
+    for arguments in (config.tf_session_args, config.local_tf_session_args):
+        arguments["intra_op_parallelism_threads"] = 1
+    algo, curve = build(config), []
+    while not curve or curve[-1][0] < job.steps:
+        curve.append(steps_and_return(algo.train()))
+    run = {"curve": curve, "seconds": time.perf_counter() - start}
+    run |= tasks.findings(job.env, algo) if hasattr(tasks, "findings") else {}
     algo.stop()
     return run
 
 
-def work(jobs: list[tuple[str, str, int, int]]) -> list[dict[str, Any]]:
+def work(jobs: list[Job], out: pathlib.Path, peer_python: str) -> None:
     with local_ray():
-        return [train(*job) for job in jobs]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
-    parser.add_argument("--steps", type=int)
-    parser.add_argument("--seeds", type=int)
-    parser.add_argument("--processes", type=int, default=2)
-    parser.add_argument("--out", type=pathlib.Path, default=pathlib.Path("runs/learning"))
-    args = parser.parse_args()
-    for suite in args.suites:
-        measure(suite, args)
+        for job in jobs:
+            if job.arm == box_tasks.PEER:
+                script = pathlib.Path(__file__).with_name("sb3_learning.py")
+                command = [peer_python, str(script), job.env, str(job.seed), str(job.steps)]
+                text = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.decode()
+            else:
+                text = json.dumps(train(job))
+            (draft := job.path(out).with_suffix(".part")).parent.mkdir(parents=True, exist_ok=True)
+            draft.write_text(text)
+            draft.replace(job.path(out))
+            print(f"Finished {job.env}, {job.arm}, seed {job.seed}", file=sys.stderr, flush=True)
 
 
 def measure(suite: str, args: argparse.Namespace) -> None:
     tasks, steps, seeds = SUITES[suite]
     jobs = [
-        (env, arm, seed, args.steps or steps)
-        for env, arms in tasks.items()
+        Job(suite, env, arm, seed, args.steps or steps)
+        for env, arms in tasks.ARMS.items()
         for arm in arms
-        for seed in range(args.seeds or seeds)
+        for seed in range(args.first_seed, args.first_seed + (args.seeds or seeds))
+        if env in (args.envs or [env]) and arm in (args.arms or [arm])
     ]
-    with concurrent.futures.ProcessPoolExecutor(
-        args.processes, multiprocessing.get_context("spawn")
-    ) as pool:
-        shares = pool.map(work, [jobs[i :: args.processes] for i in range(args.processes)])
-        runs = sorted((run for share in shares for run in share), key=lambda run: run["seed"])
-    args.out.mkdir(parents=True, exist_ok=True)
-    name = "learning" if tasks is FAMILIES else suite
-    (args.out / f"{name}.json").write_text(json.dumps(runs))
-    report(tasks, runs, args.out / f"{name}.png")
+    left = [job for job in jobs if not job.path(args.out).exists()]
+    context, count = multiprocessing.get_context("spawn"), min(args.processes, len(left))
+    with concurrent.futures.ProcessPoolExecutor(args.processes, context) as pool:
+        shares = [
+            pool.submit(work, left[i::count], args.out, args.peer_python) for i in range(count)
+        ]
+        for share in shares:
+            share.result()
+    if jobs:
+        runs = [job._asdict() | json.loads(job.path(args.out).read_text()) for job in jobs]
+        learning_report.write(runs, args.out / f"{suite}.png")
 
 
-def report(tasks: dict[str, list[str]], runs: list[dict[str, Any]], path: pathlib.Path) -> None:
-    figure = Figure(figsize=(10, 3.8), layout="constrained")
-    print("| Env | Arm | Outputs | Return: early | Final | By seed | Illegal moves, by seed |")
-    print("|---" * 7 + "|")
-    digits = 0 if tasks is FAMILIES else 2
-    for axes, (env, arms) in zip(figure.subplots(1, 2), tasks.items(), strict=True):
-        for arm in arms:
-            own = [run for run in runs if (run["env"], run["arm"]) == (env, arm)]
-            curves = np.array([run["curve"] for run in own])
-            steps, returns = curves[0, :, 0], curves[:, :, 1]
-            means = returns.mean(0)
-            axes.plot(steps, means, label=arm)
-            axes.fill_between(steps, returns.min(0), returns.max(0), alpha=0.2)
-            cells = [env, arm, own[0]["outputs"]]
-            cells += [f"{means[i]:.{digits}f}" for i in (len(steps) // 4 - 1, -1)]
-            cells.append(", ".join(f"{r:.{digits}f}" for r in returns[:, -1]))
-            cells.append("; ".join(f"{run['illegal']:,}" for run in own if "illegal" in run))
-            print("|", " | ".join(map(str, cells)), "|")
-        axes.set(title=env, xlabel="env steps", ylabel="mean return (band: range of seeds)")
-        axes.grid(alpha=0.3)
-        axes.legend()
-    figure.savefig(path, dpi=110)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
+    for name, known in (("envs", _ENVS), ("arms", _ARMS)):
+        parser.add_argument(
+            f"--{name}", nargs="+", choices=known, metavar="NAME", help="default: all"
+        )
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--seeds", type=int)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--processes", type=int, default=2)
+    parser.add_argument("--peer-python", default=sys.executable, help="one with Stable-Baselines3")
+    parser.add_argument("--out", type=pathlib.Path, default=pathlib.Path("runs/learning"))
+    args = parser.parse_args()
+    os.environ.update(OMP_NUM_THREADS="1", TF_NUM_INTRAOP_THREADS="1")  # a core for each process
+    for suite in args.suites:
+        measure(suite, args)
 
 
 if __name__ == "__main__":

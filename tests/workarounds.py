@@ -33,6 +33,7 @@ patches.own_seed:give_own_seed                                  test_seeded_agen
 patches.previous_actions:declare_flat                           test_what_is_accepted_trains
 patches.previous_actions:install                                test_what_is_accepted_trains
 patches.previous_actions:_as_taken -> values                    test_an_lstm_takes_the_envs
+patches.shuffling:Shuffled.learn_on_loaded_batch                test_each_epoch_shuffles
 patches.stock_exploration:correct                               test_rllibs_explorations_obey
 patches.stock_exploration:space_to_show -> head.space           test_rllibs_noise_stays_around
 patches.towers:OnTowers._initialize_loss_from_dummy_batch       test_updates_are_those_of_the_cpu

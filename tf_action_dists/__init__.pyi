@@ -22,6 +22,7 @@ from ._distributions.multi_action import MultiActionDistribution as MultiActionD
 from ._exploration.additive import GaussianNoise as GaussianNoise
 from ._exploration.additive import OrnsteinUhlenbeck as OrnsteinUhlenbeck
 from ._exploration.boltzmann import Boltzmann as Boltzmann
+from ._exploration.colored import ColoredNoise as ColoredNoise
 from ._exploration.epsilon_greedy import EpsilonGreedy as EpsilonGreedy
 from ._families._base import Family as Family
 from ._families._registry import register_family as register_family
@@ -29,4 +30,5 @@ from ._heads.head import ActionHead as ActionHead
 from ._numerics.masks import mask_logits as mask_logits
 from ._rllib.configure import configure as configure
 from ._rllib.export import export_policy as export_policy
+from ._rllib.recipe import recipe as recipe
 from ._rllib.registry import register as register

@@ -183,6 +183,74 @@ class Nest:
         return min(p.fit(v) for p, v in zip(self.parts, tree.flatten(draws), strict=True))
 
 
+def truncated(x):
+    (mean, log_std), (middle, half) = np.split(x, 2), np.array([[0, 2.5], [2, 2.5]])
+    std = np.exp(log_std)
+    ends = (-1 - mean) / std, (1 - mean) / std
+    return Product(list(map(stats.truncnorm, *ends, middle + half * mean, half * std)))
+
+
+def angles(x):
+    """On Box(0, 360). SciPy's lie around their centre, so they are taken from there."""
+    right, up, log_std = np.split(x, 3)
+    centre = np.arctan2(up, 1 + right)
+    found = Product(
+        [stats.vonmises(kappa) for kappa in np.exp(-2 * log_std)],
+        lambda a: (np.radians(a) - centre) % (2 * np.pi) - np.pi,
+        lambda z: np.log(180 / np.pi) + 0 * z,
+    )
+    grid = np.linspace(0, 2 * np.pi, 400, endpoint=False)[:, None]
+    found.heights = stats.vonmises.pdf(grid, np.exp(-2 * log_std), centre)
+    found.kl = lambda other: stats.entropy(found.heights, other.heights).sum()
+    return found
+
+
+class Blend:
+    """Two components on Box(-1, 1, (2,)), which start at ±0.5 sqrt(0.5), with that as their std."""
+
+    def __init__(self, x):
+        self.weights, (mean, log_std) = special.softmax(x[:2]), x[2:].reshape(2, 2, 2)
+        mean, std = mean + np.array([[-1, 1], [1, -1]]) / 8**0.5, np.exp(log_std) / 8**0.5
+        self.parts = stats.truncnorm((-1 - mean) / std, (1 - mean) / std, mean, std)
+
+    def logp(self, x):
+        return special.logsumexp(self.parts.logpdf(np.float64(x)).sum(1), b=self.weights)
+
+    def fit(self, draws):
+        cells = np.diff(self.parts.cdf(np.linspace(-1, 1, 5)[:, None, None]), axis=0)
+        expected = np.einsum("k,ik,jk->ij", self.weights, cells[..., 0], cells[..., 1])
+        seen = np.histogram2d(*draws.T, 4, [[-1, 1]] * 2)[0]
+        return stats.chisquare(seen.ravel(), len(draws) * expected.ravel()).pvalue
+
+
+def ordinal_bins(x):
+    """Tang and Agrawal's formula, with three bins in each dimension of BOUNDED."""
+    s = special.expit(x.reshape(2, 3))
+    logits = [np.log(r[: i + 1]).sum() + np.log(1 - r[i + 1 :]).sum() for r in s for i in range(3)]
+    table = branches([3, 3])(np.array(logits)).table
+    return Finite({(2.0 * i - 2, 2.5 * j): p for (i, j), p in table.items()})
+
+
+def peaks(sizes, start):
+    def oracle(x):
+        logits = [
+            stats.norm.logpdf(np.linspace(-1, 1, n), peak, np.exp(log_std) / 2)
+            for n, peak, log_std in zip(sizes, *np.split(x, 2), strict=True)
+        ]
+        return branches(sizes, start)(np.concatenate(logits))
+
+    return oracle
+
+
+def subsets(k):
+    def oracle(x):
+        bits = [b for b in itertools.product((0, 1), repeat=len(x)) if sum(b) == k]
+        logits = [np.sum(x, where=np.bool_(b)) for b in bits]
+        return Finite(dict(zip(bits, special.softmax(logits), strict=True)))
+
+    return oracle
+
+
 @dataclasses.dataclass
 class Case:
     name: str
@@ -287,6 +355,17 @@ CASES = [
     Case("deterministic", tfad.Deterministic, 2, LINE, Point, "deterministic"),
     Case("dirichlet", tfad.Dirichlet, 3, Simplex((3,)), P(Dirichlets, 3)),
     bound("dirichlets", Simplex((2, 3)), 6, P(Dirichlets, 3)),
+    bound("truncated_gaussian", BOUNDED, 4, truncated, "truncated_gaussian"),
+    bound("von_mises", spaces.Box(0, 360, (2,)), 6, angles, "von_mises"),
+    dataclasses.replace(
+        bound("mixture", spaces.Box(-1, 1, (2,)), 10, Blend, "mixture", components=2),
+        estimated=True,
+    ),
+    bound("discretized", BOUNDED, 6, ordinal_bins, "discretized", bins=3, ordinal=True),
+    bound(
+        "ordinal", spaces.MultiDiscrete([3, 4], start=[1, -2]), 4, peaks([3, 4], [1, -2]), "ordinal"
+    ),
+    bound("subset", spaces.MultiBinary(5), 5, subsets(2), "subset", k=2),
     bound("multi_action", NEST, 9, Nest),
 ]
 

@@ -53,6 +53,7 @@ def run(args: argparse.Namespace) -> int:
         from ray.rllib.algorithms.bc import BCConfig
 
         from .._rllib.configure import configure
+        from .._rllib.recipe import free_spread
         from .._rllib.scoring import Scorer
 
         config = BCConfig().training(
@@ -61,8 +62,11 @@ def run(args: argparse.Namespace) -> int:
         every = min(_STEPS_PER_CHECK, args.steps)
         config.debugging(seed=args.seed).reporting(min_train_timesteps_per_iteration=_BATCH * every)
         mask = None if steps.mask.all() else provenance(spec).mask_key or "action_mask"
+        # A spread that follows the state shrinks to nothing where an expert holds still or sits on
+        # a bound. Those steps then take all of the gradient, and the rest pass for noise.
+        source, options = _Part(spec, train), free_spread(spec.action_space, args.dist)
         algo = build(
-            configure(config, args.dist, action_mask=mask, demonstrations=_Part(spec, train))
+            configure(config, args.dist, action_mask=mask, demonstrations=source, **options)
         )
         policy, curve, stop.is_patient = algo.get_policy(), [], True
         score, best, state = Scorer(policy, spec), -math.inf, policy.get_state()

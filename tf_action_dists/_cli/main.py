@@ -62,6 +62,12 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument(
         "--steps", type=_at_least(1), metavar="N", help="env steps (default: suits the algorithm)"
     )
+    train.add_argument(
+        "--colored-noise",
+        type=float,
+        metavar="BETA",
+        help="correlate a Gaussian's noise over time, for sparse rewards: 1 is pink, 2 is red",
+    )
     clone.add_argument(
         "--steps",
         type=_at_least(1),

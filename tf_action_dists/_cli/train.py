@@ -23,10 +23,11 @@ def run(args: argparse.Namespace) -> int:
     spaces = _spaces_of(args.env)
     outputs, curve = Outputs(args.out, f"{args.env}-{args.algo}-{args.dist}"), Curve()
     with running(outputs) as (progress, stop):
-        from .._rllib.configure import configure
+        from .._exploration.colored import ColoredNoise
 
-        config = config_for(args.algo, *spaces, args.dist, steps)
-        algo = build(configure(config.environment(args.env).debugging(seed=args.seed), args.dist))
+        noise = None if args.colored_noise is None else ColoredNoise(args.colored_noise)
+        config = config_for(args.algo, args.env, spaces, args.dist, steps, exploration=noise)
+        algo = build(config.debugging(seed=args.seed))
         stop.is_patient = True
         try:
             outputs.save(algo)

@@ -6,7 +6,7 @@ import abc
 from collections.abc import Hashable
 from typing import Any
 
-from .._heads import Model, Part, can_merge
+from .._heads import Model, Part, can_merge, parameters_of
 from .._types import Options, Seed, TensorLike
 from . import continuous, discrete
 from .leaf import PartShell, Shell
@@ -24,7 +24,8 @@ class Bound(abc.ABCMeta):
 
 def class_for_part(part: Part, seed: Seed = None, **attributes: object) -> Any:
     attributes["_mergeable"] = part if seed is None else None  # its key would not pickle
-    if (shell := SHELLS.get(part.cls)) is None:
+    shell = SHELLS.get(part.cls)
+    if shell is None or set(part.options) - set(parameters_of(shell)):
         arguments = {"seed": seed, "validate": part.options.get("validate", False)}
         return with_arguments(PartShell, arguments, part.family.title, _part=part, **attributes)
     attributes |= {"_bound_leaf": part.leaf, "_bound_width": part.family.width}

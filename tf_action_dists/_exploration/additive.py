@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,9 +13,10 @@ from .._families import Family
 from .._families.deterministic import Deterministic
 from .._heads import Visit
 from .._numerics import noise, ops, shapes
-from .._numerics.shapes import as_tensor
-from .._spaces import Leaf, typeless_box
+from .._spaces import typeless_box
 from .._types import TensorLike
+from . import noise_state
+from .noise_state import NoiseState
 from .process import Moment, Move, Process, State
 from .schedule import Schedule, check_number, check_schedule, value_at
 
@@ -34,9 +34,9 @@ class _Additive(Process):
         return Deterministic(typeless_box(-np.inf, np.inf, width))
 
     def _suits(self, family: Family) -> bool:
-        return family.leaf.kind == "box"
+        return family.fills_box
 
-    def _has_logp(self, covered: Sequence[Leaf]) -> bool:
+    def _has_logp(self, covered: Sequence[Family]) -> bool:
         return False
 
     def _noise(self, like: tf.Tensor, state: State, seed: tf.Tensor) -> tuple[tf.Tensor, State]:
@@ -65,13 +65,6 @@ class GaussianNoise(_Additive):
 
     def _noise(self, like: tf.Tensor, state: State, seed: tf.Tensor) -> tuple[tf.Tensor, State]:
         return self.std * noise.normal(like, seed), state
-
-
-class NoiseState(NamedTuple):
-    """Each has the shape of the action."""
-
-    noise: tf.Tensor
-    steps: tf.Tensor  # since the episode began
 
 
 class OrnsteinUhlenbeck(_Additive):
@@ -114,6 +107,10 @@ class OrnsteinUhlenbeck(_Additive):
         )
         self.anneal_steps = int(check_number(anneal_steps, "anneal_steps", 1))
 
+    @property
+    def _noise_axes(self) -> tuple[int, ...]:
+        return ()
+
     def _restart(
         self, part: Visit, state: NoiseState | None, is_init: TensorLike | None
     ) -> NoiseState:
@@ -123,41 +120,15 @@ class OrnsteinUhlenbeck(_Additive):
                 f"x0 has shape {list(self.x0.shape)}, but actions have {shapes.dims(zero)}."
             )
         fresh = NoiseState(zero + ops.constant(self.x0, zero), zero)
-        rows = None if is_init is None else _align(as_tensor(is_init), zero)
-        if state is None:
-            return fresh
-        state = NoiseState(*(tf.cast(as_tensor(x), zero.dtype) for x in state))
-        if not state.noise.shape.is_compatible_with(zero.shape):
-            raise ValueError(
-                f"The state has shape {shapes.dims(state.noise)}, but actions have "
-                f"{shapes.dims(zero)}."
-            )
-        if rows is None:
-            return state
-        return NoiseState(*(tf.where(rows, a, b) for a, b in zip(fresh, state, strict=True)))
+        return noise_state.restarted(fresh, state, is_init)
 
     def _noise(self, like: tf.Tensor, state: State, seed: tf.Tensor) -> tuple[tf.Tensor, State]:
         x, steps = state
         sigma = self.sigma + (self.sigma_min - self.sigma) * tf.minimum(
             steps / self.anneal_steps, 1
         )
-        # Folding the state's age in keeps a loop that passes one seed from repeating its noise.
-        seed = noise.fold(seed, tf.cast(tf.reduce_sum(tf.cast(steps, tf.float64)), tf.int64))
+        seed = noise_state.aged(seed, steps)
         x += self.theta * self.dt * (self.mu - x) + sigma * math.sqrt(self.dt) * noise.normal(
             x, seed
         )
         return x, NoiseState(x, steps + 1)
-
-
-def _align(is_init: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-    """`is_init` as bool, with axes added or dropped at the end to broadcast against the action."""
-    given, wanted = shapes.dims(is_init), shapes.dims(action)
-    fits = all(n == 1 for n in given[len(wanted) :]) and all(
-        n in (1, m, None) or m is None for n, m in zip(given, wanted, strict=False)
-    )
-    if not fits:
-        raise ValueError(
-            f"is_init of shape {given} does not broadcast to actions of shape {wanted}."
-        )
-    extra = len(wanted) - len(given)
-    return tf.cast(is_init, tf.bool)[(..., *([None] * extra), *([0] * -extra))]

@@ -23,7 +23,7 @@ class Boltzmann(Process):
         self.temperature = check_schedule(temperature, "temperature", _COLDEST)
 
     def _suits(self, family: Family) -> bool:
-        return family.leaf.is_discrete and family.has_logits
+        return family.is_finite and (family.has_logits or family.annealed == "temperature")
 
     def _act(self, part: Visit, state: State, now: Moment, stream: int) -> Move:
         temperature = tf.maximum(value_at(self.temperature, now.timestep), _COLDEST)

@@ -8,7 +8,6 @@ from .._families import Family
 from .._heads import Visit
 from .._numerics import noise
 from .._numerics.ops import IMPOSSIBLE, indicator, select
-from .._spaces import Leaf
 from .process import Moment, Move, Process, State
 from .schedule import Schedule, check_schedule, value_at
 
@@ -27,8 +26,8 @@ class EpsilonGreedy(Process):
     def _suits(self, family: Family) -> bool:
         return family.leaf.is_bounded
 
-    def _has_logp(self, covered: Sequence[Leaf]) -> bool:
-        return all(leaf.is_discrete for leaf in covered)
+    def _has_logp(self, covered: Sequence[Family]) -> bool:
+        return all(family.is_finite for family in covered)
 
     def _epsilon(self, now: Moment, like: tf.Tensor) -> tf.Tensor:
         return tf.cast(tf.clip_by_value(value_at(self.epsilon, now.timestep), 0, 1), like.dtype)

@@ -26,7 +26,6 @@ from .._heads import (
 from .._numerics import noise
 from .._numerics.ops import add_logps, select, untransformed
 from .._numerics.shapes import as_tensor
-from .._spaces import Leaf
 from .._types import Nest, Path, Seed, Space, TensorLike
 from .schedule import check_number
 
@@ -46,7 +45,7 @@ class Moment:
 
     timestep: tf.Tensor
     seed: tf.Tensor
-    covered: Sequence[Leaf]
+    covered: Sequence[Family]
     shared: tf.Tensor | None = None  # what it drew at its first leaf, for all of them
 
 
@@ -79,9 +78,14 @@ class Process:
     def _suits(self, family: Family) -> bool:
         return True
 
-    def _has_logp(self, covered: Sequence[Leaf]) -> bool:
+    def _has_logp(self, covered: Sequence[Family]) -> bool:
         """Whether it reports the true behaviour log-probability for these leaves."""
         return True
+
+    @property
+    def _noise_axes(self) -> tuple[int, ...] | None:
+        """If it keeps a `NoiseState`, the axes of its noise after those of the action."""
+        return None
 
     def _restart(self, part: Visit, state: State, is_init: TensorLike | None) -> State:
         """A leaf's state before the step. None means that every row begins an episode."""
@@ -179,8 +183,12 @@ def assign(
     return chosen
 
 
-def has_logp(process: Process, covered: Sequence[Leaf]) -> bool:
+def has_logp(process: Process, covered: Sequence[Family]) -> bool:
     return process._has_logp(covered)
+
+
+def noise_axes(process: Process | None) -> tuple[int, ...] | None:
+    return process._noise_axes if process else None
 
 
 def groups(processes: Sequence[Process | None]) -> dict[Process | None, list[int]]:
@@ -202,7 +210,7 @@ def run(
     states = [None] * len(parts) if state is None else visits.unpack(dist, state, "state")
     seed = noise.fold(noise.as_seed(seed), timestep)
     runs = {
-        process: _Run(process, timestep, noise.fold(seed, i), [parts[j].leaf for j in places])
+        process: _Run(process, timestep, noise.fold(seed, i), [parts[j].family for j in places])
         for i, (process, places) in enumerate(groups(processes).items())
     }
 
@@ -223,7 +231,7 @@ class _Run:
     """One step of a process, with its warm-up, over the leaves that it covers."""
 
     def __init__(
-        self, process: Process | None, timestep: tf.Tensor, seed: tf.Tensor, covered: list[Leaf]
+        self, process: Process | None, timestep: tf.Tensor, seed: tf.Tensor, covered: list[Family]
     ) -> None:
         self.process, self._seed = process or Process(), seed
         self._now = Moment(timestep, noise.fold(seed, 0), covered)

@@ -39,6 +39,16 @@ def check_positive(value: object, name: str) -> None:
         raise ValueError(f"{name} must be finite and greater than 0, not {value}.")
 
 
+def check_count(value: object, name: str, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_flag(value: object, name: str) -> None:
+    if not isinstance(value, (bool, np.bool_)):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+
+
 @dataclasses.dataclass(frozen=True)
 class Family(abc.ABC):
     """The mathematics of a distribution over one leaf. It is immutable, and compared by value.
@@ -81,6 +91,8 @@ class Family(abc.ABC):
     scores_branches = False  # `multi_entropy` and `multi_kl` give a column per branch
     guards_nan = False  # its own code gives a legal action for NaN inputs
     traced = True  # in eager mode
+    is_circular = False  # `low` meets `high`
+    appends_mask = False  # its masked inputs have `mask_size` more columns
 
     def __post_init__(self) -> None:
         try:
@@ -200,11 +212,48 @@ class Family(abc.ABC):
         return False
 
     @property
+    def has_free_spread(self) -> bool:
+        """Whether a policy must put variables in place of its `log_stds`."""
+        return False
+
+    @property
+    def log_std_offset(self) -> np.ndarray | float:
+        """What a Gaussian without bounds of its own adds to its `log_stds`."""
+        return 0.0
+
+    @property
+    def grid(self) -> np.ndarray | None:
+        """`[size, values]`, if it takes only some values of a float Box."""
+        return None
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether its actions can be listed, and so have masses, not densities."""
+        return self.leaf.is_discrete or self.grid is not None
+
+    @property
+    def on_simplex(self) -> bool:
+        return self.leaf.kind == "simplex"
+
+    @property
+    def fills_box(self) -> bool:
+        """Whether every point of a float Box is an action, so that noise may be added to one."""
+        return self.leaf.kind == "box" and not (self.is_finite or self.on_simplex)
+
+    def project(self, x: tf.Tensor) -> tf.Tensor:
+        """The action of a float Box that stands for any `x`."""
+        return Interval(self.leaf.low, self.leaf.high).project(x)
+
+    def from_normal(self, p: Params, z: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """The draw that standard normal noise gives, if draws are made from such noise."""
+        raise NotImplementedError
+
+    @property
     def max_entropy(self) -> float:
         leaf = self.leaf
         if leaf.is_discrete:
             return float(np.log(leaf.branches).sum())
-        if leaf.kind == "simplex":
+        if self.on_simplex:
             return -math.lgamma(leaf.shape[-1]) * leaf.size / leaf.shape[-1]
         return float(np.log(self.interval.span[~leaf.fixed]).sum()) if self.bounded else math.inf
 

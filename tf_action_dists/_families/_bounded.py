@@ -9,9 +9,20 @@ import tensorflow as tf
 
 from .._numerics.interval import Interval
 from .._numerics.ops import rule_out
+from .._spaces import Leaf
 from ._base import Family, Params
 
 LARGEST_BOUND = 1e37
+
+
+def check_float_range(leaf: Leaf) -> None:
+    if np.nan_to_num(np.abs([leaf.low, leaf.high]), posinf=0).max() > LARGEST_BOUND:
+        raise ValueError(
+            f"It needs bounds within ±{LARGEST_BOUND:g}, or float32 overflows. If they stand "
+            "for infinity, use diag_gaussian."
+        )
+    if leaf.fixed.all():
+        raise ValueError("It needs low < high in some dimension.")
 
 
 class _Floats(Family):
@@ -35,13 +46,7 @@ class Bounded(_Floats):
     def check(self) -> None:
         if not self.leaf.is_bounded:
             raise ValueError("It needs finite bounds.")
-        if np.abs([self.leaf.low, self.leaf.high]).max() > LARGEST_BOUND:
-            raise ValueError(
-                f"It needs bounds within ±{LARGEST_BOUND:g}, or float32 overflows. If they stand "
-                "for infinity, use diag_gaussian."
-            )
-        if self.leaf.fixed.all():
-            raise ValueError("It needs low < high in some dimension.")
+        check_float_range(self.leaf)
 
 
 class Clipped(_Floats):

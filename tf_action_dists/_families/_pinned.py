@@ -53,12 +53,18 @@ class Pinned(Family):
     def sample(self, p: Params, seed: tf.Tensor) -> tf.Tensor:
         return self._pin(self.free.sample(p, seed))
 
+    def from_normal(self, p: Params, z: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        return self._pin(self.free.from_normal(p, z, seed))
+
     def mode(self, p: Params) -> tf.Tensor:
         return self._pin(self.free.mode(p))
 
     def logp(self, p: Params, x: tf.Tensor) -> tf.Tensor:
         logp = self._zero(self.free.checked_logp(p, self._zero(x)))
         return rule_out(logp, self.interval.outside(x))
+
+    def input_faults(self, p: Params) -> Faults:
+        return self.free.input_faults(p)
 
     def logp_of_draw(self, p: Params, seed: tf.Tensor) -> tf.Tensor:
         return self._zero(self.free.logp_of_draw(p, seed))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from typing import NamedTuple
@@ -10,11 +11,16 @@ import numpy as np
 import tensorflow as tf
 
 from .._numerics import noise
-from .._numerics.ops import clamp, constant, nonnegative, same, with_gradient
+from .._numerics.ops import clamp, clip, constant, nonnegative, pass_through, same, with_gradient
 from .._numerics.special import log_gamma_and_digamma
+from .._spaces import Leaf
+from .._types import Options
+from ._base import Family
 from ._bounded import Bounded
+from ._spread import UNIFORM_STD, Spread
 
 _LIMIT = -math.log(1e-6)
+_LARGEST_EXCESS = 1e8  # of α + β over 2, which gives a std of 1e-4 half ranges
 
 
 class Shapes(NamedTuple):
@@ -25,8 +31,25 @@ class Shapes(NamedTuple):
     mean_log_above: tf.Tensor  # E[log(1 - u)]
 
 
-class Beta(Bounded):
+def _with_moments(alpha: tf.Tensor, beta: tf.Tensor, precision: tf.DType) -> Shapes:
+    log_gamma, digamma = log_gamma_and_digamma(tf.stack([alpha, beta, alpha + beta]), precision)
+    of_alpha, of_beta, of_sum = tf.unstack(log_gamma)
+    psi_alpha, psi_beta, psi_sum = tf.unstack(digamma)
+    below, above = psi_alpha - psi_sum, psi_beta - psi_sum
+    log_beta = with_gradient(
+        of_alpha + of_beta - of_sum, [alpha, beta], lambda g: [g * below, g * above]
+    )
+    return Shapes(alpha, beta, log_beta, below, above)
+
+
+@dataclasses.dataclass(frozen=True)
+class Beta(Bounded, Spread):
     """Inputs are `[alphas, betas]`, and each shape is 1 + softplus of its input."""
+
+    @classmethod
+    def create(cls, leaf: Leaf, options: Options) -> Family:
+        is_tuned = options.get("initial_std") or options.get("state_independent_std")
+        return (TunedBeta if is_tuned else cls)(leaf, **options)
 
     @property
     def width(self) -> int:
@@ -45,14 +68,7 @@ class Beta(Bounded):
             lambda g: [g * same(inputs, kept) * grown / (1 + grown)],
         )
         alpha, beta = tf.split(shapes, 2, 1)
-        log_gamma, digamma = log_gamma_and_digamma(tf.stack([alpha, beta, alpha + beta]))
-        of_alpha, of_beta, of_sum = tf.unstack(log_gamma)
-        psi_alpha, psi_beta, psi_sum = tf.unstack(digamma)
-        below, above = psi_alpha - psi_sum, psi_beta - psi_sum
-        log_beta = with_gradient(
-            of_alpha + of_beta - of_sum, [alpha, beta], lambda g: [g * below, g * above]
-        )
-        return Shapes(alpha, beta, log_beta, below, above)
+        return _with_moments(alpha, beta, inputs.dtype)
 
     def _stretch(self, below: tf.Tensor, above: tf.Tensor) -> tf.Tensor:
         u, interval = below / (below + above), self.interval
@@ -66,8 +82,9 @@ class Beta(Bounded):
 
     def logp(self, p: Shapes, x: tf.Tensor) -> tf.Tensor:
         """(α - 1) log u + (β - 1) log(1 - u) - log B(α, β) - log span, at x = low + span u."""
-        log_span = constant(self.log_span, x)
-        below, above = (gap - log_span for gap in self.interval.log_gaps(x, even=False))
+        log_span = constant(self.log_span, p.alpha)
+        gaps = self.interval.log_gaps(tf.cast(x, p.alpha.dtype), even=False, rounding=x.dtype)
+        below, above = (gap - log_span for gap in gaps)
         a, b = p.alpha - 1, p.beta - 1
         return with_gradient(
             a * below + b * above - p.log_beta - log_span,
@@ -87,3 +104,73 @@ class Beta(Bounded):
     def kl(self, p: Shapes, q: Shapes) -> tf.Tensor:
         gap = (p.alpha - q.alpha) * p.mean_log_below + (p.beta - q.beta) * p.mean_log_above
         return nonnegative(q.log_beta - p.log_beta + gap)
+
+
+class Wide(NamedTuple):
+    shapes: Shapes  # in float64
+    dtype: tf.DType  # of the results
+
+
+@dataclasses.dataclass(frozen=True)
+class TunedBeta(Bounded, Spread):
+    """A Beta under the options for its spread. Its shapes can be too large for float32's log Γ.
+
+    With `state_independent_std`, inputs are `[logits of the modes, log_stds]`, and α + β - 2 is in
+    proportion to 1 / std². Otherwise `initial_std` scales the softplus.
+    """
+
+    title = "Beta"
+
+    def check(self) -> None:
+        super().check()
+        self.check_initial_std(UNIFORM_STD - 1e-4)
+        if self._excess > _LARGEST_EXCESS:
+            raise ValueError(f"Its std is at least 0.0001, above initial_std={self.initial_std}.")
+
+    @property
+    def width(self) -> int:
+        return 2 * self.size
+
+    @property
+    def log_stds(self) -> range:
+        return range(self.size, self.width) if self.state_independent_std else range(0)
+
+    @property
+    def _excess(self) -> float:
+        """α + β - 2 at inputs of zero, where the std is 1 / sqrt(α + β + 1) half ranges."""
+        return self.initial_std**-2 - 3 if self.initial_std else 2 * math.log(2)
+
+    @functools.cached_property
+    def _plain(self) -> Beta:
+        return Beta(self.leaf)
+
+    def prepare(self, inputs: tf.Tensor) -> Wide:
+        x = tf.cast(inputs, tf.float64)
+        if self.state_independent_std:
+            logit, log_std = tf.split(x, 2, 1)
+            log_excess = math.log(self._excess) - 2 * log_std
+            kept = clamp(log_excess, -_LIMIT, math.log(_LARGEST_EXCESS))
+            excess = tf.exp(pass_through(kept, log_excess))
+            alpha, beta = excess * tf.sigmoid(logit), excess * tf.sigmoid(-logit)
+        else:
+            grown = tf.nn.softplus(clip(x, -_LIMIT, _LIMIT)) * (self._excess / (2 * math.log(2)))
+            alpha, beta = tf.split(grown, 2, 1)
+        return Wide(_with_moments(1 + alpha, 1 + beta, inputs.dtype), inputs.dtype)
+
+    def _narrowed(self, x: tf.Tensor, p: Wide) -> tf.Tensor:
+        return self.interval.project(tf.cast(x, p.dtype))
+
+    def sample(self, p: Wide, seed: tf.Tensor) -> tf.Tensor:
+        return self._narrowed(self._plain.sample(p.shapes, seed), p)
+
+    def mode(self, p: Wide) -> tf.Tensor:
+        return self._narrowed(self._plain.mode(p.shapes), p)
+
+    def logp(self, p: Wide, x: tf.Tensor) -> tf.Tensor:
+        return tf.cast(self._plain.logp(p.shapes, x), p.dtype)
+
+    def entropy(self, p: Wide) -> tf.Tensor:
+        return tf.cast(self._plain.entropy(p.shapes), p.dtype)
+
+    def kl(self, p: Wide, q: Wide) -> tf.Tensor:
+        return tf.cast(self._plain.kl(p.shapes, q.shapes), p.dtype)

@@ -6,14 +6,16 @@ import dataclasses
 import math
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from .._numerics import noise
 from .._numerics.ops import clamp, constant, pass_through, with_gradient
 from .._numerics.special import HALF_LOG_2PI, log_normal_cdf
 from .._types import Options
-from ._base import Family, check_positive
+from ._base import check_positive
 from ._bounded import Clipped
+from ._spread import Spread
 
 # An action this many standard deviations away is impossible. Limiting distances to it keeps the
 # gradient of such an action zero, where 0 * inf would make it NaN.
@@ -50,7 +52,7 @@ def log_density(p: Normal, x: tf.Tensor) -> tf.Tensor:
 
 
 @dataclasses.dataclass(frozen=True)
-class Normals(Family):
+class Normals(Spread):
     """What a Gaussian shares with its squashed form."""
 
     std_scale: float = 1.0
@@ -63,6 +65,9 @@ class Normals(Family):
     @property
     def log_stds(self) -> range:
         return range(self.size, self.width)
+
+    def sample(self, p: Normal, seed: tf.Tensor) -> tf.Tensor:
+        return self.from_normal(p, noise.normal(p.mean, seed), seed)
 
     def entropy(self, p: Normal) -> tf.Tensor:
         return pass_through(p.log_std + (HALF_LOG_2PI + 0.5), p.log_std)
@@ -94,13 +99,23 @@ class DiagGaussian(Clipped, Normals):
         if options.get("log_std_limit") is not None:
             check_positive(options["log_std_limit"], "log_std_limit")
 
+    def check(self) -> None:
+        if np.abs(self.log_std_offset).max() > (limit := self.log_std_limit or math.inf):
+            raise ValueError(f"initial_std={self.initial_std} is beyond log_std_limit={limit}.")
+
+    @property
+    def log_std_offset(self) -> np.ndarray | float:
+        return np.log(self.initial_std * self.unit) if self.initial_std else 0.0
+
     def prepare(self, inputs: tf.Tensor, std_scale: tf.Tensor | None = None) -> Normal:
         (mean, raw), limit = tf.split(inputs, 2, 1), self.log_std_limit or math.inf
+        if self.initial_std:
+            raw += constant(self.log_std_offset, raw)
         # Past the limit the gradient is that at the limit, so it can lead back inside.
         return normal(mean, pass_through(clamp(raw, -limit, limit), raw), std_scale)
 
-    def sample(self, p: Normal, seed: tf.Tensor) -> tf.Tensor:
-        return self.interval.project(p.mean + p.std * noise.normal(p.mean, seed))
+    def from_normal(self, p: Normal, z: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        return self.interval.project(p.mean + p.std * z)
 
     def mode(self, p: Normal) -> tf.Tensor:
         return self.interval.project(p.mean)

@@ -23,6 +23,8 @@ from .._numerics import masks, noise
 from .._numerics.layouts import Even
 from .._numerics.ops import IMPOSSIBLE, clamp, positive, replace_nan, rule_out, with_gradient
 from .._numerics.special import HALF_LOG_2PI, Stirling, stirling
+from .._spaces import Leaf
+from .._types import Options
 from ._base import Family, Faults
 
 EPSILON = 1e-7
@@ -44,14 +46,32 @@ class Concentration(NamedTuple):
     bias: tf.Tensor
 
 
-def _tiny(x: tf.Tensor) -> float:
-    """Shares below this are lost to underflow, or nearly."""
-    return 1e-35 if x.dtype == tf.float32 else 1e-300
-
-
 class Dirichlet(Family):
-    kinds = ("simplex",)
-    has_logits = bounded = guards_nan = True
+    kinds = ("simplex", "box")
+    has_logits = bounded = guards_nan = on_simplex = True
+
+    @classmethod
+    def create(cls, leaf: Leaf, options: Options) -> Family:
+        return (Stretched if leaf.rllib_clips else cls)(leaf, **options)
+
+    def check(self) -> None:
+        box = self.leaf.space
+        if self.leaf.kind == "box" and not (
+            self.leaf.shape and self.n > 1 and (box.low == 0).all() and (box.high == 1).all()
+        ):
+            raise ValueError("It needs RLlib's Simplex, or a Box(0, 1, (n,)) with n above 1.")
+
+    @property
+    def mask_size(self) -> int:
+        return self.size
+
+    def has_action(self, allowed: tf.Tensor) -> tf.Tensor:
+        vectors = tf.split(allowed, self.size // self.n, -1)
+        return tf.reduce_all([tf.reduce_any(vector, -1) for vector in vectors], 0)
+
+    def _least_share(self, x: tf.Tensor) -> float:
+        """Shares below this are lost to underflow, or nearly."""
+        return 1e-35 if x.dtype == tf.float32 else 1e-300
 
     @property
     def width(self) -> int:
@@ -117,7 +137,7 @@ class Dirichlet(Family):
         return self._action(p.mean * p.allowed)
 
     def _score(self, p: Concentration, x: tf.Tensor) -> tf.Tensor:
-        layout, tiny = self.layout, _tiny(x)
+        layout, tiny = self.layout, self._least_share(x)
         lost = 1 - positive(x - tiny)
         x = tf.maximum(x, tiny)
         log_x, ratio = tf.math.log(x), x / p.mean
@@ -138,9 +158,9 @@ class Dirichlet(Family):
         return self._score(p, x / tf.maximum(self.layout.sum(x), 0.5))
 
     def checked_logp(self, p: Concentration, x: tf.Tensor) -> tf.Tensor:
-        logp = self.logp(p, x)
+        logp = Dirichlet.logp(self, p, x)
         on_masked = self.layout.sum(clamp(self.layout.table(x), 0.0, 1.0) * (1 - p.allowed))
-        off = self.action_faults(x)[_OFF_SIMPLEX] | (self.layout.to_rows(on_masked) > 1e-4)
+        off = self._is_off(x) | (self.layout.to_rows(on_masked) > 1e-4)
         return rule_out(logp, off)
 
     def entropy(self, p: Concentration) -> tf.Tensor:
@@ -181,7 +201,37 @@ class Dirichlet(Family):
         return masks.only_masks(inputs, IMPOSSIBLE)
 
     def action_faults(self, x: tf.Tensor) -> Faults:
+        return {_OFF_SIMPLEX: self._is_off(x)}
+
+    def _is_off(self, x: tf.Tensor) -> tf.Tensor:
         table = self.layout.table(x)
         # Both sums are 1 only if no share is negative. The slack admits rounded recordings.
         error = tf.abs(self.layout.sum(table) - 1) + tf.abs(self.layout.sum(tf.abs(table)) - 1)
-        return {_OFF_SIMPLEX: self.layout.to_rows(error > 0.04)}
+        return self.layout.to_rows(error > 0.04)
+
+
+class Stretched(Dirichlet):
+    """It emits 2 share - 1, which `normalize_actions` maps back onto a Box(0, 1).
+
+    The scores stay those of the shares, but that form cannot tell the smallest from 0.
+    """
+
+    title = "Dirichlet"
+
+    def _least_share(self, x: tf.Tensor) -> float:
+        return 2.0**-26  # half the step from -1 to the next float32, as a share
+
+    def _action(self, table: tf.Tensor) -> tf.Tensor:
+        return 2 * super()._action(table) - 1
+
+    def draw(self, p: Concentration, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return Family.draw(self, p, seed)
+
+    def logp(self, p: Concentration, x: tf.Tensor) -> tf.Tensor:
+        return super().logp(p, 0.5 * (x + 1))
+
+    def checked_logp(self, p: Concentration, x: tf.Tensor) -> tf.Tensor:
+        return super().checked_logp(p, 0.5 * (x + 1))
+
+    def action_faults(self, x: tf.Tensor) -> Faults:
+        return super().action_faults(0.5 * (x + 1))

@@ -3,6 +3,7 @@
 from .arguments import as_annealed, as_inputs, width_of
 from .batch import Batch, Kernels, kernels_of
 from .choice import Part, Recipe, has_fixed_dimension, is_pair, make_family
+from .custom import parameters_of
 from .dependent.distribution import DependentDistribution
 from .distribution import Distribution, Model
 from .head import ActionHead, head_for

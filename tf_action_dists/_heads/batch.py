@@ -59,11 +59,16 @@ class Batch:
         self._params = None if tf.executing_eagerly() else self._prepare()
 
     def _prepare(self) -> Params:
-        x = ops.widen(rows(self.inputs, self.kernels.width), masks=self.family.has_logits)
+        x = ops.widen(self._rows, masks=self.kernels.family.has_logits)
         if self.annealed is None:
             return self.family.prepare(x)
         option = {str(self.kernels.family.annealed): tf.cast(self.annealed, x.dtype)}
         return self.family.prepare(x, **option)
+
+    @property
+    def _rows(self) -> tf.Tensor:
+        """They are wider than the family if it has appended a mask."""
+        return rows(self.inputs, dims(self.inputs)[-1] or self.kernels.width)
 
     def with_inputs(self, inputs: tf.Tensor) -> Batch:
         return self if inputs is self.inputs else Batch(self.kernels, inputs, self.annealed)
@@ -129,6 +134,9 @@ class Batch:
         """`draw` and its seed. Making the seed inside the kernel saves an eager op."""
         seed = noise.random_seed()
         return *self.draw(seed), seed
+
+    def from_normal(self, z: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        return self.to_action(self.family.from_normal(self.params, self.from_action(z), seed))
 
     def mode(self) -> tf.Tensor:
         x = self.family.mode(self.params)

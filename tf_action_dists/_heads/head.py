@@ -62,6 +62,11 @@ class ActionHead:
         parents, provisos = as_rules("given", given), as_rules("only_if", only_if)
         self._build(space, Recipe(dist, options, given=parents, only_if=provisos))
         check_options_used(self.parts, options)
+        for part in (part for part in self.parts if part.family.has_free_spread):
+            raise ValueError(
+                f"state_independent_std needs a variable for {part.leaf}, and a head holds no "
+                "weights. Use it with configure, or feed the log-stds from a variable of your own."
+            )
 
     def _build(self, space: Space, recipe: Recipe) -> None:
         # The head must not change if the caller edits the space or a rule later.

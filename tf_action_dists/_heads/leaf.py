@@ -129,7 +129,11 @@ class LeafDistribution(Distribution):
             flat = batch.from_action(action)
             faults = {"an action is NaN": tf.not_equal(flat, flat)}
             faults |= batch.family.action_faults(flat)
-            cause = "masked" if batch.family.has_logits else "impossible"
+            cause = (
+                "masked"
+                if batch.kernels.family.mask_size or batch.family.has_logits
+                else "impossible"
+            )
             faults[f"an action is {cause}"] = logp <= ops.IMPOSSIBLE
             logp = validation.checked(logp, self._title, faults)
         return logp
@@ -208,7 +212,8 @@ def flat_action(x: Nest, leaf: Leaf, inputs: tf.Tensor, *, draws_come_first: boo
 def checked_batch(
     leaf: Leaf, kernels: Kernels, inputs: tf.Tensor, annealed: tf.Tensor | None = None
 ) -> Batch:
-    if width_of(inputs) != kernels.width:
+    family = kernels.family
+    if width_of(inputs) - kernels.width not in (0, family.appends_mask and family.mask_size):
         raise ValueError(
             f"{kernels.family.title} needs inputs of width {kernels.width} for {leaf}, not "
             f"{width_of(inputs)}."

@@ -10,8 +10,7 @@ import tensorflow as tf
 
 from .. import _spaces
 from .._families import AUTOMATIC, built_in
-from .._numerics import masks, noise, ops
-from .._numerics.interval import Interval
+from .._numerics import masks, noise, ops, shapes
 from .._types import Nest
 from .batch import Batch, kernels_of
 from .choice import Part
@@ -68,9 +67,13 @@ class Visit:
         return tf.zeros_like(self.dist.inputs[..., 0], self.dtype)
 
     def project(self, action: tf.Tensor) -> tf.Tensor:
-        """The nearest action that is inside the leaf's Box."""
-        inside = Interval(self.leaf.low, self.leaf.high).project(self._batch.from_action(action))
-        return self._batch.to_action(inside)
+        """The nearest action that is inside the leaf's Box. On a circle, the same angle."""
+        return self._batch.to_action(self.family.project(self._batch.from_action(action)))
+
+    def from_normal(self, z: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """The draw that this standard normal noise gives."""
+        flat = shapes.flat(z, self.leaf.shape, self.dist.inputs)
+        return self._batch.run(Batch.from_normal, flat, seed)
 
     def heated(self, temperature: tf.Tensor, seed: tf.Tensor) -> Visit:
         """With its logits divided by a float64 `temperature`."""
@@ -85,9 +88,9 @@ class Visit:
         return Visit(self.dist._variant(batch, seed))
 
     def evened(self, seed: tf.Tensor) -> LeafDistribution:
-        """The uniform distribution over the allowed actions of a leaf that is no float Box."""
+        """The uniform distribution over the allowed actions of a family that fills no Box."""
         family = self.family.like if isinstance(self.family, Custom) else self.family
-        if family and family.has_logits:
+        if family and (family.has_logits or family.appends_mask):
             inputs = family.uniform_inputs(ops.widen(self.dist.inputs, masks=True))
         else:
             family = built_in(AUTOMATIC[self.leaf.kind])(self.leaf)
@@ -97,8 +100,8 @@ class Visit:
     def uniform(self, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """A uniform action and its logp. A Box with an infinite bound gives its own draw."""
         leaf = self.leaf
-        if leaf.kind != "box" or not leaf.is_bounded:
-            source = self.dist if leaf.kind == "box" else self.evened(seed)
+        if not (self.family.fills_box and leaf.is_bounded):
+            source = self.dist if self.family.fills_box else self.evened(seed)
             return source.sample(), source.sampled_action_logp()
         u = noise.uniform(self._batch.from_action(self.dist.deterministic_sample()), seed)
         action = ops.constant(leaf.low, u) * (1 - u) + ops.constant(leaf.high, u) * u

@@ -42,13 +42,15 @@ class Interval:
         low, high = np.clip([self.low - slack, self.high + slack], -largest, largest)
         return positive(tf.maximum(constant(low, x) - x, x - constant(high, x)))
 
-    def log_gaps(self, x: tf.Tensor, *, even: bool) -> tuple[tf.Tensor, tf.Tensor]:
+    def log_gaps(
+        self, x: tf.Tensor, *, even: bool, rounding: tf.DType | None = None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """log(x - low) and log(high - x), finite on the bounds and past them.
 
         A gap counts as at least the rounding error at its bound, or, if `even`, at the coarser
-        of the two bounds.
+        of the two bounds. `rounding` is the type that `x` had before, if it has been widened.
         """
-        eps = float(np.finfo(x.dtype.as_numpy_dtype).eps)
+        eps = float(np.finfo((rounding or x.dtype).as_numpy_dtype).eps)
         at_low, at_high = abs(self.low), abs(self.high)
         if even:
             at_low = at_high = np.maximum(at_low, at_high)

@@ -94,9 +94,11 @@ def normal(like: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.StatelessRandomNormal(shape=tf.shape(like), seed=seed, dtype=like.dtype)
 
 
-def uniform(like: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    """Uniform on (0, 1), ends excluded."""
-    u = tf.raw_ops.StatelessRandomUniform(shape=tf.shape(like), seed=seed, dtype=like.dtype)
+def uniform(like: tf.Tensor, seed: tf.Tensor, lead: tuple[int, ...] = ()) -> tf.Tensor:
+    """Uniform on (0, 1), ends excluded. `lead` adds axes before those of `like`."""
+    shape = tf.concat([lead, tf.shape(like)], 0) if lead else tf.shape(like)
+    u = tf.raw_ops.StatelessRandomUniform(shape=shape, seed=seed, dtype=like.dtype)
+    u.set_shape(tf.TensorShape(lead).concatenate(like.shape))
     return u + np.finfo(like.dtype.as_numpy_dtype).eps / 2
 
 

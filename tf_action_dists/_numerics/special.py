@@ -45,6 +45,23 @@ def log_normal_cdf(z: tf.Tensor) -> tf.Tensor:
     return tf.where(far, -0.5 * t * t - HALF_LOG_2PI + tf.math.log(series / -t), near)
 
 
+# Asymptotic series in 1 / κ, of log(i0e(κ) sqrt(2πκ)) and of κ (1 - I₁ / I₀).
+_LOG_I0 = [0, 1 / 8, 1 / 16, 25 / 384, 13 / 128, 1073 / 5120, 103 / 192]
+_FALL = [1 / 2, 1 / 8, 1 / 8, 25 / 128, 13 / 32, 1073 / 1024, 103 / 32]
+
+
+def circle_sums(kappa: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """log i0e(κ), and κ (1 - I₁(κ) / I₀(κ)), which as written would cancel for a large κ."""
+    edge = 12.0 if kappa.dtype == tf.float32 else 100.0
+    small, v = tf.minimum(kappa, edge), 1 / tf.maximum(kappa, edge)
+    i0, i1 = tf.math.bessel_i0e(small), tf.math.bessel_i1e(small)
+    log_i0 = _horner(_LOG_I0, v) + 0.5 * tf.math.log(v) - HALF_LOG_2PI
+    return (
+        tf.where(kappa < edge, tf.math.log(i0), log_i0),
+        tf.where(kappa < edge, small * (1 - i1 / i0), _horner(_FALL, v)),
+    )
+
+
 class Stirling(NamedTuple):
     """What is left of log Γ and its derivatives once the terms that grow are taken out."""
 
@@ -63,8 +80,9 @@ _T = [
 ]  # fmt: skip
 
 
-def stirling_above_one(a: tf.Tensor) -> Stirling:
-    if a.dtype == tf.float64:
+def stirling_above_one(a: tf.Tensor, precision: tf.DType | None = None) -> Stirling:
+    """With the accuracy of `precision`, which by default is the type of `a`."""
+    if (precision or a.dtype) == tf.float64:
         return _stirling_float64(a)
     v = tf.math.reciprocal(a)
     return Stirling(v * _horner(_R, v), v * _horner(_D, v) - 0.5, v * _horner(_T, v) + 0.5)
@@ -97,9 +115,9 @@ def _stirling_float64(a: tf.Tensor) -> Stirling:
     return Stirling(*(tf.where(small, *pair) for pair in zip(exact, series, strict=True)))
 
 
-def log_gamma_and_digamma(a: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def log_gamma_and_digamma(a: tf.Tensor, precision: tf.DType) -> tuple[tf.Tensor, tf.Tensor]:
     """log Γ(a) and ψ(a), for `a` of at least 1."""
-    r, d, t = stirling_above_one(a)
+    r, d, t = stirling_above_one(a, precision)
     log_a = tf.math.log(a)
     digamma = with_gradient(log_a + d / a, [a], lambda g: [g * (a + t) / (a * a)])
     log_gamma = (a - 0.5) * log_a - a + (r + HALF_LOG_2PI)

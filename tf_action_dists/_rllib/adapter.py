@@ -13,7 +13,7 @@ from ray.rllib.models.tf import tf_action_dist as stock
 from .. import _names
 from .._distributions.binding import SHELLS
 from .._exploration import process
-from .._families import AUTOMATIC, LARGEST_BOUND, built_in
+from .._families import AUTOMATIC, LARGEST_BOUND, Family, built_in
 from .._heads import Recipe, head_for
 from .fields import Row
 from .observations import MaskReader
@@ -23,7 +23,6 @@ from .types import (
     ActionHead,
     AlgorithmConfig,
     Config,
-    Leaf,
     ModelV2,
     Nest,
     Options,
@@ -59,6 +58,7 @@ class Adapter:
     _NEEDS_BEHAVIOUR_LOGP = False
     _FLATTENS_NESTS = False  # whatever `_disable_action_flattening` says
     _RUNS_PARAMETER_NOISE = False
+    _NORMALIZES_VALUES = False
 
     def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
@@ -114,12 +114,12 @@ class Adapter:
             needs_logp = cls._NEEDS_BEHAVIOUR_LOGP and not config["in_evaluation"]
             stock_exploration.check(config, head, needs_logp=needs_logp)
         for used, indices in process.groups(settings.processes(config, head)).items():
-            cls._check_process(used, [head.parts[i].leaf for i in indices])
+            cls._check_process(used, [head.parts[i].family for i in indices])
         return head
 
     @classmethod
-    def _check_process(cls, used: process.Process | None, leaves: Sequence[Leaf]) -> None:
-        if cls._NEEDS_BEHAVIOUR_LOGP and used and not process.has_logp(used, leaves):
+    def _check_process(cls, used: process.Process | None, families: Sequence[Family]) -> None:
+        if cls._NEEDS_BEHAVIOUR_LOGP and used and not process.has_logp(used, families):
             warnings.warn(
                 f"{cls._ALGORITHM} relies on the behaviour log-prob, and {type(used).__name__} has "
                 "none on continuous actions. The policy's own logp stands in, which biases the "
@@ -138,14 +138,17 @@ class Adapter:
             settings.action_mask
             or settings.exploration
             or settings.record_parts
+            or settings.normalize_values
             or settings.options
             or any(settings.rules.values())
         ):
             raise ValueError(
-                "Options, masks, given, only_if, exploration processes and record_parts need this "
-                "package's classes, but custom_action_dist is "
+                "Options, masks, given, only_if, exploration processes, normalize_values and "
+                "record_parts need this package's classes, but custom_action_dist is "
                 f"{config['model']['custom_action_dist']!r}. Pass the class as dist= instead."
             )
+        if settings.normalize_values and not (cls._NORMALIZES_VALUES and config["use_critic"]):
+            raise ValueError("normalize_values needs PPO, with use_critic=True.")
         if settings.exploration and cls._IS_OFFLINE:
             warnings.warn(
                 f"{cls._ALGORITHM} learns offline, so exploration affects only evaluation.",

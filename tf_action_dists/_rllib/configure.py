@@ -56,6 +56,7 @@ def configure(
     record_parts: bool | None = None,
     demonstrations: offline.Demonstrations | None = None,
     fast: bool | None = None,
+    normalize_values: bool | None = None,
     **options: object,
 ) -> Given:
     """Ready `config` to build with this package's distributions, and return it.
@@ -73,6 +74,7 @@ def configure(
         record_parts: record each leaf's logp in rollouts, and report its entropy.
         demonstrations: a path or a DemonstrationProvider, for BC or MARWIL.
         fast: False keeps RLlib's own sampler and calls, and compiles nothing. True by default.
+        normalize_values: for PPO, let the critic learn returns of any scale equally well.
         options: for every leaf whose class takes them, such as `temperature`.
 
     >>> configure(PPOConfig().environment("Pendulum-v1"), dist="beta").model["custom_action_dist"]
@@ -89,10 +91,10 @@ def configure(
             setattr(settings, what, as_rules(what, copy.deepcopy(value), (), searches.is_search))
     if action_mask is not None:
         settings.action_mask = action_mask
-    if record_parts is not None:
-        settings.record_parts = searches.each(bool, record_parts)
-    if fast is not None:
-        settings.fast = searches.each(bool, fast)
+    flags = {"record_parts": record_parts, "fast": fast, "normalize_values": normalize_values}
+    for what, flag in flags.items():
+        if flag is not None:
+            setattr(settings, what, searches.each(bool, flag))
     if exploration is not None:
         settings.exploration = _rules(draft, exploration)
     if settings.exploration and "exploration_config" in (draft.evaluation_config or {}):
@@ -272,7 +274,7 @@ def _check(config: AlgorithmConfig, adapter: type[Adapter]) -> list[str]:
         process.assign(settings.exploration, parts)
         if settings.action_mask and not any(part.family.mask_size for part in parts):
             raise ValueError(
-                "action_mask needs a discrete action with logits, and "
+                "action_mask needs a discrete action, shares or bins, and "
                 f"{_spaces.describe(specs[0].action_space, ())} has none."
             )
     for _, used in () if specs else settings.exploration:

@@ -7,6 +7,7 @@ MultiDiscrete, unsigned and scalar Boxes, and knows no mask or `start`. This one
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from ray.rllib.utils.exploration.stochastic_sampling import StochasticSampling
 
 from .. import _spaces
 from .._exploration import process
-from .._exploration.additive import NoiseState, OrnsteinUhlenbeck
+from .._exploration.noise_state import NoiseState
 from .._heads import Distribution
 from .._numerics.ops import select
 from .types import Leaf, Policy, TensorLike
@@ -34,11 +35,13 @@ class Sampling(StochasticSampling):
     ) -> None:
         super().__init__(**kwargs)
         self._processes = processes
-        self._noisy = {
-            i: leaves[i] for i, p in enumerate(processes) if isinstance(p, OrnsteinUhlenbeck)
+        self._shapes = {  # of the two parts of each leaf's NoiseState
+            i: [(*leaves[i].shape, *axes), leaves[i].shape]
+            for i, axes in enumerate(map(process.noise_axes, processes))
+            if axes is not None
         }
-        width = 2 * sum(leaf.size for leaf in self._noisy.values())
-        self.memory = Memory(width) if width else None
+        self._widths = [math.prod(shape) for pair in self._shapes.values() for shape in pair]
+        self.memory = Memory(sum(self._widths)) if self._widths else None
 
     def get_exploration_action(
         self,
@@ -61,14 +64,10 @@ class Sampling(StochasticSampling):
             return process.run(self._processes, dist, None, None, timestep, explore, None)[:2]
 
         table = self.memory.read(tf.shape(dist.inputs)[0])
-        columns = iter(
-            tf.split(table, [leaf.size for leaf in self._noisy.values() for _ in range(2)], 1)
-        )
+        columns = iter(tf.split(table, self._widths, 1))
         states: list[Any] = [()] * len(self._processes)
-        for i, leaf in self._noisy.items():
-            states[i] = NoiseState(
-                *(tf.reshape(next(columns), [-1, *leaf.shape]) for _ in range(2))
-            )
+        for i, pair in self._shapes.items():
+            states[i] = NoiseState(*(tf.reshape(next(columns), [-1, *shape]) for shape in pair))
         is_init = tf.equal(table[:, -1], 0)  # the last column counts steps
         step = process.run(
             self._processes,

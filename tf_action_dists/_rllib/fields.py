@@ -138,7 +138,7 @@ ROWS = [
         "Set train_batch_size alone.",
         lambda c: c.value not in (None, c.config["train_batch_size"]),
     ),
-    Row("shuffle_batch_per_epoch", "Minibatches are always taken in a random order."),
+    Row("shuffle_batch_per_epoch", "Only PPO shuffles the rows of a batch.", lambda c: c.value),
     Row(
         "target_worker_clipping timeout_s_aggregator_manager _env_runners_only _skip_learners", NEW
     ),

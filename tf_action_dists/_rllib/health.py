@@ -109,7 +109,7 @@ class Watched(PolicyMixin):
             limit = np.where(np.isfinite(half), np.log(_WIDEST * half), _WIDEST_LOG_STD)
             places = self._head.columns_for(place, family.log_stds)
             # A narrow Box that is not normalised is past its limit from the start, at 0.
-            limits[places] = np.maximum(limit, np.log(_WIDEST))
+            limits[places] = np.maximum(limit - family.log_std_offset, np.log(_WIDEST))
             leaves |= dict.fromkeys(places.ravel().tolist(), leaf)
         return limits, leaves
 

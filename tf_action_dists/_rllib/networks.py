@@ -74,8 +74,8 @@ class AdaptedNetworks(PolicyMixin):
 
     def _adapt_networks(self, head: ActionHead) -> None:
         for model in self._models:
-            if self._frees_log_std:
-                free_log_std.install(getattr(model, "action_model", model), head)
+            actor = getattr(model, "action_model", model)
+            free_log_std.install(actor, head, of_all=self._frees_log_std)
             if self._helps_previous_actions:
                 previous_actions.install(model, self._leaves)
         if self._read_mask:

@@ -64,6 +64,8 @@ class MaskReader:
     @staticmethod
     def of(config: Config, obs_space: Space | None, head: ActionHead) -> MaskReader | None:
         key, is_maskable = Settings.of(config).action_mask, any(head.mask_sizes.values())
+        if len(config["policies"]) > 1 and not any(part.leaf.is_discrete for part in head.parts):
+            is_maskable &= key in getattr(original(obs_space), "spaces", ())  # else another's
         return (
             MaskReader(key, obs_space, head)
             if key and is_maskable and obs_space is not None

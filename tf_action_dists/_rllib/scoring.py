@@ -9,6 +9,7 @@ from .. import _spaces
 from .._action_tuple import ActionTuple, LogProbsTuple
 from .._heads import head_for
 from .._numerics.ops import IMPOSSIBLE
+from .._spaces.masks import flat_sizes
 from ..demonstrations._spec import BehaviorSpec
 from ..demonstrations._trajectory import Columns
 from . import observations
@@ -34,7 +35,7 @@ class Scorer:
         inputs, mask = self._inputs(c), full_mask(c, self._spec)
         space, leaves = self._policy.action_space, self._translator.leaves
         with tf.Graph().as_default(), tf.compat.v1.Session() as session:  # works in either mode
-            size = sum(self._head.mask_sizes.values())
+            size = sum(flat_sizes(self._head.space, self._head.mask_sizes).values())
             if not mask.all() and size != mask.shape[1]:
                 raise ValueError(
                     f"The recorded masks have {mask.shape[1]} entries, but the policy's classes "
@@ -43,7 +44,11 @@ class Scorer:
             dist = self._head(inputs, None if mask.all() else mask, validate=False)
             parts = dist.log_probs_tuple(_spaces.pack(space, self._translator.actions(c)))
             greedy = self._translator.action_tuple(session.run(dist.deterministic_sample()))
-        units = [np.broadcast_to(own.unit, own.size) for _, own in leaves if not own.is_discrete]
+        units = [  # only a density over the whole Box depends on them
+            np.broadcast_to(own.unit if part.family.fills_box else 1.0, own.size)
+            for (_, own), part in zip(leaves, self._head.parts, strict=True)
+            if not own.is_discrete
+        ]
         unit = np.concatenate([[], *units])
         parts.add_continuous(parts.continuous - np.log(np.where(unit, unit, 1)))
         return (

@@ -32,6 +32,7 @@ class Settings:
     only_if: list[Rule] = dataclasses.field(default_factory=list)
     record_parts: bool = False
     fast: bool = True
+    normalize_values: bool = False
     own: dict[str, own_classes.Stored] = dataclasses.field(default_factory=dict)  # by their names
     format: int = 1  # also for a stock config, whose networks are those of format 1
 
@@ -58,7 +59,7 @@ class Settings:
 
     def to_dict(self) -> dict[str, Any]:
         # So that earlier versions can read the rest.
-        unsaid = {"own": {}, "fast": True, "given": [], "only_if": []}
+        unsaid = {"own": {}, "fast": True, "given": [], "only_if": [], "normalize_values": False}
         return {k: v for k, v in vars(self).items() if k not in unsaid or v != unsaid[k]}
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from .._types import Array, Nest, Path, Space
 from . import arrays
 from .codec import as_array
-from .leaf import describe
-from .tree import children, walk
+from .leaf import describe, leaf
+from .tree import children, leaves, walk
 
 
 def by_leaf(
@@ -31,9 +32,10 @@ def by_leaf(
         strict: whether to refuse a mask where none is taken.
         any_shape: leave it to the caller to check the mask of a single leaf.
     """
-    taken = {below: sizes[below] for below, _ in walk(space, path) if sizes[below]}
+    taken = flat_sizes(space, sizes, path)
     needed, parts, where = sum(taken.values()), children(space) or {}, describe(space, path)
-    if mask is None or not (needed or strict):
+    is_maskable = any(sizes[below] for below, _ in walk(space, path))
+    if mask is None or not (is_maskable or strict):
         return {}
     if isinstance(mask, (tuple, list)) and _is_nest(mask, len(parts), needed):
         mask = dict(enumerate(mask))
@@ -49,13 +51,32 @@ def by_leaf(
     if any(x.shape == () for x in pieces):
         raise ValueError(f"The mask for {where} is a single value. It needs an entry per choice.")
     allowed = arrays.concat(pieces)
+    # A released program's observation may hold a stand-in under the key of its shares.
+    is_spare = not strict and path and all(x.kind == "simplex" for x in leaves(space))
+    if is_spare and not any_shape and allowed.shape[-1] != needed:
+        warnings.warn(
+            f"The mask for {where} is ignored: it needs an entry per share.", stacklevel=1
+        )
+        return {}
     if any_shape and needed and not parts:
         return {path: allowed}
     if (found := allowed.shape[-1]) is not None and found != needed:
         needs = f"needs {needed}" if needed else "takes no mask"
+        if any(sizes[below] and below not in taken for below, _ in walk(space, path)):
+            needs += " in flat form. Shares and bins are masked by key, in a nest like the space"
         needs += ", or a nest with the mask of each leaf" * bool(any_shape and needed)
         raise ValueError(f"The mask has {found} entries, but {where} {needs}.")
     return dict(zip(taken, arrays.split(allowed, list(taken.values())), strict=True))
+
+
+def flat_sizes(space: Space, sizes: Mapping[Path, int], path: Path = ()) -> dict[Path, int]:
+    """The entries of a flat mask. It covers the discrete leaves, or else the only leaf."""
+    found = list(walk(space, path))
+    return {
+        below: sizes[below]
+        for below, each in found
+        if sizes[below] and (len(found) == 1 or leaf(each).is_discrete)
+    }
 
 
 def _pieces(mask: Nest) -> list[Nest]:

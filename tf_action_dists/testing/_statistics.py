@@ -36,11 +36,14 @@ class Measure:
     @functools.cached_property
     def rule(self) -> tuple[np.ndarray, np.ndarray]:
         """The points, and the logarithm of the volume that each stands for."""
-        leaf = self.leaf
-        if math.prod(leaf.branches) > _DRAWS or (not leaf.branches and leaf.size > _MOST_FLOATS):
+        leaf, family = self.leaf, self.part.family
+        count = math.prod(leaf.branches if family.grid is None else map(len, family.grid))
+        if count > _DRAWS or (not leaf.branches and leaf.size > _MOST_FLOATS):
             raise ValueError(f"{leaf} is too large to add up. Check a smaller space.")
+        if (grid := family.grid) is not None:
+            return np.float32(list(itertools.product(*map(np.unique, grid)))), np.zeros(1)
         if not leaf.is_discrete:
-            return _quadrature(leaf, self.draws.astype(float))
+            return _quadrature(leaf, self.draws.astype(float), on_simplex=family.on_simplex)
         return np.array(list(itertools.product(*map(range, leaf.branches)))) + leaf.low, np.zeros(1)
 
     def logp(self, x: np.ndarray | tf.Tensor) -> tf.Tensor:
@@ -59,13 +62,15 @@ class Measure:
             np.asarray(found, float),
         )
         variance = found.var() / found.size + (
-            0 if self.leaf.is_discrete else terms.var() * terms.size
+            0 if self.part.family.is_finite else terms.var() * terms.size
         )
         message = f"{what} is {found.mean():.5g}, where logp gives {terms.sum():.5g}."
         require(abs(found.mean() - terms.sum()) < 5 * math.sqrt(variance) + 2e-4, message)
 
 
-def _quadrature(leaf: Leaf, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _quadrature(
+    leaf: Leaf, draws: np.ndarray, *, on_simplex: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Sobol points of a Student's t around the draws, with the leaf stretched over all floats."""
 
     def around(z: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -100,7 +105,7 @@ def _quadrature(leaf: Leaf, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.select(cases, [low, high], x), np.select(cases, [0, 0], volume) - np.log(shares)
 
     units = stats.qmc.Sobol(leaf.size, seed=0).random(_POINTS).T
-    if leaf.kind == "box":
+    if not on_simplex:
         points, volumes = zip(*map(along, leaf.low, leaf.high, draws.T, units), strict=True)
         return np.stack(points, 1).astype(np.float32), np.sum(volumes, 0) - math.log(_POINTS)
     logs = np.log(draws + 1e-300).reshape(len(draws), -1, leaf.shape[-1])  # log ratios to the last
@@ -155,9 +160,11 @@ def draw_gradients(m: Measure) -> None:
 
 
 def masks(m: Measure) -> None:
-    if not m.part.family.mask_size or m.leaf.branches[0] == 1:
+    if not m.part.family.mask_size or m.leaf.branches[:1] == (1,):
         return
     masked = Measure(m.part, np.arange(m.part.family.mask_size) > 0)
+    if m.part.family.on_simplex:  # what is left has a dimension fewer than the quadrature
+        return require(not masked.draws[:, 0].any(), "A masked share is not 0.")
     is_fewer = (masked.masses > 1e-20).sum() < (m.masses > 1e-20).sum()
     require(is_fewer, "A masked input rules nothing out.")
     for check in (mass, draws, entropy, kl):

@@ -106,7 +106,7 @@ class Grids:
 
     def _inputs(self, i: int, plan: Plan) -> tf.Tensor:
         walker, steps, scope = self._walker, self._steps, plan.scopes[i]
-        if scope == steps[i].parents and not (walker.mask_scope(i) or plan.idle & set(scope)):
+        if scope == steps[i].parents and not (walker.has_mask(i) or plan.idle & set(scope)):
             return walker.table(i)
         rows = tf.stack([tf.shape(walker.inputs)[0], 1, 1])
         seen = {p: tf.tile(x[None], rows) for p, x in grids.values_of(steps, scope).items()}

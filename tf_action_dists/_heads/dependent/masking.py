@@ -97,7 +97,8 @@ def reaches(steps: Steps) -> list[Reach]:
 
 
 def _fits_table(step: Step, scope: Scope) -> bool:
-    return set(scope) <= set(step.parents if step.rows else ())
+    has_room = not step.part.family.appends_mask
+    return has_room and set(scope) <= set(step.parents if step.rows else ())
 
 
 class Masking:

@@ -116,9 +116,10 @@ def origins(step: Step) -> np.ndarray:
 
 
 def plan(parts: Sequence[Part], parentages: Sequence[Parentage], said: Sequence[Proviso]) -> Steps:
-    """Empty if the leaves are independent."""
+    """Empty if the leaves are independent, and every mask can be written into their inputs."""
     parents, provisos = _by_child(len(parts), parentages, said)
-    if not (any(parents) or any(provisos) or any(part.is_chained for part in parts)):
+    needs_steps = any(part.is_chained or part.family.appends_mask for part in parts)
+    if not (any(parents) or any(provisos) or needs_steps):
         return ()
     steps: list[Step] = []
     scopes: dict[int, Scope] = {}

@@ -85,9 +85,13 @@ class Walker:
                 faults = {"the inputs hold NaN": tf.math.is_nan(tf.concat(self._blocks[i], -1))}
                 self._blocks[i][0] = validation.checked(self._blocks[i][0], str(step.leaf), faults)
 
+    def has_mask(self, i: int) -> bool:
+        """Whether one is carried for it."""
+        return i in self._carried
+
     def mask_scope(self, i: int) -> Scope:
         """What its carried mask depends on, if it has one."""
-        return self.structure.masking.carried[i] if i in self._carried else ()
+        return self.structure.masking.carried[i] if self.has_mask(i) else ()
 
     def sources(self, i: int) -> Scope:
         return union(self.steps[i].parents, self.mask_scope(i))
@@ -98,9 +102,13 @@ class Walker:
         return with_tail(self._blocks[i][0], 1, [step.rows, step.part.family.width])
 
     def masked(self, i: int, inputs: tf.Tensor, seen: Seen) -> tf.Tensor:
-        if i not in self._carried:
+        if not self.has_mask(i):
             return inputs
-        words = links.row_of(self.steps, self._carried[i], self.mask_scope(i), seen)
+        words = self._carried[i]
+        if scope := self.mask_scope(i):
+            words = links.row_of(self.steps, words, scope, seen)
+        elif words.shape.rank > inputs.shape.rank:  # else its one row serves a whole grid
+            words = words[..., 0, :]
         return self.steps[i].part.family.mask(inputs, self.structure.masking.unpack(i, words))
 
     def dist(self, i: int, inputs: tf.Tensor, validate: bool = False) -> LeafDistribution:

@@ -17,7 +17,7 @@ from .. import fields
 from ..fields import Row, is_schedule
 from ..hooks import replaced, wrapped
 from ..recorded_actions import as_emitted
-from ..types import Config, Leaf, ModelV2, Nest, Policy, SampleBatch, Space, Stock
+from ..types import ActionHead, Config, Leaf, ModelV2, Nest, Policy, SampleBatch, Space, Stock
 from .sac import SAC, SOFT_ROWS
 
 
@@ -65,6 +65,14 @@ class CQL(SAC):
             raise ValueError(
                 "CQL draws uniform actions from a bounded 1-D float Box, and cannot use "
                 f"{_spaces.describe(space, ())}."
+            )
+
+    @classmethod
+    def _check_head(cls, config: Config, head: ActionHead) -> None:
+        super()._check_head(config, head)
+        if not (part := head.parts[0]).family.fills_box:
+            raise ValueError(
+                f"CQL draws uniform actions from a Box, which {part.name} does not fill."
             )
 
     @classmethod

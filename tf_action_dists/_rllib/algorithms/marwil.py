@@ -43,7 +43,8 @@ class MARWIL(GradientPolicy):
     @classmethod
     def _check_head(cls, config: Config, head: ActionHead) -> None:
         super()._check_head(config, head)
-        has_log_std = not _spaces.children(head.space) and head.parts[0].family.log_stds
+        is_alone = not (_spaces.children(head.space) or head.structure)
+        has_log_std = is_alone and head.parts[0].family.log_stds
         if config["bc_logstd_coeff"] > 0 and not has_log_std:
             raise ValueError(
                 "bc_logstd_coeff needs a log_std, so diag_gaussian or squashed_gaussian on a Box."

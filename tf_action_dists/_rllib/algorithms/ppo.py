@@ -9,8 +9,10 @@ from ray.rllib.algorithms.ppo import PPOConfig
 
 from .. import fields
 from ..fields import Row
+from ..patches.shuffling import Shuffled
 from ..patches.towers import Gradients
 from ..types import Config, Space
+from ..value_scale import ScaledValues
 from .gradient import GradientPolicy
 
 _ROWS = (
@@ -20,6 +22,11 @@ _ROWS = (
         "Give a number; float('inf') clips nothing.",
         lambda c: c.value is None,
         fails=True,
+    ),
+    Row(
+        "shuffle_batch_per_epoch",
+        "The rows are always shuffled in tf2, and with simple_optimizer.",
+        lambda c: c.config["framework"] == "tf2" or c.config["simple_optimizer"] is True,
     ),
     Row("lambda", "It needs use_gae=True.", lambda c: not c.config["use_gae"]),
     Row(
@@ -35,13 +42,13 @@ _ROWS = (
 )
 
 
-class PPO(GradientPolicy):
+class PPO(Shuffled, ScaledValues, GradientPolicy):
     """RLlib's TensorFlow PPO applies `grad_clip` only on GPU towers."""
 
     _ALGORITHM = "PPO"
     _STOCK_CONFIGS = (PPOConfig,)
     _ROWS = _ROWS
-    _NEEDS_BEHAVIOUR_LOGP = True
+    _NEEDS_BEHAVIOUR_LOGP = _NORMALIZES_VALUES = True
 
     @classmethod
     def _check_config(cls, config: Config) -> None:

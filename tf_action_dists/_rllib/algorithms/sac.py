@@ -57,7 +57,7 @@ def _reachable_entropy(family: Family) -> float:
 
     RLlib's is out of reach for a narrow Box or a large Simplex, so alpha would grow for ever.
     """
-    dimensions = int((~family.leaf.fixed).sum()) - (family.leaf.kind == "simplex")
+    dimensions = int((~family.leaf.fixed).sum()) - family.on_simplex
     most = family.max_entropy
     return -float(dimensions) if most == math.inf else most - _GAP * dimensions
 

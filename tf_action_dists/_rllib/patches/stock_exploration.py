@@ -40,11 +40,13 @@ def check(config: Config, head: ActionHead, *, needs_logp: bool) -> None:
     """Refuse an exploration that would fail on this space, or send illegal actions."""
     kind, first = kind_of(config), head.parts[0]
     alone = None if first.leaf.path else first.leaf.kind
-    if kind in _EPSILON_GREEDY and alone != "discrete":
+    if kind in _EPSILON_GREEDY and (alone != "discrete" or first.family.appends_mask):
         remedy = "EpsilonGreedy(...)"
     elif kind == "SoftQ" and not (alone and issubclass(SHELLS.get(first.cls, object), Categorical)):
         remedy = "Boltzmann(...)"
-    elif kind in _NOISES and alone not in ("box", "simplex"):
+    elif kind in _NOISES and alone == "box" and not first.family.fills_box:
+        remedy = "EpsilonGreedy(...)"
+    elif kind in _NOISES and (alone not in ("box", "simplex") or first.family.is_circular):
         remedy = "GaussianNoise(...) or OrnsteinUhlenbeck(...)"
     elif kind == "Random" and (head.structure or any(map(_defeats_random, head.parts))):
         remedy = "EpsilonGreedy(1.0)"
@@ -66,6 +68,7 @@ def _defeats_random(part: Part) -> bool:
     leaf = part.env
     return (
         part.family.distinct
+        or (leaf.kind == "box" and not part.family.fills_box)
         or leaf.has_start
         or leaf.kind == "binary"
         or (leaf.kind == "int_box" and leaf.dtype.kind != "i")

@@ -1,0 +1,62 @@
+"""Gymnasium's continuous tasks, with each family under the recipe. Two of them need MuJoCo."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from returns import greedy_return
+
+PEER, STOCK, PINK = "Stable-Baselines3", "stock RLlib", "diag_gaussian, pink noise"
+_FAMILIES = [
+    "diag_gaussian",
+    "squashed_gaussian",
+    "truncated_gaussian",
+    "beta",
+    "discretized",
+    "mixture",
+    "von_mises",
+]
+ARMS = {
+    env: [*_FAMILIES, PINK, STOCK, PEER]
+    for env in ("Hopper-v5", "HalfCheetah-v5", "Pendulum-v1", "MountainCarContinuous-v0")
+}
+
+
+def config(env: str, arm: str, steps: int) -> Any:
+    import tf_action_dists as tfad
+
+    if arm == STOCK:
+        return _stock(tfad.recipe(env, steps=steps))
+    noise = tfad.ColoredNoise() if arm == PINK else None
+    return tfad.recipe(env, arm.partition(",")[0], steps=steps, exploration=noise)
+
+
+def _stock(ours: Any) -> Any:
+    """Every setting of the recipe that RLlib has. It lacks `initial_std` and `normalize_values`."""
+    from ray.rllib.algorithms.ppo import PPOConfig
+
+    stock = PPOConfig()
+    vars(stock).update(
+        (key, value)
+        for key, value in vars(ours).items()
+        if key in vars(stock) and key not in ("algo_class", "env_runner_cls", "policies", "model")
+    )
+    own = {"custom_action_dist": None, "custom_model_config": {}, "free_log_std": True}
+    stock.model = {**ours.model, **own}
+    return stock
+
+
+def findings(env: str, algo: Any) -> dict[str, float]:
+    from tf_action_dists._rllib.observations import filters
+
+    policy, space = algo.get_policy(), algo.get_policy().action_space
+    (normalise,) = filters(policy)
+
+    def act(obs: np.ndarray) -> np.ndarray:
+        seen = np.float32([normalise(row, update=False) for row in obs])
+        action = np.clip(policy.compute_actions(seen, explore=False)[0], -1, 1)
+        return space.low + (action + 1) / 2 * (space.high - space.low)
+
+    return {"greedy": greedy_return(lambda: gym.make(env), act)}

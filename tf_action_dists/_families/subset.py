@@ -1,0 +1,164 @@
+"""Exactly k of n bits, with a chance in proportion to the product of exp(logit) over the ones.
+
+That is the law of independent bits given that k of them are 1, and adding a number to every logit
+does not change it. The number is chosen so that k is about the likeliest count. Then
+
+    logp(x) = Σ log P(bit = x) - log P(k ones)
+
+has no large term, whatever the logits. A row with at most k allowed items is *forced*: it takes
+all of those, and no other.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from .._numerics import counts
+from .._numerics.masks import is_allowed
+from .._numerics.ops import (
+    IMPOSSIBLE,
+    clip,
+    differ,
+    indicator,
+    nan_of,
+    nonnegative,
+    positive,
+    replace_nan,
+    rule_out,
+)
+from ._base import Family, Faults, check_count
+
+_LARGEST = -IMPOSSIBLE / 1e8  # a logit; a million of them add up to less than a mask
+
+
+class Bits(NamedTuple):
+    """Tables are `[rows, n]`, and the others `[rows, 1]`."""
+
+    logits: tf.Tensor
+    allowed: tf.Tensor  # 1.0, or 0.0 for a masked item
+    count: tf.Tensor  # of the ones in an action
+    free: tf.Tensor  # 0.0 in a forced row, whose tree is a stand-in
+    log_off: tf.Tensor
+    log_on: tf.Tensor
+    log_chance: tf.Tensor  # of k ones; NaN where an input is
+    tree: counts.Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class Subset(Family):
+    k: int | None = None
+    temperature: float = 1.0
+    kinds = ("binary",)
+    annealed = "temperature"
+    has_logits = distinct = guards_nan = True
+
+    def check(self) -> None:
+        if self.k is None:
+            raise ValueError("It needs the number of ones, as in ('subset', {'k': 3}).")
+        check_count(self.k, "k", 1)
+        if self.k > self.size:
+            raise ValueError(f"It cannot choose k={self.k} of {self.size} items.")
+
+    @property
+    def _k(self) -> int:
+        return int(self.k or 0)
+
+    @property
+    def width(self) -> int:
+        return self.size
+
+    @property
+    def support(self) -> object:
+        return self.size, self.k
+
+    @property
+    def max_entropy(self) -> float:
+        return math.log(math.comb(self.size, self._k))
+
+    def has_action(self, allowed: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.cast(allowed, tf.int32), -1) >= self._k
+
+    def _balanced(self, logits: tf.Tensor) -> tf.Tensor:
+        """Shifted so that the chances add up to k, within a standard deviation or two.
+
+        The shift is within log 2n of halfway between the kth largest logit and the next.
+        """
+        n, fixed = self.size, tf.stop_gradient(logits)
+        edge = tf.math.top_k(fixed, min(self._k + 1, n)).values[:, -2:]
+        halfway = tf.reduce_mean(edge, 1, keepdims=True)
+        fixed, shift, step = fixed - halfway, tf.zeros_like(halfway), math.log(2 * n)
+        while step > 2 / math.sqrt(min(self._k, n / 4)):
+            step /= 2
+            excess = tf.reduce_sum(tf.sigmoid(fixed - shift), 1, keepdims=True) - self._k
+            shift += step * tf.sign(excess)
+        return logits - halfway - shift
+
+    def prepare(self, inputs: tf.Tensor, temperature: tf.Tensor | None = None) -> Bits:
+        top = tf.stop_gradient(tf.nn.relu(inputs))  # +inf counts as NaN
+        spoiled = tf.reduce_sum(nan_of(tf.stop_gradient(inputs)) + (top - top), 1, keepdims=True)
+        inputs = replace_nan(inputs)
+        allowed = indicator(is_allowed(inputs), inputs)
+        count = tf.reduce_sum(allowed, 1, keepdims=True)
+        free = positive(count - self._k)
+        logits = clip(inputs, -_LARGEST, _LARGEST)
+        if temperature is not None:
+            logits = clip(logits / temperature, -_LARGEST, _LARGEST)
+        logits = logits * allowed + (1 - allowed) * IMPOSSIBLE
+        odds = self._balanced(logits * free)
+        log_off, log_on = -tf.nn.softplus(odds), -tf.nn.softplus(-odds)
+        tree = counts.Tree(tf.exp(log_off), tf.exp(log_on), self._k)
+        log_chance = free * tf.math.log(tree.chance + (1 - free[:, 0]))[:, None] + spoiled
+        log_off = free * log_off + (1 - free) * allowed * IMPOSSIBLE
+        log_on = free * log_on + (1 - free) * (1 - allowed) * IMPOSSIBLE
+        count = tf.minimum(count, self._k)
+        return Bits(logits, allowed, count, free, log_off, log_on, log_chance, tree)
+
+    def _unless_forced(self, p: Bits, bits: tf.Tensor) -> tf.Tensor:
+        return tf.where(p.free > 0, bits, tf.cast(p.allowed, bits.dtype))
+
+    def sample(self, p: Bits, seed: tf.Tensor) -> tf.Tensor:
+        return self._unless_forced(p, p.tree.draw(seed))
+
+    def mode(self, p: Bits) -> tf.Tensor:
+        """The k largest logits. Of equal ones, the first."""
+        least = tf.math.top_k(p.logits, self._k).values[:, -1:]
+        above, tied = (
+            indicator(x, p.logits) for x in (p.logits > least, tf.equal(p.logits, least))
+        )
+        room = self._k - tf.reduce_sum(above, 1, keepdims=True)
+        bits = above + tied * indicator(tf.cumsum(tied, 1) <= room, tied)
+        return tf.cast(self._unless_forced(p, bits), tf.int32)
+
+    def logp(self, p: Bits, x: tf.Tensor) -> tf.Tensor:
+        on = tf.cast(x, p.logits.dtype)
+        logp = tf.reduce_sum(on * p.log_on + (1 - on) * p.log_off, 1, keepdims=True) - p.log_chance
+        return rule_out(logp, differ(tf.reduce_sum(on, 1, keepdims=True), p.count))
+
+    def _chances(self, p: Bits) -> tuple[tf.Tensor, tf.Tensor]:
+        off, on = p.tree.conditional()
+        return self._unless_forced(p._replace(allowed=1 - p.allowed), off), self._unless_forced(
+            p, on
+        )
+
+    def probs(self, p: Bits) -> tf.Tensor:
+        return self._chances(p)[1] + nan_of(tf.stop_gradient(p.log_chance))
+
+    def entropy(self, p: Bits) -> tf.Tensor:
+        off, on = self._chances(p)
+        return p.log_chance - tf.reduce_sum(off * p.log_off + on * p.log_on, 1, keepdims=True)
+
+    def kl(self, p: Bits, q: Bits) -> tf.Tensor:
+        off, on = self._chances(p)
+        gaps = off * (p.log_off - q.log_off) + on * (p.log_on - q.log_on)
+        return nonnegative(tf.reduce_sum(gaps, 1, keepdims=True) + (q.log_chance - p.log_chance))
+
+    def input_faults(self, p: Bits) -> Faults:
+        return {f"fewer than k={self.k} items are allowed": p.count < self._k}
+
+    def action_faults(self, x: tf.Tensor) -> Faults:
+        too_many = tf.reduce_sum(x, 1, keepdims=True) > self._k
+        return {**super().action_faults(x), f"an action has more than k={self.k} ones": too_many}

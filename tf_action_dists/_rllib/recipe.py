@@ -1,0 +1,108 @@
+"""`recipe`: the PPO settings of the `train` command. docs/learning.md has the evidence."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import math
+import numbers
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.env.env_context import EnvContext
+
+from .._heads import Recipe
+from .._types import Dist, Options, Space
+from .configure import configure
+
+MODEL = {"fcnet_hiddens": [64, 64], "fcnet_activation": "relu", "vf_share_layers": False}
+_STEPS_PER_ITERATION = 2048
+
+
+def recipe(
+    env: Any,
+    dist: Dist = "auto",
+    *,
+    steps: int = 150_000,
+    env_config: Options | None = None,
+    **settings: Any,
+) -> PPOConfig:
+    """A configured PPOConfig that learns well on small envs, in one process. Change it freely.
+
+    Args:
+        env: an id, or a class that takes `env_config`, with a single agent.
+        steps: how long you will train. The learning rate falls over that time, and then stays low.
+        settings: further arguments of `configure`, which win over the recipe's own.
+
+    >>> recipe("Pendulum-v1", steps=100_000).gamma
+    0.997
+    """
+    if isinstance(steps, bool) or not isinstance(steps, numbers.Real) or not 1 <= steps < math.inf:
+        raise ValueError(f"steps must be a number of at least 1, not {steps!r}.")
+    config = PPOConfig().environment(env, env_config=dict(env_config or {}))
+    _, creator = Algorithm._get_env_id_and_creator(env, config)
+    with contextlib.closing(creator(EnvContext(config.env_config, worker_index=0))) as made:
+        observed, space = made.observation_space, made.action_space
+    if space is None or getattr(made, "possible_agents", None):
+        raise ValueError(f"recipe needs an env with a single agent, not {env!r}. Use configure.")
+    in_one_process(config, observed).training(
+        minibatch_size=128, num_epochs=10, use_kl_loss=False, clip_param=0.2, vf_clip_param=math.inf
+    )
+    config.reporting(min_sample_timesteps_per_iteration=_STEPS_PER_ITERATION)
+    if isinstance(space, gym.spaces.Box) and np.issubdtype(space.dtype, np.floating):
+        own = _for_control(config, space, dist, int(steps))
+    else:
+        own = _for_choices(config, space, dist, int(steps), settings)
+    return configure(config, dist, **{**own, **settings})
+
+
+def _for_control(config: PPOConfig, space: Space, dist: Dist, steps: int) -> dict[str, Any]:
+    # With a shorter horizon, a body that can fall learns to dive forwards, and stays at that.
+    config.training(gamma=0.997, lambda_=0.96, train_batch_size=512, entropy_coeff=0.0)
+    config.training(lr=1e-3, lr_schedule=[[0, 1e-3], [steps, 5e-5]])
+    config.env_runners(num_envs_per_env_runner=8)
+    spread = free_spread(space, dist)
+    return {"normalize_values": True, **({**spread, "initial_std": 0.5} if spread else {})}
+
+
+def _for_choices(
+    config: PPOConfig, space: Space, dist: Dist, steps: int, settings: Options
+) -> dict[str, Any]:
+    is_gaussian = has_gaussian(space, dist, settings)
+    config.training(gamma=0.99, lambda_=0.95, train_batch_size=2048)
+    config.training(entropy_coeff=0.0 if is_gaussian else 0.01)
+    # At the full rate a good policy keeps wandering, so a run would end anywhere.
+    config.training(lr=2e-3, lr_schedule=[[0, 2e-3], [steps // 2 + 1, 2e-3], [steps + 2, 1e-4]])
+    config.env_runners(num_envs_per_env_runner=16).model["free_log_std"] = is_gaussian
+    return {}
+
+
+def in_one_process(config: Any, observed: Space | None) -> Any:
+    """With a small network, and a filter if `observed` is a vector."""
+    if isinstance(observed, gym.spaces.Box) and len(observed.shape) == 1:
+        config.env_runners(observation_filter="MeanStdFilter")
+    config.model.update(MODEL)
+    config.env_runners(num_env_runners=0).resources(num_gpus=0)
+    return config.reporting(min_time_s_per_iteration=0, metrics_num_episodes_for_smoothing=32)
+
+
+def has_gaussian(space: Space, dist: Dist, settings: Options) -> bool:
+    """A Gaussian's actions are clipped, so widening it costs nothing.
+
+    An entropy bonus then widens it for ever, and a spread that shares the network's layers runs
+    away even without one.
+    """
+    keywords = inspect.getfullargspec(configure).kwonlyargs
+    options = {key: value for key, value in settings.items() if key not in keywords}
+    parts = Recipe(dist, options, normalized=True).parts(space)
+    return any(part.family.max_entropy == math.inf for part in parts)
+
+
+def free_spread(space: Space, dist: Dist) -> dict[str, Any]:
+    """The option `state_independent_std`, if some leaf takes it."""
+    option = {"state_independent_std": True}
+    parts = Recipe(dist, option, normalized=True).parts(space)
+    return option if any(part.family.has_free_spread for part in parts) else {}
