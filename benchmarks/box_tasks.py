@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from returns import greedy_return
 
-PEER, STOCK, PINK = "Stable-Baselines3", "stock RLlib", "diag_gaussian, pink noise"
+PEER, STOCK, NOISY = "Stable-Baselines3", "stock RLlib", "coloured noise"
 _FAMILIES = [
     "diag_gaussian",
     "squashed_gaussian",
@@ -19,7 +19,7 @@ _FAMILIES = [
     "von_mises",
 ]
 ARMS = {
-    env: [*_FAMILIES, PINK, STOCK, PEER]
+    env: [*_FAMILIES, NOISY, STOCK, PEER]
     for env in ("Hopper-v5", "HalfCheetah-v5", "Pendulum-v1", "MountainCarContinuous-v0")
 }
 
@@ -29,8 +29,9 @@ def config(env: str, arm: str, steps: int) -> Any:
 
     if arm == STOCK:
         return _stock(tfad.recipe(env, steps=steps))
-    noise = tfad.ColoredNoise() if arm == PINK else None
-    return tfad.recipe(env, arm.partition(",")[0], steps=steps, exploration=noise)
+    if arm == NOISY:
+        return tfad.recipe(env, steps=steps, exploration=tfad.ColoredNoise(1.5), initial_std=1.0)
+    return tfad.recipe(env, arm, steps=steps)
 
 
 def _stock(ours: Any) -> Any:

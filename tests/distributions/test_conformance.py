@@ -9,11 +9,25 @@ from scipy import integrate
 
 import tf_action_dists as tfad
 from tests.distributions.cases import CASES, Finite, row
-from tests.modes import MODES, run, with_gradient
+from tests.modes import run, with_gradient
 from tf_action_dists._names import FAMILIES
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-every_mode = pytest.mark.parametrize("mode", MODES)
+# Leading axes, narrow floats, eager kernels and the like are the head's work, whatever the family.
+# These stand for a discrete leaf, a continuous one, one with parts, a nest, and a head with steps.
+SOME = [
+    case
+    for case in CASES
+    if case.name in ("categorical", "beta", "dirichlets", "slate", "multi_action", "ordinal")
+]
+some_cases = pytest.mark.parametrize("case", SOME, ids=lambda case: case.name)
+
+
+def across(name, *, every, some):
+    """Each case with the values in `every`, and those of SOME with the others too."""
+    pairs = [(case, value) for case in CASES for value in every + some * (case in SOME)]
+    ids = [f"{getattr(value, 'name', value)}-{case.name}" for case, value in pairs]
+    return pytest.mark.parametrize(("case", name), pairs, ids=ids)
 
 
 def contains(space, action):
@@ -38,13 +52,13 @@ def everything(case, x, y):
     return actions, scores, (d.multi_entropy(), d.multi_kl(other))
 
 
-@every_case
-@pytest.mark.parametrize(
-    ("mode", "lead"),
-    [*((m, (5,)) for m in (*MODES, "xla")), ("eager", ()), ("graph", (2, 3)), ("eager", (2, 3))],
-    ids=str,
+@across(
+    "how",
+    every=[("eager", (5,)), ("graph", (5,)), ("xla", (5,))],
+    some=[("function", (5,)), ("eager", ()), ("graph", (2, 3)), ("eager", (2, 3))],
 )
-def test_values(case, mode, lead):
+def test_values(case, how):
+    mode, lead = how
     x, y = case.inputs(*lead), case.inputs(*lead, seed=1)
     actions, scores, multi = run(mode, lambda x, y: everything(case, x, y), x, y)
 
@@ -121,7 +135,9 @@ def test_every_family_has_a_case():
     assert named | {"gumbel_softmax"} >= set(FAMILIES)
 
 
-@every_case
+@pytest.mark.parametrize(
+    "case", [c for c in CASES if c in SOME or not hasattr(c.make, "_head")], ids=lambda c: c.name
+)
 def test_the_class_and_the_head_agree(case):
     x, y = tf.constant(case.inputs(2, 20))
 
@@ -140,8 +156,7 @@ def test_the_class_and_the_head_agree(case):
     tree.map_structure(assert_array_equal, outputs(case.make), outputs(head))
 
 
-@every_case
-@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16, tf.float64], ids=lambda t: t.name)
+@across("dtype", every=[tf.float64], some=[tf.float16, tf.bfloat16])
 def test_float_types(case, dtype):
     x = tf.cast(case.inputs(3), dtype)
     action = tree.map_structure(np.asarray, case.make(x, seed=0).sample())
@@ -158,8 +173,7 @@ def test_float_types(case, dtype):
     assert_allclose(case.make(x).logp(action), expected, atol=1e-9 if dtype == tf.float64 else 1e-4)
 
 
-@every_case
-@pytest.mark.parametrize("mode", ["eager", "graph", "xla"])
+@across("mode", every=["graph", "xla"], some=["eager"])
 def test_nan_stays_in_its_row_and_out_of_actions(case, mode):
     x = case.inputs(4)
     action = run("graph", lambda x: case.make(x, seed=0).sample(), x)
@@ -175,8 +189,7 @@ def test_nan_stays_in_its_row_and_out_of_actions(case, mode):
     assert all(contains(case.space, row(a, i)) for a in (sample, greedy) for i in range(4))
 
 
-@every_case
-@pytest.mark.parametrize("mode", ["eager", "graph"])
+@across("mode", every=["graph"], some=["eager"])
 def test_zero_padding_is_finite(case, mode):
     zeros = tree.map_structure(lambda a: np.zeros((2, *np.shape(a)), "f"), case.space.sample())
     value, gradient = run(
@@ -185,7 +198,7 @@ def test_zero_padding_is_finite(case, mode):
     assert np.isfinite(value).all() and np.isfinite(gradient).all()
 
 
-@every_case
+@some_cases
 def test_graph_draw_is_shared_between_cond_branches(case):
     def outputs(x, flag):
         d = case.make(x)
@@ -219,8 +232,7 @@ def test_tuples_sum_to_logp(case):
     assert_allclose(logps.continuous.sum(1) + logps.discrete.sum(1), d.logp(d.sample()), atol=1e-5)
 
 
-@every_case
-@every_mode
+@across("mode", every=["graph"], some=["eager", "function"])
 def test_validate_passes_good_input_and_names_nan(case, mode):
     def score(x):
         d = case.make(x, seed=0, validate=True)

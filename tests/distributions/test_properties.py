@@ -23,7 +23,8 @@ def test_finite_inputs_give_legal_actions_and_finite_scores(case, data, scale):
         scores = [d.logp(action), d.entropy(), case.make(y, seed=0).kl(d)]
     assert contains(case.space, row(action, 0))
     assert contains(case.space, row(d.deterministic_sample(), 0))
-    assert np.isfinite(scores).all() and np.min(scores[2]) >= 0
+    assert np.isfinite(scores).all()
+    assert np.min(scores[2]) >= 0 or case.name == "mixture"  # whose KL is a draw's log ratio
     assert np.min(scores[0]) > -1e29
     np.testing.assert_allclose(d.sampled_action_logp(), scores[0], rtol=1e-5, atol=1e-5)
     if scale < 1000:

@@ -225,6 +225,7 @@ def test_stored_names_and_settings_keep_their_meaning():
         "_rllib.replay": "MultiAgentReplayBuffer MultiAgentPrioritizedReplayBuffer _Searchable",
         "_exploration.additive": "GaussianNoise OrnsteinUhlenbeck",
         "_exploration.boltzmann": "Boltzmann",
+        "_exploration.colored": "ColoredNoise",
         "_exploration.epsilon_greedy": "EpsilonGreedy",
         # What a user's own model, policy or env may refer to.
         "_action_tuple": "ActionSpec ActionTuple LogProbsTuple",
@@ -257,12 +258,14 @@ def test_stored_names_and_settings_keep_their_meaning():
         tfad.OrnsteinUhlenbeck(),
         tfad.Boltzmann(),
         tfad.EpsilonGreedy(),
+        tfad.ColoredNoise(),
     ]
     assert [" ".join(sorted(vars(p))) for p in processes] == [
         "random_steps scale std",
         "anneal_steps dt mu random_steps scale sigma sigma_min theta x0",
         "random_steps temperature",
         "epsilon random_steps",
+        "beta random_steps",
     ]
     stored = {
         "format": 1,

@@ -5,8 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tf_action_dists as tfad
-from tests.rllib.envs import Bandit
+from tests.rllib.envs import Bandit, Team
 from tests.rllib.training import built, small_config, stats
+from tf_action_dists._rllib.health import runaway
 from tf_action_dists._rllib.hooks import wrap
 
 
@@ -47,3 +48,30 @@ def test_a_critic_with_normalised_values_reaches_large_returns_at_once(framework
 
 def predicted(policy):
     return policy.compute_single_action(np.ones(2, "f"))[2]["vf_preds"]
+
+
+@pytest.mark.parametrize(
+    ("dist", "options"),
+    [("beta", {"initial_std": 0.5, "state_independent_std": True}), ("discretized", {})],
+)
+def test_the_recipe_gives_each_family_the_options_that_it_takes(dist, options):
+    config = tfad.recipe("Pendulum-v1", dist, steps=1000)
+    assert config.tfad["options"] == options and config.tfad["normalize_values"]
+    assert config.lr_schedule[-1][0] == 1000 and config.observation_filter == "MeanStdFilter"
+
+
+def test_the_recipe_yields_to_the_callers_settings_and_refuses_several_agents():
+    config = tfad.recipe(Bandit, env_config={"task": "Box"}, initial_std=2, normalize_values=False)
+    assert config.tfad["options"]["initial_std"] == 2 and "normalize_values" not in config.tfad
+    assert tfad.recipe(Bandit, "subset", env_config={"task": "MultiBinary"}, k=2).entropy_coeff > 0
+    with pytest.raises(ValueError, match="single agent"):
+        tfad.recipe(Team, env_config={"agents": {"a": {"task": "Box"}}})
+
+
+def test_a_narrow_start_that_widens_is_no_runaway():
+    with built(tfad.configure(small_config("PPO", task="Box"), initial_std=1e-3)) as algo:
+        policy = algo.get_policy()
+        policy._inspect_spread({"action_dist_inputs": np.full((8, 4), 6.0)})
+        assert not runaway(policy)
+        with pytest.warns(UserWarning, match="running away"):
+            policy._inspect_spread({"action_dist_inputs": np.full((8, 4), 10.0)})

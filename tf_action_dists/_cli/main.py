@@ -63,6 +63,12 @@ def _parser() -> argparse.ArgumentParser:
         "--steps", type=_at_least(1), metavar="N", help="env steps (default: suits the algorithm)"
     )
     train.add_argument(
+        "--initial-std",
+        type=float,
+        metavar="X",
+        help="the first spread, as a share of half the range (default for PPO on a Box: 0.5)",
+    )
+    train.add_argument(
         "--colored-noise",
         type=float,
         metavar="BETA",

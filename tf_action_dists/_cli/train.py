@@ -25,8 +25,10 @@ def run(args: argparse.Namespace) -> int:
     with running(outputs) as (progress, stop):
         from .._exploration.colored import ColoredNoise
 
-        noise = None if args.colored_noise is None else ColoredNoise(args.colored_noise)
-        config = config_for(args.algo, args.env, spaces, args.dist, steps, exploration=noise)
+        settings = {} if args.initial_std is None else {"initial_std": args.initial_std}
+        if args.colored_noise is not None:
+            settings["exploration"] = ColoredNoise(args.colored_noise)
+        config = config_for(args.algo, args.env, spaces, args.dist, steps, **settings)
         algo = build(config.debugging(seed=args.seed))
         stop.is_patient = True
         try:

@@ -222,14 +222,14 @@ class Family(abc.ABC):
         return 0.0
 
     @property
-    def grid(self) -> np.ndarray | None:
+    def listed_values(self) -> np.ndarray | None:
         """`[size, values]`, if it takes only some values of a float Box."""
         return None
 
     @property
     def is_finite(self) -> bool:
         """Whether its actions can be listed, and so have masses, not densities."""
-        return self.leaf.is_discrete or self.grid is not None
+        return self.leaf.is_discrete or self.listed_values is not None
 
     @property
     def on_simplex(self) -> bool:
@@ -240,7 +240,7 @@ class Family(abc.ABC):
         """Whether every point of a float Box is an action, so that noise may be added to one."""
         return self.leaf.kind == "box" and not (self.is_finite or self.on_simplex)
 
-    def project(self, x: tf.Tensor) -> tf.Tensor:
+    def into_box(self, x: tf.Tensor) -> tf.Tensor:
         """The action of a float Box that stands for any `x`."""
         return Interval(self.leaf.low, self.leaf.high).project(x)
 

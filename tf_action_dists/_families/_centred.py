@@ -18,7 +18,7 @@ _LARGEST_LOG_STD = 20.0
 class Centred(Spread):
     def _frame(self, like: tf.Tensor) -> tuple[np.ndarray, np.ndarray]:
         """The middle and the unit. The bounds as `like` rounds them are exactly -1 and 1."""
-        low, high = np.float64(self.interval.ends(like))
+        low, high = np.array(self.interval.ends(like), np.float64)
         with np.errstate(invalid="ignore"):
             middle, half = low / 2 + high / 2, high / 2 - low / 2
         has_range = np.isfinite(half) & (half > 0)

@@ -57,7 +57,7 @@ class Discretized(Bounded):
         return math.log(self.bins) * int((~self.leaf.fixed).sum())
 
     @functools.cached_property
-    def grid(self) -> np.ndarray:
+    def listed_values(self) -> np.ndarray:
         share = np.arange(self.bins) / (self.bins - 1)
         return np.outer(self.leaf.low, share[::-1]) + np.outer(self.leaf.high, share)
 
@@ -95,7 +95,7 @@ class Discretized(Bounded):
 
     def _values(self, index: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
         low, high = (end[:, None] for end in self.interval.ends(like))
-        values = np.clip(self.grid.astype(like.dtype.as_numpy_dtype), low, high)
+        values = np.clip(self.listed_values.astype(like.dtype.as_numpy_dtype), low, high)
         return tf.gather(values.ravel(), index + self.bins * np.arange(self.size, dtype=np.int32))
 
     def sample(self, p: Softmax, seed: tf.Tensor) -> tf.Tensor:

@@ -88,7 +88,7 @@ class VonMises(Bounded, Centred):
         centre = tf.atan2(y, x) / math.pi + tf.stop_gradient(nan_of(x + y))
         return Angles(centre, log_kappa, kappa, *circle_sums(kappa))
 
-    def project(self, x: tf.Tensor) -> tf.Tensor:
+    def into_box(self, x: tf.Tensor) -> tf.Tensor:
         y = (x - constant(self.middle, x)) / constant(self.unit, x)
         is_inside = (tf.abs(y) <= 1) | self.leaf.fixed
         return self.interval.project(tf.where(is_inside, x, self.placed(_wrapped(y), x)))

@@ -68,7 +68,7 @@ class Visit:
 
     def project(self, action: tf.Tensor) -> tf.Tensor:
         """The nearest action that is inside the leaf's Box. On a circle, the same angle."""
-        return self._batch.to_action(self.family.project(self._batch.from_action(action)))
+        return self._batch.to_action(self.family.into_box(self._batch.from_action(action)))
 
     def from_normal(self, z: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         """The draw that this standard normal noise gives."""

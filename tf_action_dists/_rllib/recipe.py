@@ -49,7 +49,7 @@ def recipe(
     if space is None or getattr(made, "possible_agents", None):
         raise ValueError(f"recipe needs an env with a single agent, not {env!r}. Use configure.")
     in_one_process(config, observed).training(
-        minibatch_size=128, num_epochs=10, use_kl_loss=False, clip_param=0.2, vf_clip_param=math.inf
+        minibatch_size=128, use_kl_loss=False, clip_param=0.2, vf_clip_param=math.inf
     )
     config.reporting(min_sample_timesteps_per_iteration=_STEPS_PER_ITERATION)
     if isinstance(space, gym.spaces.Box) and np.issubdtype(space.dtype, np.floating):
@@ -61,18 +61,17 @@ def recipe(
 
 def _for_control(config: PPOConfig, space: Space, dist: Dist, steps: int) -> dict[str, Any]:
     # With a shorter horizon, a body that can fall learns to dive forwards, and stays at that.
-    config.training(gamma=0.997, lambda_=0.96, train_batch_size=512, entropy_coeff=0.0)
-    config.training(lr=1e-3, lr_schedule=[[0, 1e-3], [steps, 5e-5]])
+    config.training(gamma=0.997, lambda_=0.97, train_batch_size=512, num_epochs=7)
+    config.training(lr=1e-3, lr_schedule=[[0, 1e-3], [steps, 5e-5]], entropy_coeff=0.0)
     config.env_runners(num_envs_per_env_runner=8)
-    spread = free_spread(space, dist)
-    return {"normalize_values": True, **({**spread, "initial_std": 0.5} if spread else {})}
+    return {"normalize_values": True, **free_spread(space, dist, 0.5)}
 
 
 def _for_choices(
     config: PPOConfig, space: Space, dist: Dist, steps: int, settings: Options
 ) -> dict[str, Any]:
     is_gaussian = has_gaussian(space, dist, settings)
-    config.training(gamma=0.99, lambda_=0.95, train_batch_size=2048)
+    config.training(gamma=0.99, lambda_=0.95, train_batch_size=2048, num_epochs=10)
     config.training(entropy_coeff=0.0 if is_gaussian else 0.01)
     # At the full rate a good policy keeps wandering, so a run would end anywhere.
     config.training(lr=2e-3, lr_schedule=[[0, 2e-3], [steps // 2 + 1, 2e-3], [steps + 2, 1e-4]])
@@ -101,8 +100,8 @@ def has_gaussian(space: Space, dist: Dist, settings: Options) -> bool:
     return any(part.family.max_entropy == math.inf for part in parts)
 
 
-def free_spread(space: Space, dist: Dist) -> dict[str, Any]:
-    """The option `state_independent_std`, if some leaf takes it."""
-    option = {"state_independent_std": True}
-    parts = Recipe(dist, option, normalized=True).parts(space)
-    return option if any(part.family.has_free_spread for part in parts) else {}
+def free_spread(space: Space, dist: Dist, initial_std: float) -> dict[str, Any]:
+    """The options for a spread that ignores the state, if some leaf takes them."""
+    options = {"state_independent_std": True, "initial_std": initial_std}
+    parts = Recipe(dist, options, normalized=True).parts(space)
+    return options if any(part.family.has_free_spread for part in parts) else {}

@@ -17,6 +17,7 @@ from .patches.training_state import TrainingState
 from .settings import KEY, Settings
 from .types import Config, Space
 
+_FACTORS = ("temperature", "std_scale")
 _CONNECTOR_SETTINGS = ("normalize_actions", "clip_actions")
 
 
@@ -122,7 +123,8 @@ class DurableState(PolicyMixin):
             return ", ".join(path for path, _ in Settings.of(config).own.values())
         words, parts = [], recipe.parts(self.action_space)
         for part in parts:
-            shown = {k: v for k, v in part.options.items() if k != "validate" and v != 1}
+            idle = {"validate", *(k for k in _FACTORS if part.options.get(k) == 1)}
+            shown = {k: v for k, v in sorted(part.options.items()) if k not in idle}
             where = f" at '{_spaces.path_name(part.leaf.path)}'" if part.leaf.path else ""
             words.append(f"{part.name}{f' {shown}' if shown else ''}{where}")
         if not recipe.normalized and any(part.env.normalized() is not part.env for part in parts):
@@ -131,6 +133,8 @@ class DurableState(PolicyMixin):
         words += [f"{what}={as_mapping(found)}" for what, found in rules if found]
         if mask := Settings.of(config).action_mask:
             words.append(f"action_mask={mask!r}")
+        if Settings.of(config).normalize_values:
+            words.append("normalize_values=True")
         return ", ".join(words)
 
     def _warn_of_other_classes(self, saved: Config) -> None:

@@ -63,7 +63,7 @@ class ScaledValues(PolicyMixin):
     def learn_on_batch(self, postprocessed_batch: SampleBatch) -> Any:
         if hasattr(self, "_absorb"):
             targets = np.asarray(postprocessed_batch[_TARGETS])
-            self._absorb(np.float32([targets.mean(), targets.var()]))
+            self._absorb(np.array([targets.mean(), targets.var()], np.float32))
         return super().learn_on_batch(postprocessed_batch)
 
     def loss(self, model: ModelV2, dist_class: Stock, train_batch: SampleBatch) -> Any:

@@ -37,11 +37,13 @@ class Measure:
     def rule(self) -> tuple[np.ndarray, np.ndarray]:
         """The points, and the logarithm of the volume that each stands for."""
         leaf, family = self.leaf, self.part.family
-        count = math.prod(leaf.branches if family.grid is None else map(len, family.grid))
+        count = math.prod(
+            leaf.branches if family.listed_values is None else map(len, family.listed_values)
+        )
         if count > _DRAWS or (not leaf.branches and leaf.size > _MOST_FLOATS):
             raise ValueError(f"{leaf} is too large to add up. Check a smaller space.")
-        if (grid := family.grid) is not None:
-            return np.float32(list(itertools.product(*map(np.unique, grid)))), np.zeros(1)
+        if (grid := family.listed_values) is not None:
+            return np.array(list(itertools.product(*map(np.unique, grid))), np.float32), np.zeros(1)
         if not leaf.is_discrete:
             return _quadrature(leaf, self.draws.astype(float), on_simplex=family.on_simplex)
         return np.array(list(itertools.product(*map(range, leaf.branches)))) + leaf.low, np.zeros(1)
