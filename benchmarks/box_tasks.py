@@ -19,8 +19,10 @@ _FAMILIES = [
     "von_mises",
 ]
 ARMS = {
-    env: [*_FAMILIES, NOISY, STOCK, PEER]
-    for env in ("Hopper-v5", "HalfCheetah-v5", "Pendulum-v1", "MountainCarContinuous-v0")
+    "Hopper-v5": [*_FAMILIES, STOCK, PEER, NOISY],
+    "HalfCheetah-v5": [*_FAMILIES, STOCK, PEER],
+    "Pendulum-v1": [*_FAMILIES, STOCK, PEER],
+    "MountainCarContinuous-v0": [*_FAMILIES, STOCK, PEER, NOISY],
 }
 
 

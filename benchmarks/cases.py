@@ -74,6 +74,7 @@ class Case:
     width: int
     makers: dict[str, Maker]
     has_entropy: bool = True  # in RLlib; if not, "learn" is logp alone for all three
+    has_kl: bool = True  # in TFP
     in_targets: bool = True
 
     def arguments(self, job: str, rows: int) -> list[Any]:
@@ -97,7 +98,9 @@ class Case:
                 dist = make(x)
                 value = dist.logp(action)
                 if self.has_entropy:
-                    value = value + dist.entropy() + make(old).kl(dist)
+                    value = value + dist.entropy()
+                if self.has_entropy and self.has_kl:
+                    value = value + make(old).kl(dist)
             return value, tape.gradient(value, x)
 
         return act if job == "act" else learn
@@ -213,7 +216,13 @@ CASES = {
         ),
         Case("slate_10_of_10000", 10_000, {"ours": _SLATE}, has_entropy=False, in_targets=False),
         _mixed_dict(),
-        _named("truncated_gaussian_17", spaces.Box(-1, 1, (17,)), "truncated_gaussian", _truncated),
+        _named(
+            "truncated_gaussian_17",
+            spaces.Box(-1, 1, (17,)),
+            "truncated_gaussian",
+            _truncated,
+            has_kl=False,
+        ),
         _named("discretized_17", spaces.Box(-1, 1, (17,)), "discretized", _Bins),
         _named("von_mises_17", spaces.Box(-np.pi, np.pi, (17,)), "von_mises", _von_mises),
         _named("mixture_5x6", spaces.Box(-1, 1, (6,)), "mixture", _mixture, has_entropy=False),

@@ -55,16 +55,12 @@ def summary(cells: list[dict[str, Any]]) -> str:
         )
         lines.append(f"| {mode} | {job} | {means} | {lowest} |")
     columns = list(dict.fromkeys((cell["mode"], cell["job"]) for cell in cells))
-    lines += [
-        "",
-        f"| RLlib / ours | {' | '.join(map(' '.join, columns))} |",
-        "|---" * (len(columns) + 1) + "|",
-    ]
-    for case in dict.fromkeys(cell["case"] for cell in cells):
-        means = " | ".join(
-            times(mean_ratio(cells, "rllib", case=case, mode=m, job=j)) for m, j in columns
-        )
-        lines.append(f"| {case} | {means} |")
+    for peer, title in (("rllib", "RLlib"), ("tfp", "TFP")):
+        header = f"| {title} / ours | {' | '.join(map(' '.join, columns))} |"
+        lines += ["", header, "|---" * (len(columns) + 1) + "|"]
+        for case in dict.fromkeys(cell["case"] for cell in cells if ratio(cell, peer)):
+            means = (times(mean_ratio(cells, peer, case=case, mode=m, job=j)) for m, j in columns)
+            lines.append(f"| {case} | {' | '.join(means)} |")
     return "\n".join(lines)
 
 

@@ -106,7 +106,8 @@ def test_sac_learns_with_a_truncated_gaussian():
 def test_only_the_chosen_spreads_ignore_the_state(model):
     config = small_config("PPO", space=spaces.Tuple([BOX] * 3), best=([1.0],) * 3)
     free = {"state_independent_std": True}
-    tfad.configure(config.training(model=model), [("beta", free), None, ("auto", free)])
+    dist = [("beta", free), None, ("auto", free)]
+    tfad.configure(config.training(model=model), dist, normalize_values=True)
     with built(config) as algo:
         algo.train()
         state = algo.get_policy().get_initial_state()

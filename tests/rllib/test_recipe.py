@@ -32,9 +32,10 @@ class Rich(Bandit):
         return 5e4 + 1e3 * super().reward(action)
 
 
-@pytest.mark.parametrize("framework", ["tf", "tf2"])
-def test_a_critic_with_normalised_values_reaches_large_returns_at_once(framework):
+@pytest.mark.parametrize(("framework", "gpus"), [("tf", 0), ("tf", 2), ("tf2", 0)])
+def test_a_critic_with_normalised_values_reaches_large_returns_at_once(framework, gpus):
     config = small_config("PPO", framework, env=Rich, task="Box")
+    config.resources(num_gpus=gpus, _fake_gpus=bool(gpus))
     with built(tfad.configure(config, normalize_values=True)) as algo:
         result, policy = algo.train(), algo.get_policy()
         state, value = policy.get_state(), predicted(policy)

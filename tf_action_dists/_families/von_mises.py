@@ -1,7 +1,7 @@
 """Independent angles, on a circle where `low` meets `high`.
 
-At an angle δ from its centre the density is exp(κ (cos δ - 1)) / (2π i0e(κ)). Places on the circle
-are kept in half turns, from -1 at `low` to 1 at `high`.
+At an angle δ from its centre the density is exp(κ (cos δ - 1)) / (2π i0e(κ)). Angles run from -π at
+`low` to π at `high`.
 """
 
 from __future__ import annotations
@@ -15,19 +15,20 @@ import numpy as np
 import tensorflow as tf
 
 from .._numerics import noise
-from .._numerics.ops import clip, constant, indicator, nan_of, nonnegative, positive, same
+from .._numerics.ops import clip, constant, indicator, positive, with_gradient
 from .._numerics.special import circle_sums
 from ._bounded import Bounded
 from ._centred import LARGEST_INPUT, Centred
 from ._spread import UNIFORM_STD, log_scale_for, std_within_one
 
 # Best and Fisher's sampler accepts at least 65% of its proposals, so all of these fail less often
-# than the smallest float32 uniform occurs. The draw is then the centre.
+# than the smallest float32 uniform occurs.
 _PROPOSALS = 16
 
 
 class Angles(NamedTuple):
-    centre: tf.Tensor
+    cos: tf.Tensor  # of the centre
+    sin: tf.Tensor
     log_kappa: tf.Tensor
     kappa: tf.Tensor
     log_mass: tf.Tensor  # log i0e(κ)
@@ -38,9 +39,14 @@ def _wrapped(half_turns: tf.Tensor) -> tf.Tensor:
     return half_turns - 2 * tf.stop_gradient(tf.floor(0.5 * half_turns + 0.5))
 
 
-def _one_minus_cos(half_turns: tf.Tensor) -> tf.Tensor:
-    sine = tf.sin(math.pi / 2 * _wrapped(half_turns))
-    return 2 * sine * sine
+def _one_minus_cos(p: Angles, cos: tf.Tensor, sin: tf.Tensor) -> tf.Tensor:
+    """Of the angle from the centre to a direction: half the squared chord, which never cancels."""
+    across, along = cos - p.cos, sin - p.sin
+    return with_gradient(
+        0.5 * (across * across + along * along),
+        [across, along],
+        lambda g: [g * across, g * along],
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,39 +90,73 @@ class VonMises(Bounded, Centred):
         )  # the origin has no direction
         log_kappa = -2 * (self.limited(log_std + self._log_scale) + math.log(math.pi))
         kappa = tf.exp(log_kappa)
-        # Under XLA, atan2 drops NaN.
-        centre = tf.atan2(y, x) / math.pi + tf.stop_gradient(nan_of(x + y))
-        return Angles(centre, log_kappa, kappa, *circle_sums(kappa))
+        shrink = tf.math.rsqrt(x * x + y * y)
+        cos, sin = x * shrink, y * shrink
+
+        def turned(g: tf.Tensor) -> list[tf.Tensor]:
+            return [-g * sin * shrink, g * cos * shrink]
+
+        return Angles(
+            with_gradient(cos, [x, y], lambda g: turned(-g * sin)),
+            with_gradient(sin, [x, y], lambda g: turned(g * cos)),
+            log_kappa,
+            kappa,
+            *circle_sums(log_kappa, kappa),
+        )
 
     def into_box(self, x: tf.Tensor) -> tf.Tensor:
         y = (x - constant(self.middle, x)) / constant(self.unit, x)
         is_inside = (tf.abs(y) <= 1) | self.leaf.fixed
         return self.interval.project(tf.where(is_inside, x, self.placed(_wrapped(y), x)))
 
+    def _turned(self, p: Angles, angle: tf.Tensor | float) -> tf.Tensor:
+        half_turns = (tf.atan2(p.sin, p.cos) + angle) / math.pi
+        return tf.stop_gradient(self.placed(_wrapped(half_turns), p.cos))
+
     def sample(self, p: Angles, seed: tf.Tensor) -> tf.Tensor:
-        """Best and Fisher (1979), in terms of tan(δ / 2), where nothing cancels at any κ."""
-        twice = 2 * tf.stop_gradient(p.kappa)
+        """Best and Fisher (1979), in terms of tan(δ / 2), where nothing cancels at any κ.
+
+        A proposal is accepted if its `trial` is below e. Given that, `trial` says nothing of the
+        proposal, so the one with the least is a fair choice among those accepted.
+        """
+        twice = 2 * p.kappa
         floor = 0.5 + 0.5 / (tf.sqrt(1 + twice * twice) + twice)
+        squeeze = floor / (floor + twice)
         u, v = tf.unstack(noise.uniform(twice, seed, lead=(2, _PROPOSALS)))
-        angle = math.pi * (u - 0.5)
-        sine, cosine = tf.sqrt(floor / (floor + twice)) * tf.sin(angle), tf.cos(angle)
-        c = floor + twice * sine * sine / (sine * sine + cosine * cosine)
-        order = constant(np.arange(1, _PROPOSALS + 1)[:, None, None], u)
-        last = tf.reduce_max(indicator(c * tf.exp(1 - c) > v, u) * order, 0)
-        sine, cosine = (tf.reduce_sum(same(order, last) * x, 0) for x in (sine, cosine))
-        return self.placed(_wrapped(p.centre + 2 / math.pi * tf.atan2(sine, cosine)), p.centre)
+        middle, swing = (0.5 + 0.5 * squeeze) / floor + 1e-7, (0.5 - 0.5 * squeeze) / floor
+        r = tf.abs(middle - swing * tf.cos(2 * math.pi * u))
+        trial = v * r * tf.exp(tf.math.reciprocal(r))
+        chosen = tf.reduce_max(u * indicator(trial <= tf.reduce_min(trial, 0), u), 0)
+        return self._turned(p, 2 * tf.atan(tf.sqrt(squeeze) * tf.tan(math.pi * (chosen - 0.5))))
 
     def mode(self, p: Angles) -> tf.Tensor:
-        return self.placed(p.centre, p.centre)
+        return self._turned(p, 0.0)
 
     def logp(self, p: Angles, x: tf.Tensor) -> tf.Tensor:
-        fall = p.kappa * _one_minus_cos(self.centred(x, x.dtype) - p.centre)
-        return -fall - p.log_mass - constant(np.log(self.interval.span), x)
+        angle = math.pi * self.centred(x, x.dtype)
+        apart = _one_minus_cos(p, tf.cos(angle), tf.sin(angle))
+        return with_gradient(
+            -p.kappa * apart - p.log_mass - constant(np.log(self.interval.span), x),
+            [p.kappa, apart, p.log_mass],
+            lambda g: [-g * apart, -g * p.kappa, -g],
+        )
 
     def entropy(self, p: Angles) -> tf.Tensor:
         return p.fall + p.log_mass + constant(np.log(self.interval.span), p.fall)
 
     def kl(self, p: Angles, q: Angles) -> tf.Tensor:
-        apart = q.kappa * (1 - p.fall / p.kappa) * _one_minus_cos(p.centre - q.centre)
-        widths = p.fall * tf.math.expm1(q.log_kappa - p.log_kappa) + (q.log_mass - p.log_mass)
-        return nonnegative(apart + widths)
+        apart, length = _one_minus_cos(p, q.cos, q.sin), 1 - p.fall / p.kappa
+        excess = (q.kappa - p.kappa) / p.kappa
+        pull = q.kappa * length * apart
+        kl = tf.maximum(pull + p.fall * excess + (q.log_mass - p.log_mass), 0.0)
+
+        def backward(g: tf.Tensor) -> list[tf.Tensor]:
+            shared = g * p.fall * (excess + 1)
+            return [
+                g * q.kappa * length,
+                g * (excess - (excess + 1) * apart),
+                shared * (apart - 1) + g * p.fall,
+                g * (pull - q.fall) + shared,
+            ]
+
+        return with_gradient(kl, [apart, p.fall, p.log_kappa, q.log_kappa], backward)

@@ -12,15 +12,21 @@ import numpy as np
 import tensorflow as tf
 
 from . import noise
-from .ops import positive, transpose
+from .ops import positive, transpose, with_gradient
 
 
-def _convolve(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
-    """Along the first axis. Padding each row of the outer product by its index shifts it."""
-    (m, groups, _), n, rows = a.shape.as_list(), b.shape.as_list()[0], tf.shape(a)[2]
-    outer = tf.pad(a[:, None] * b, [[0, 0], [0, m], [0, 0], [0, 0]])
-    flat = tf.reshape(outer, [m * (n + m), groups, rows])[: m * (n + m - 1)]
-    return tf.reduce_sum(tf.reshape(flat, [m, n + m - 1, groups, rows]), 0)
+def _sliding(a: tf.Tensor, b: tf.Tensor, size: int, step: int) -> tf.Tensor:
+    """Σ a[i] b[j + step i] for each j below `size`: with a step of -1, their convolution."""
+    m, n = a.shape.as_list()[0], b.shape.as_list()[0]
+    places = np.arange(size)[:, None] + step * np.arange(m)
+    padded = tf.concat([b, tf.zeros_like(b[:1])], 0)
+    sums = tf.reduce_sum(a * tf.gather(padded, np.where((places < 0) | (places > n), n, places)), 1)
+
+    def backward(g: tf.Tensor) -> list[tf.Tensor]:
+        g = tf.ensure_shape(g, sums.shape)
+        return [_sliding(*((b, g) if step < 0 else (g, b)), m, 1), _sliding(a, g, n, -step)]
+
+    return with_gradient(sums, [a, b], backward)
 
 
 class Tree:
@@ -34,7 +40,8 @@ class Tree:
         )
         self._bits, self._halves = level, [tf.split(level, 2, 1)]
         while level.shape[1] > 2:
-            level = _convolve(*self._halves[-1])[: k + 1]
+            left, right = self._halves[-1]
+            level = _sliding(left, right, min(2 * left.shape.as_list()[0] - 1, k + 1), -1)
             self._halves.append(tf.split(level, 2, 1))
         left, right = self._halves[-1]
         self.chance = tf.reduce_sum(left * self._completing(right), 0)[0]  # of exactly k, `[rows]`
@@ -46,12 +53,12 @@ class Tree:
 
     def conditional(self) -> tuple[tf.Tensor, tf.Tensor]:
         """Each bit's chances of 0 and of 1, given that there are k ones."""
+        # `rest` is, for each count of a group, the chance that all other bits make it k.
         left, right = self._halves[-1]
         rest = self._completing(tf.concat([right, left], 1))
         for left, right in reversed(self._halves[:-1]):
             size = left.shape.as_list()[0]
-            sums = _convolve(tf.concat([right, left], 1)[::-1], tf.concat([rest, rest], 1))
-            rest = sums[size - 1 : 2 * size - 1]
+            rest = tf.concat([_sliding(other, rest, size, 1) for other in (right, left)], 1)
         off, on = tf.unstack((self._bits * rest)[:, : self._n] / self.chance)
         return transpose(off), transpose(on)
 

@@ -45,21 +45,23 @@ def log_normal_cdf(z: tf.Tensor) -> tf.Tensor:
     return tf.where(far, -0.5 * t * t - HALF_LOG_2PI + tf.math.log(series / -t), near)
 
 
-# Asymptotic series in 1 / κ, of log(i0e(κ) sqrt(2πκ)) and of κ (1 - I₁ / I₀).
-_LOG_I0 = [0, 1 / 8, 1 / 16, 25 / 384, 13 / 128, 1073 / 5120, 103 / 192]
+# The asymptotic series of κ (1 - I₁ / I₀), in 1 / κ.
 _FALL = [1 / 2, 1 / 8, 1 / 8, 25 / 128, 13 / 32, 1073 / 1024, 103 / 32]
 
 
-def circle_sums(kappa: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def circle_sums(log_kappa: tf.Tensor, kappa: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """log i0e(κ), and κ (1 - I₁(κ) / I₀(κ)), which as written would cancel for a large κ."""
     edge = 12.0 if kappa.dtype == tf.float32 else 100.0
-    small, v = tf.minimum(kappa, edge), 1 / tf.maximum(kappa, edge)
-    i0, i1 = tf.math.bessel_i0e(small), tf.math.bessel_i1e(small)
-    log_i0 = _horner(_LOG_I0, v) + 0.5 * tf.math.log(v) - HALF_LOG_2PI
-    return (
-        tf.where(kappa < edge, tf.math.log(i0), log_i0),
-        tf.where(kappa < edge, small * (1 - i1 / i0), _horner(_FALL, v)),
-    )
+    is_small, small, v = kappa < edge, tf.minimum(kappa, edge), 1 / tf.maximum(kappa, edge)
+    i0, i1 = tf.math.bessel_i0e(kappa), tf.math.bessel_i1e(small)
+    plain = tf.where(is_small, small * (1 - i1 / i0), _horner(_FALL, v))
+
+    def backward(g: tf.Tensor) -> list[tf.Tensor]:
+        series = _horner([-i * term for i, term in enumerate(_FALL)], v)
+        return [g * tf.where(is_small, small * (1 - 2 * plain) + plain * plain, series)]
+
+    fall = with_gradient(plain, [log_kappa], backward)
+    return with_gradient(tf.math.log(i0), [log_kappa], lambda g: [-g * fall]), fall
 
 
 class Stirling(NamedTuple):

@@ -13,6 +13,7 @@ rule over the reach gives the mass and the moments. All tensors are float64, and
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from typing import NamedTuple
 
@@ -43,14 +44,14 @@ class Cut(NamedTuple):
 
 @functools.cache
 def _rule(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """At each node s of [-1, 1]: `[nodes, 2]` with s and s², and `[nodes, 3]` weighted powers."""
+    """At each node s of [-1, 1]: `[nodes, 2]` with s and s², and `[nodes, 5]` weighted powers."""
     nodes, weights = np.polynomial.legendre.leggauss(count)
-    powers = nodes[:, None] ** np.arange(3)
-    return powers[:, 1:], weights[:, None] * powers
+    powers = nodes[:, None] ** np.arange(5)
+    return powers[:, 1:3], weights[:, None] * powers
 
 
 def _integrals(linear: tf.Tensor, quadratic: tf.Tensor, count: int) -> list[tf.Tensor]:
-    """Of exp(linear s + quadratic s²) times 1, s and s², over [-1, 1]."""
+    """Of exp(linear s + quadratic s²) times the powers of s up to 4, over [-1, 1]."""
     powers, weighted = _rule(count)
     terms = tf.reshape(tf.stack([linear, quadratic]), [2, -1])
     sums = tf.matmul(weighted.T, tf.exp(tf.matmul(powers, terms)))
@@ -72,13 +73,21 @@ def cut(
     below, above = tf.minimum(reach, peak - low), tf.minimum(reach, high - peak)
     centre, radius = (tf.stop_gradient(0.5 * x) for x in (above - below, above + below))
     bend = curvature * centre
-    mass, first, second = _integrals(
-        -radius * (slope + 2 * bend), -radius * radius * curvature, count
-    )
+    mass, *sums = _integrals(-radius * (slope + 2 * bend), -radius * radius * curvature, count)
     log_mass = tf.math.log(mass * radius) - centre * (slope + bend)
-    first, second = radius * first / mass, radius * radius * second / mass
-    square = second + centre * (2 * first + centre)
-    return Cut(peak, slope, curvature, log_mass, centre + first, square, mean, std, low, high)
+    scales = itertools.accumulate([radius] * 4, tf.multiply, initial=1 / mass)
+    m1, m2, m3, m4 = map(tf.multiply, sums, list(scales)[1:])  # of d - centre
+
+    def moved(g: tf.Tensor, with_first: tf.Tensor, with_second: tf.Tensor) -> list[tf.Tensor]:
+        """The gradient of a mean, from its covariances with d - centre and the square of that."""
+        return [-g * with_first, -g * (with_second + 2 * centre * with_first)]
+
+    sources = [slope, curvature]
+    first = with_gradient(m1, sources, lambda g: moved(g, m2 - m1 * m1, m3 - m1 * m2))
+    second = with_gradient(m2, sources, lambda g: moved(g, m3 - m1 * m2, m4 - m2 * m2))
+    shift, square = centre + first, second + centre * (2 * first + centre)
+    log_mass = with_gradient(log_mass, sources, lambda g: [-g * shift, -g * square])
+    return Cut(peak, slope, curvature, log_mass, shift, square, mean, std, low, high)
 
 
 def log_density(p: Cut, x: tf.Tensor) -> tf.Tensor:
