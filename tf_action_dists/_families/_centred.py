@@ -24,11 +24,14 @@ class Centred(Spread):
         has_range = np.isfinite(half) & (half > 0)
         return np.where(has_range, middle, self.middle), np.where(has_range, half, 1.0)
 
-    def centred(self, x: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-        """An action within its bounds, in half ranges and `dtype`."""
+    def centred(self, x: tf.Tensor, dtype: tf.DType, scale: float = 1.0) -> tf.Tensor:
+        """An action within its bounds, in half ranges times `scale`, and in `dtype`.
+
+        Grappler joins two factors in some graphs only, and a narrow peak would see the rounding.
+        """
         (middle, unit), (low, high) = self._frame(x), self.interval.ends(x)
         y = tf.cast(clamp(x, np.maximum(low, x.dtype.min), np.minimum(high, x.dtype.max)), dtype)
-        return (y - constant(middle, y)) / constant(unit, y)
+        return (y - constant(middle, y)) / constant(unit / scale, y)
 
     def placed(self, y: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
         """The inverse of `centred`, in the type of `like`. NaN gives some legal action."""

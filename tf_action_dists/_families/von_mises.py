@@ -133,7 +133,7 @@ class VonMises(Bounded, Centred):
         return self._turned(p, 0.0)
 
     def logp(self, p: Angles, x: tf.Tensor) -> tf.Tensor:
-        angle = math.pi * self.centred(x, x.dtype)
+        angle = self.centred(x, x.dtype, math.pi)
         apart = _one_minus_cos(p, tf.cos(angle), tf.sin(angle))
         return with_gradient(
             -p.kappa * apart - p.log_mass - constant(np.log(self.interval.span), x),
