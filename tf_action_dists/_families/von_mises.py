@@ -21,9 +21,9 @@ from ._bounded import Bounded
 from ._centred import LARGEST_INPUT, Centred
 from ._spread import UNIFORM_STD, log_scale_for, std_within_one
 
-# Best and Fisher's sampler accepts at least 65% of its proposals, so all of these fail less often
-# than the smallest float32 uniform occurs.
-_PROPOSALS = 16
+# The sampler accepts at least 73% of its proposals, so all of these fail less often than the
+# smallest float32 uniform occurs.
+_PROPOSALS = 13
 
 
 class Angles(NamedTuple):
@@ -114,20 +114,20 @@ class VonMises(Bounded, Centred):
         return tf.stop_gradient(self.placed(_wrapped(half_turns), p.cos))
 
     def sample(self, p: Angles, seed: tf.Tensor) -> tf.Tensor:
-        """Best and Fisher (1979), in terms of tan(δ / 2), where nothing cancels at any κ.
+        """A ratio of uniforms: δ / 2 is the direction of a point (a, b) whose `trial` is below 1.
 
-        A proposal is accepted if its `trial` is below e. Given that, `trial` says nothing of the
-        proposal, so the one with the least is a fair choice among those accepted.
+        That region lies in a rectangle. Given that a point is in the region, `trial` says nothing
+        of its direction, so the one with the least is a fair choice among those accepted.
         """
         twice = 2 * p.kappa
-        floor = 0.5 + 0.5 / (tf.sqrt(1 + twice * twice) + twice)
-        squeeze = floor / (floor + twice)
-        u, v = tf.unstack(noise.uniform(twice, seed, lead=(2, _PROPOSALS)))
-        middle, swing = (0.5 + 0.5 * squeeze) / floor + 1e-7, (0.5 - 0.5 * squeeze) / floor
-        r = tf.abs(middle - swing * tf.cos(2 * math.pi * u))
-        trial = v * r * tf.exp(tf.math.reciprocal(r))
-        chosen = tf.reduce_max(u * indicator(trial <= tf.reduce_min(trial, 0), u), 0)
-        return self._turned(p, 2 * tf.atan(tf.sqrt(squeeze) * tf.tan(math.pi * (chosen - 0.5))))
+        widest = tf.minimum(1 / twice, 1.0)  # sin²(δ / 2) where |b| is largest
+        a, v = tf.unstack(noise.uniform(twice, seed, lead=(2, _PROPOSALS)))
+        b = (v - 0.5) * (2 * tf.sqrt(widest * tf.exp(-twice * widest)))
+        b_squared = b * b
+        radius_squared = a * a + b_squared
+        trial = radius_squared * tf.exp(twice * b_squared / radius_squared)
+        chosen = indicator(trial <= tf.reduce_min(trial, 0), a)
+        return self._turned(p, 2 * tf.atan2(*(tf.reduce_sum(x * chosen, 0) for x in (b, a))))
 
     def mode(self, p: Angles) -> tf.Tensor:
         return self._turned(p, 0.0)
