@@ -105,6 +105,13 @@ def test_validation_keeps_its_checks(framework):
             policy.compute_actions_from_input_dict(SampleBatch(obs=np.full((3, 2), np.nan, "f")))
 
 
+def test_a_subset_is_not_compiled(framework):
+    with built(configured(framework, task="MultiBinary", dist="subset", k=2)) as algo:
+        for _ in range(5):
+            act(algo.get_policy(), 3)
+        assert outcomes(algo) == ["not compiled: XLA would slow it down"]
+
+
 class WithStrings(FullyConnectedNetwork):
     def forward(self, input_dict, state, seq_lens):
         text = tf.strings.as_string(input_dict["obs_flat"])

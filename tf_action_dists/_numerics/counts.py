@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from . import noise
-from .ops import positive, transpose, with_gradient
+from .ops import SLOW_IN_XLA, positive, transpose, with_gradient
 
 
 def _sliding(a: tf.Tensor, b: tf.Tensor, size: int, step: int) -> tf.Tensor:
@@ -20,7 +20,8 @@ def _sliding(a: tf.Tensor, b: tf.Tensor, size: int, step: int) -> tf.Tensor:
     m, n = a.shape.as_list()[0], b.shape.as_list()[0]
     places = np.arange(size)[:, None] + step * np.arange(m)
     padded = tf.concat([b, tf.zeros_like(b[:1])], 0)
-    sums = tf.reduce_sum(a * tf.gather(padded, np.where((places < 0) | (places > n), n, places)), 1)
+    places = np.where((places < 0) | (places > n), n, places)
+    sums = tf.reduce_sum(a * tf.gather(padded, places, name=SLOW_IN_XLA), 1)
 
     def backward(g: tf.Tensor) -> list[tf.Tensor]:
         g = tf.ensure_shape(g, sums.shape)

@@ -16,6 +16,9 @@ from .._types import Scalar, TensorLike
 # that 0 * IMPOSSIBLE is 0, and so large that adding an ordinary number leaves it unchanged.
 IMPOSSIBLE = -1e30
 
+# The name of an op that is several times slower once compiled. A policy leaves its call alone.
+SLOW_IN_XLA = "tfad_slow_in_xla"
+
 # Our code branches on no tensor, so AutoGraph could only slow its tracing down.
 untransformed = tf.autograph.experimental.do_not_convert
 

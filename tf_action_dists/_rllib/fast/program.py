@@ -9,6 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..._numerics.ops import SLOW_IN_XLA
+
 # A call is compiled for the shapes that it has had this often, and for only so many shapes.
 CALLS_BEFORE_COMPILING = 100
 MOST_SHAPES = 4
@@ -86,7 +88,7 @@ class Program:
         nodes = [op.node_def for op in self.ops]
         has_functions = any(a.HasField("func") for node in nodes for a in node.attr.values())
         library = self.ops[0].graph.as_graph_def().library.function if has_functions else ()
-        return _shape_from_values(nodes, {f.signature.name: f for f in library})
+        return _obstacle_among(nodes, {f.signature.name: f for f in library})
 
 
 def _has_one_shape(handle: tf.Operation) -> bool:
@@ -99,10 +101,12 @@ def input_names(op_type: str) -> list[str]:
     return list(inspect.signature(function).parameters) if function else []
 
 
-def _shape_from_values(nodes: Iterable[Any], library: dict[str, Any]) -> str | None:
+def _obstacle_among(nodes: Iterable[Any], library: dict[str, Any]) -> str | None:
     """Takes NodeDefs, each after its inputs. Anything that is not among them counts as data."""
     fixed = set()  # the nodes whose values follow from the shapes of the data
     for node in nodes:
+        if SLOW_IN_XLA in node.name:
+            return "XLA would slow it down"
         are_fixed = [name.split(":")[0] in fixed for name in node.input if name[0] != "^"]
         is_source = node.op == "VarHandleOp" or node.op in RANDOM
         if node.op in _ONLY_SHAPES or (all(are_fixed) and not is_source):
@@ -112,6 +116,6 @@ def _shape_from_values(nodes: Iterable[Any], library: dict[str, Any]) -> str | N
         if node.op in _UNFIT or any(n in _CONSTANT_INPUTS and not (f or is_list) for n, f in pairs):
             return f"a shape in {node.op} depends on the data"
         for called in (a.func.name for a in node.attr.values() if a.HasField("func")):
-            if found := _shape_from_values(library[called].node_def, library):
+            if found := _obstacle_among(library[called].node_def, library):
                 return found
     return None
