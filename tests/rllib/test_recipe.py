@@ -61,6 +61,11 @@ def test_the_recipe_gives_each_family_the_options_that_it_takes(dist, options):
     assert config.lr_schedule[-1][0] == 1000 and config.observation_filter == "MeanStdFilter"
 
 
+@pytest.mark.parametrize(("dist", "grad_clip"), [("ordinal", 0.5), ("categorical", None)])
+def test_the_recipe_clips_the_gradient_of_an_ordinal(dist, grad_clip):
+    assert tfad.recipe("CartPole-v1", dist).grad_clip == grad_clip
+
+
 def test_the_recipe_yields_to_the_callers_settings_and_refuses_several_agents():
     config = tfad.recipe(Bandit, env_config={"task": "Box"}, initial_std=2, normalize_values=False)
     assert config.tfad["options"]["initial_std"] == 2 and "normalize_values" not in config.tfad

@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
         mask = None if steps.mask.all() else provenance(spec).mask_key or "action_mask"
         # A spread that follows the state shrinks to nothing where an expert holds still or sits on
         # a bound. Those steps then take all of the gradient, and the rest pass for noise.
-        source, options = _Part(spec, train), free_spread(spec.action_space, args.dist, 0.3)
+        source, options = _Part(spec, train), free_spread(spec.action_space, args.dist, 0.3, {})
         algo = build(
             configure(config, args.dist, action_mask=mask, demonstrations=source, **options)
         )

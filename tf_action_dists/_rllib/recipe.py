@@ -14,6 +14,7 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.env.env_context import EnvContext
 
+from .._families import Family
 from .._heads import Recipe
 from .._types import Dist, Options, Space
 from .configure import configure
@@ -53,18 +54,20 @@ def recipe(
     )
     config.reporting(min_sample_timesteps_per_iteration=_STEPS_PER_ITERATION)
     if isinstance(space, gym.spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        own = _for_control(config, space, dist, int(steps))
+        own = _for_control(config, space, dist, int(steps), settings)
     else:
         own = _for_choices(config, space, dist, int(steps), settings)
     return configure(config, dist, **{**own, **settings})
 
 
-def _for_control(config: PPOConfig, space: Space, dist: Dist, steps: int) -> dict[str, Any]:
+def _for_control(
+    config: PPOConfig, space: Space, dist: Dist, steps: int, settings: Options
+) -> dict[str, Any]:
     # With a shorter horizon, a body that can fall learns to dive forwards, and stays at that.
     config.training(gamma=0.997, lambda_=0.97, train_batch_size=512, num_epochs=7)
     config.training(lr=1e-3, lr_schedule=[[0, 1e-3], [steps, 5e-5]], entropy_coeff=0.0)
     config.env_runners(num_envs_per_env_runner=8)
-    return {"normalize_values": True, **free_spread(space, dist, 0.5)}
+    return {"normalize_values": True, **free_spread(space, dist, 0.5, settings)}
 
 
 def _for_choices(
@@ -76,7 +79,10 @@ def _for_choices(
     # At the full rate a good policy keeps wandering, so a run would end anywhere.
     config.training(lr=2e-3, lr_schedule=[[0, 2e-3], [steps // 2 + 1, 2e-3], [steps + 2, 1e-4]])
     config.env_runners(num_envs_per_env_runner=16).model["free_log_std"] = is_gaussian
-    return {}
+    if options := {} if is_gaussian else free_spread(space, dist, 0.5, settings):
+        # One large gradient can throw a narrow peak past a bound, where nothing brings it back.
+        config.training(grad_clip=0.5)
+    return options
 
 
 def in_one_process(config: Any, observed: Space | None) -> Any:
@@ -94,14 +100,17 @@ def has_gaussian(space: Space, dist: Dist, settings: Options) -> bool:
     An entropy bonus then widens it for ever, and a spread that shares the network's layers runs
     away even without one.
     """
-    keywords = inspect.getfullargspec(configure).kwonlyargs
-    options = {key: value for key, value in settings.items() if key not in keywords}
-    parts = Recipe(dist, options, normalized=True).parts(space)
-    return any(part.family.max_entropy == math.inf for part in parts)
+    return any(family.max_entropy == math.inf for family in _families(space, dist, settings))
 
 
-def free_spread(space: Space, dist: Dist, initial_std: float) -> dict[str, Any]:
+def free_spread(space: Space, dist: Dist, initial_std: float, settings: Options) -> dict[str, Any]:
     """The options for a spread that ignores the state, if some leaf takes them."""
     options = {"state_independent_std": True, "initial_std": initial_std}
-    parts = Recipe(dist, options, normalized=True).parts(space)
-    return options if any(part.family.has_free_spread for part in parts) else {}
+    families = _families(space, dist, {**settings, **options})
+    return options if any(family.has_free_spread for family in families) else {}
+
+
+def _families(space: Space, dist: Dist, settings: Options) -> list[Family]:
+    keywords = inspect.getfullargspec(configure).kwonlyargs
+    options = {key: value for key, value in settings.items() if key not in keywords}
+    return [part.family for part in Recipe(dist, options, normalized=True).parts(space)]
