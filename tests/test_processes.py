@@ -17,9 +17,8 @@ def examples(*pages):
 
 def test_the_manuals_examples_run(tmp_path):
     """Other tests run the README's, and those of action-head.md and extending.md."""
-    names = (
-        "distributions families dependent-actions hybrid-actions exploration rllib demonstrations"
-    )
+    names = "distributions families dependent-actions hybrid-actions exploration rllib"
+    names += " demonstrations learning"
     pages = [f"docs/{name}.md" for name in names.split()]
     assert script(examples(*pages) + "\nprint('finished')", cwd=tmp_path).endswith("finished\n")
 
