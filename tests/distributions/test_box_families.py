@@ -54,6 +54,8 @@ def test_a_truncated_gaussian_is_exact_in_every_regime(dtype, tolerance):
         draws = zip(cuts, d.sample().numpy().astype(float)[:, 0], strict=True)
         assert_allclose(d.sampled_action_logp(), [c.logp(a) for c, a in draws], **close)
         assert_allclose(d.entropy(), [float(c.cross_entropy(c)) for c in cuts], **close)
+        means = [[float(c.mean + c.std * c.first)] for c in cuts]
+        assert_allclose(d.deterministic_sample(), means, **close)
         kl = [[float(p.cross_entropy(q) - p.cross_entropy(p)) for q in cuts] for p in cuts]
     assert_allclose(head(x[:, None]).kl(head(x[None])), kl, **close)
 
