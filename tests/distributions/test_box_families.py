@@ -47,7 +47,8 @@ class Cut:
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-6), (np.float64, 1e-9)])
 def test_a_truncated_gaussian_is_exact_in_every_regime(dtype, tolerance):
-    head, x = ActionHead(UNIT, "truncated_gaussian"), np.array(CUTS, dtype)
+    head = ActionHead(spaces.Box(-1, 1, (1,), dtype), "truncated_gaussian")
+    x = np.array(CUTS, dtype)
     d, close = head(x, seed=0), {"rtol": tolerance, "atol": tolerance}
     with mpmath.workdps(120):
         cuts = [Cut(*row) for row in x]
