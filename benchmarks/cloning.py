@@ -88,7 +88,7 @@ def cloned(env: gym.Env, expert: Act, seed: int, *flags: str) -> dict[str, Act]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[10])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
     parser.add_argument("--tasks", nargs="+", default=["pendulum", "obstacle"])
     args = parser.parse_args()
     with local_ray():

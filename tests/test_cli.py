@@ -9,11 +9,13 @@ from signal import SIGINT, SIGTERM
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import stats
 
 from tests.demonstrations.files import demo_bytes, record
 from tests.processes import environment, python
 from tf_action_dists._cli.curve import Curve
 from tf_action_dists._cli.main import main
+from tf_action_dists._cli.selection import Average, merit
 
 
 @pytest.mark.parametrize(
@@ -157,6 +159,21 @@ def test_inspect(demo, capsys):
         "1 take a forbidden action",
     ):
         assert fact in out
+
+
+def test_a_few_missed_switches_do_not_make_a_blurred_clone_the_best():
+    actions = np.r_[np.zeros(495), np.ones(5)]
+    sharp, blurred = (stats.norm(0, std).logpdf(actions) for std in (0.03, 0.3))
+    assert sharp.mean() < blurred.mean() and merit(sharp) > merit(blurred)
+    assert merit(np.array([-9.0, 1.0])) == -4
+
+
+def test_a_clones_average_damps_noise_and_soon_forgets_the_start():
+    average = Average()
+    means = [average({"w": np.float32([(t > 0) + (-1) ** t])})["w"][0] for t in range(100)]
+    assert means[0] == 1 and np.abs(np.subtract(means[40:], 1)).max() < 0.06
+    average = Average()
+    assert [average({"w": np.float32(t > 0)})["w"] for t in range(5)][-1] > 0.95
 
 
 def test_clone_beats_its_baseline(demo, tmp_path):

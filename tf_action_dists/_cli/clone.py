@@ -17,6 +17,7 @@ from ..demonstrations._trajectory import Columns, counted_columns, join, learnab
 from .inspect import load
 from .outputs import Outputs
 from .run import Ruined, running
+from .selection import Average, merit
 from .train import build
 
 _BATCH, _STEPS_PER_CHECK, _FEWEST_STEPS = 128, 25, 10
@@ -57,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
         from .._rllib.scoring import Scorer
 
         config = BCConfig().training(
-            lr=1e-3, grad_clip=10.0, train_batch_size=_BATCH, model={"fcnet_hiddens": [64, 64]}
+            lr=3e-3, grad_clip=10.0, train_batch_size=_BATCH, model={"fcnet_hiddens": [64, 64]}
         )
         every = min(_STEPS_PER_CHECK, args.steps)
         config.debugging(seed=args.seed).reporting(min_train_timesteps_per_iteration=_BATCH * every)
@@ -70,6 +71,7 @@ def run(args: argparse.Namespace) -> int:
         )
         policy, curve, stop.is_patient = algo.get_policy(), [], True
         score, best, state = Scorer(policy, spec), -math.inf, policy.get_state()
+        average = Average()
 
         def save_best() -> None:
             policy.set_state(state)
@@ -79,11 +81,14 @@ def run(args: argparse.Namespace) -> int:
             with contextlib.suppress(KeyboardInterrupt), progress(args.steps) as bar:
                 saved_at = -math.inf
                 while True:
-                    curve.append((bar.n, logp := float(score(validation)[0].mean())))
+                    policy.set_weights(average(weights := policy.get_weights()))
+                    each = score(validation)[0]
+                    curve.append((bar.n, logp := float(each.mean())))
                     if math.isnan(logp):
                         raise Ruined("cloning stopped, because the policy's scores are NaN.")
-                    if logp > best:
-                        best, state = logp, policy.get_state()
+                    if merit(each) > best:
+                        best, state = merit(each), policy.get_state()
+                    policy.set_weights(weights)
                     bar.set_postfix_str(f"validation log-likelihood {logp:.3f}")
                     if bar.n >= args.steps or stop.signal:
                         break

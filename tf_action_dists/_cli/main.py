@@ -77,9 +77,9 @@ def _parser() -> argparse.ArgumentParser:
     clone.add_argument(
         "--steps",
         type=_at_least(1),
-        default=3000,
+        default=6000,
         metavar="N",
-        help="gradient steps (default: 3000)",
+        help="gradient steps (default: 6000)",
     )
     for command in (inspect, clone):
         command.add_argument(
