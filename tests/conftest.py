@@ -1,4 +1,3 @@
-import gc
 import os
 import pathlib
 import tempfile
@@ -6,6 +5,7 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import haste
 from tf_action_dists._cli.local_ray import local_ray, loopback_environment
 
 ROOT = pathlib.Path(__file__).parents[1]
@@ -15,8 +15,7 @@ _home = tempfile.TemporaryDirectory()
 os.environ.update(loopback_environment(_home.name), TF_CPP_MIN_LOG_LEVEL="3")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
-# Graphs are made of very many small objects, which the collector would scan over and over.
-gc.set_threshold(20_000)
+haste.collect_less_often()
 
 # RLlib switches TensorFlow's v2 behaviour off if it is the first to import it. The suite runs
 # with TensorFlow first; test_processes.py runs part of it again the other way round.
@@ -24,6 +23,7 @@ if os.environ.get("TFAD_TEST_RLLIB_FIRST"):
     import ray.rllib  # noqa: F401
 else:
     import tensorflow  # noqa: F401
+haste.skip_op_stacks()
 
 settings.register_profile(
     "seeded",

@@ -24,4 +24,5 @@ def python(*arguments, cwd=None, check=True, **variables):
 
 
 def script(code, *arguments, cwd=None):
-    return python("-c", textwrap.dedent(code), *arguments, cwd=cwd).stdout
+    code = "import tests.haste; tests.haste.collect_less_often()\n" + textwrap.dedent(code)
+    return python("-c", code, *arguments, cwd=cwd).stdout

@@ -99,7 +99,9 @@ def restore_all(folder):
 def test_every_algorithm_makes_the_same_next_updates_in_a_fresh_process(tmp_path):
     code = """
         import pathlib, pickle, sys, tensorflow
+        from tests import haste
         from tests.rllib import test_restores
+        haste.skip_op_stacks()
         folder, job = pathlib.Path(sys.argv[1]), sys.argv[2]
         with test_restores.fixed_draws():
             (folder / job).write_bytes(pickle.dumps(getattr(test_restores, job)(folder)))

@@ -77,7 +77,8 @@ class Ordinal(Categorical, Spread):
             d = constant(np.arange(self.sizes[0]), inputs) - nearest[..., None]
             logits = d * (slope[..., None] + bend[..., None] * d)
             return tf.reshape(logits, [-1, self.mask_size])
-        nearest, slope, bend = (tf.repeat(x, self.sizes, 1) for x in (nearest, slope, bend))
+        owner = np.repeat(np.arange(self.size), self.sizes)  # tf.repeat builds far more ops
+        nearest, slope, bend = (tf.gather(x, owner, axis=1) for x in (nearest, slope, bend))
         d = constant(np.concatenate(list(map(np.arange, self.sizes))), inputs) - nearest
         return tf.ensure_shape(d * (slope + bend * d), [None, self.mask_size])
 
