@@ -5,7 +5,7 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests import haste
+from tests import haste, repeats
 from tf_action_dists._cli.local_ray import local_ray, loopback_environment
 
 ROOT = pathlib.Path(__file__).parents[1]
@@ -37,7 +37,10 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """Tests that start processes are long. Run last, they would leave one worker idle."""
+    for item in items:
+        if repeats.is_repeat(item.name) and not repeats.ARE_WANTED:
+            item.add_marker(pytest.mark.skip(reason="a repeat: set TFAD_TEST_REPEATS=1"))
+    # Tests that start processes are long. Run last, they would leave one worker idle.
     items.sort(
         key=lambda item: (
             item.path.name not in ("test_processes.py", "test_cli.py")

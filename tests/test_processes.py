@@ -2,6 +2,7 @@
 
 import re
 
+from tests import repeats
 from tests.conftest import ROOT
 from tests.processes import python, script
 
@@ -51,6 +52,8 @@ def test_graph_mode_with_rllib_imported_first():
         f"tests/distributions/test_{name}.py" for name in ("conformance", "discrete", "continuous")
     ]
     selection = "graph and not (differences or unbiased or mpmath or whole_range or types)"
+    if not repeats.ARE_WANTED:
+        selection += " and not (nan_stays or empty_batch)"
     done = python(
         "-m",
         "pytest",

@@ -9,6 +9,7 @@ A method that extends RLlib's is removed. Any other function is made to return w
 import ast
 import concurrent.futures
 import importlib.metadata
+import os
 import pathlib
 import shutil
 import subprocess
@@ -116,7 +117,8 @@ def outcome_without(place):
             node.body = ast.parse(f"return {_STAND_INS.get(place)}").body
         path.write_text(ast.unparse(tree))
         command = [sys.executable, "-m", "pytest", "-n0", "-xq", "--tb=line", path_of(TESTS[place])]
-        done = subprocess.run(command, cwd=root, capture_output=True, text=True)
+        env = {**os.environ, "TFAD_TEST_REPEATS": "1"}
+        done = subprocess.run(command, cwd=root, env=env, capture_output=True, text=True)
     failure = next((line for line in done.stdout.splitlines() if line.startswith("E ")), "")
     word = {0: "PASSES", 1: "fails"}.get(done.returncode, "DOES NOT RUN")
     print(f"Without {place}, its test {word}. {failure[:120]}", flush=True)

@@ -14,9 +14,15 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.policy.sample_batch import concat_samples
 
 import tf_action_dists as tfad
+from tests import repeats
 from tests.processes import script
 from tests.rllib.training import ALGORITHMS, built, first_update, small_config, task_config
 
+RUNS = [
+    (algorithm, framework)
+    for algorithm, framework in itertools.product(ALGORITHMS, ["tf", "tf2"])
+    if framework == "tf" or algorithm in ("PPO", "APPO", "SAC") or repeats.ARE_WANTED
+]
 SCHEDULES = {
     "lr_schedule": [[0, 0.02], [64, 0.002]],
     "entropy_coeff_schedule": [[0, 0.0], [64, 0.3]],
@@ -66,7 +72,7 @@ def go_on(algo, batch):
 
 def train_all(folder):
     batches, expected = {}, {}
-    for algorithm, framework in itertools.product(ALGORITHMS, ["tf", "tf2"]):
+    for algorithm, framework in RUNS:
         name, task = f"{algorithm}-{framework}", "Discrete" if algorithm == "DQN" else "Box"
         config = task_config(algorithm, task, framework, folder / f"{name}-data")
         config.update_from_dict({"gamma": 0.9, **SETTINGS.get(algorithm, {})})
@@ -110,7 +116,7 @@ def test_every_algorithm_makes_the_same_next_updates_in_a_fresh_process(tmp_path
     for job in ("train_all", "restore_all"):
         script(code, tmp_path, job)
         results.append(pickle.loads((tmp_path / job).read_bytes()))
-    assert len(results[0]) == 16
+    assert len(results[0]) == len(RUNS)
     tree.map_structure_with_path(
         lambda path, a, b: assert_allclose(b, a, 1e-5, 1e-6, err_msg=str(path)), *results
     )

@@ -1,0 +1,29 @@
+"""Slow cases that repeat another's check in a further combination. They run only on request."""
+
+import os
+import re
+
+ARE_WANTED = os.environ.get("TFAD_TEST_REPEATS") == "1"
+
+_PATTERNS = r"""
+test_conformance\[(ragged|equal_runs|many_runs|even|one_bit|slate_table|wide_categorical)\]
+test_values\[\('xla'.*-(dirichlet|mixture|ordinal|slate|subset|truncated_gaussian|von_mises)\]
+test_the_low_rank_form_has_an_exact_logp_and_unbiased_estimates\[[26]\]
+test_restore_in_a_fresh_process\[tf-tensorflow\]
+test_every_leaf_in_one_nest_gets_legal_actions\[(tf-False-False|tf2-True-False)\]
+test_an_lstm_takes_the_envs_action_as_its_previous_one\[tf2\]
+test_ppo_learns_on_the_fast_path_and_is_restored_and_exported\[tf2\]
+test_v_trace_learns\[(APPO-tf2|IMPALA-tf)-.*
+test_a_seeded_run_repeats_and_learns\[tf2\]
+test_cql_(learns_and_leaves_its_cloning_phase|knows_the_density_of_its_uniform_actions)\[tf2\]
+test_sac_learns_with_it\[SquashedGaussian-tf2\]
+test_the_multi_gpu_learner_on_cpu_towers\[(CQL|DQN|SAC)\]
+test_free_log_std_frees_exactly_the_gaussians_spreads\[APPO-tf2-.*
+test_batches_actions_metrics_and_filters_equal_rllibs\[(LSTM, tf2|IMPALA)\]
+test_vtrace_scores_with_our_class\[(tf2-Tuple-True|tf-slate-False)\]
+test_algorithms_learn\[tf2-.*
+"""
+
+
+def is_repeat(name):
+    return any(re.fullmatch(pattern, name) for pattern in _PATTERNS.strip().splitlines())
