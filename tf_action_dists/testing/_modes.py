@@ -126,8 +126,13 @@ def shapes(programs: Programs) -> None:
 
 
 def seeds(programs: Programs) -> None:
+    def close(a: np.ndarray, b: np.ndarray) -> bool:
+        """A graph may round the last digit otherwise, and in a wide Box that is over 1e-5."""
+        gap = np.spacing(np.abs(a).max()) if a.dtype.kind == "f" else 0
+        return np.allclose(a, b, 0, max(1e-5, 2 * gap))
+
     def same(a: Nest, b: Nest) -> bool:
-        return all(tree.flatten(tree.map_structure(lambda a, b: np.allclose(a, b, 0, 1e-5), a, b)))
+        return all(tree.flatten(tree.map_structure(close, a, b)))
 
     head, draw = programs.head, programs.results["eager"][0]["actions"]["draw"]
     is_random = any(part.family.stochastic for part in head.parts)
