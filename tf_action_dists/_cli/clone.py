@@ -86,8 +86,8 @@ def run(args: argparse.Namespace) -> int:
                     curve.append((bar.n, logp := float(each.mean())))
                     if math.isnan(logp):
                         raise Ruined("cloning stopped, because the policy's scores are NaN.")
-                    if merit(each) > best:
-                        best, state = merit(each), policy.get_state()
+                    if (worth := merit(each)) > best:
+                        best, state = worth, policy.get_state()
                     policy.set_weights(weights)
                     bar.set_postfix_str(f"validation log-likelihood {logp:.3f}")
                     if bar.n >= args.steps or stop.signal:

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 from scipy import special
 
+from .._numerics.layouts import Even
 from .._numerics.masks import mask_logits
 from .._numerics.ops import clamp, clip, constant, indicator, pass_through
 from .._numerics.shapes import broadcast_rows
@@ -73,13 +74,13 @@ class Ordinal(Categorical, Spread):
         bend = -0.5 * tf.exp(-2 * pass_through(clamp(log_std, *_LOG_STD_RANGE), log_std))
         nearest = tf.stop_gradient(tf.floor(clamp(peak, -half, half) + (half + 0.5)))
         slope = 2 * bend * ((nearest - half) - peak)
-        if len(set(self.sizes)) == 1:
-            d = constant(np.arange(self.sizes[0]), inputs) - nearest[..., None]
+        if isinstance(layout := self.layout, Even):
+            d = constant(np.arange(layout.n), inputs) - nearest[..., None]
             logits = d * (slope[..., None] + bend[..., None] * d)
             return tf.reshape(logits, [-1, self.mask_size])
-        owner = np.repeat(np.arange(self.size), self.sizes)  # tf.repeat builds far more ops
-        nearest, slope, bend = (tf.gather(x, owner, axis=1) for x in (nearest, slope, bend))
-        d = constant(np.concatenate(list(map(np.arange, self.sizes))), inputs) - nearest
+        # tf.repeat would build far more ops.
+        nearest, slope, bend = (tf.gather(x, layout.owner, axis=1) for x in (nearest, slope, bend))
+        d = constant(layout.position[:, 0], inputs) - nearest
         return tf.ensure_shape(d * (slope + bend * d), [None, self.mask_size])
 
     def prepare(self, inputs: tf.Tensor, temperature: tf.Tensor | None = None) -> Softmax:
