@@ -23,6 +23,7 @@ patches.dense_network:with_buildable_model -> model_config      test_only_images
 patches.file_units:note_units                                   test_what_output_wrote_reads_back
 patches.file_units:convert_for_policies                         test_what_output_wrote_reads_back
 patches.file_units:_looks_normalized -> False                   test_an_int_box_that_stock_rllib
+patches.filtered_masks:spare_mask                               test_a_filter_spares_the_mask
 patches.free_log_std:install                                    test_free_log_std_frees_exactly
 patches.graph_restore:install                                   test_restore_in_a_fresh_process
 patches.keras_choice:use_tf_keras                               test_a_process_that_loaded_keras_3

@@ -12,6 +12,13 @@ from collections.abc import Iterator
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # writing raises these with no file name
 
 
+def refuse_existing(target: pathlib.Path, *, may_be_empty_folder: bool = False) -> None:
+    if target.exists() and not (may_be_empty_folder and target.is_dir()):
+        raise FileExistsError(f"{target} exists. Name a new path.")
+    if target.is_dir() and any(target.iterdir()):
+        raise FileExistsError(f"{target} exists and is not an empty folder. Name a new one.")
+
+
 @contextlib.contextmanager
 def draft_of(target: pathlib.Path) -> Iterator[pathlib.Path]:
     """A free path to write a file or folder at. It takes the place of `target` once it is whole.

@@ -13,11 +13,15 @@ FAMILIES = tuple(file.name for file in _FILES if not file.name.startswith("_"))
 CHAINED = "autoregressive"  # no family, but a categorical per element, each given those before it
 NAMES = ("auto", *FAMILIES, CHAINED, "multi_action")
 PREFIX = "tfad_"
+FORMATS = ("savedmodel", "tflite", "onnx")
+
+
+def hint(given: object, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(str(given), list(known), 1)
+    return f" Did you mean {close[0]!r}?" if close else ""
 
 
 def unknown(what: str, given: object, known: Iterable[str]) -> str:
     """The message for a mistyped name."""
     known = list(known)
-    close = difflib.get_close_matches(str(given), known, 1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
-    return f"Unknown {what} {given!r}.{hint} Choose from: {', '.join(known)}."
+    return f"Unknown {what} {given!r}.{hint(given, known)} Choose from: {', '.join(known)}."

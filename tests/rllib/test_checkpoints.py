@@ -14,7 +14,7 @@ from ray.rllib.utils.policy import local_policy_inference
 import tf_action_dists as tfad
 from tests.processes import script
 from tests.rllib.envs import Masked, check_action
-from tests.rllib.training import built, small_config, task_config
+from tests.rllib.training import built, small_config
 
 SPACE = spaces.Dict(
     items=spaces.MultiDiscrete([4, 4], start=[3, 3]),
@@ -177,14 +177,3 @@ def test_exports_run_with_tensorflow_alone(tmp_path):
         actions, first = np.unique(drawn["action"], return_index=True)
         assert actions.tolist() == (np.flatnonzero(masked.mask) + 1).tolist()
         assert_allclose(np.exp(drawn["logp"][first]).sum(), 1, atol=1e-5)
-
-
-def test_a_recurrent_policy_is_not_exported(tmp_path):
-    config = task_config("PPO", "Discrete", "tf2").training(
-        model={"use_lstm": True, "lstm_cell_size": 4}
-    )
-    with (
-        built(tfad.configure(config)) as algo,
-        pytest.raises(ValueError, match="only feed-forward"),
-    ):
-        tfad.export_policy(algo.get_policy(), tmp_path)

@@ -184,11 +184,6 @@ def config_of(algorithm, space, **settings):
         (("PPO", DISCRETE), {"exploration": {"arm": tfad.Boltzmann()}}, "names 'arm'"),
         (("PPO", spaces.Tuple([BOX, spaces.Discrete(2, start=2**30)])), {}, "float32"),
         (
-            ("PPO", DISCRETE, {"observation_filter": "MeanStdFilter"}),
-            {"action_mask": "m"},
-            "rescale the action mask",
-        ),
-        (
             ("PPO", DISCRETE, {"exploration_config": {"type": "SoftQ"}}),
             {"exploration": tfad.Boltzmann()},
             "would replace your exploration_config",

@@ -19,6 +19,7 @@ from .._numerics.ops import (
     IMPOSSIBLE,
     checked_index,
     indicator,
+    is_portable,
     nonnegative,
     rule_out,
     score_function,
@@ -105,6 +106,8 @@ class Slate(Family):
         """How often each item occurs, `[rows, n]`, and the slate's places in that, flattened."""
         rows = tf.shape(index)[0]
         place = index + self.width * tf.range(rows)[:, None]
+        if is_portable():
+            return tf.reduce_sum(tf.one_hot(index, self.width, dtype=dtype), 1), place
         counts = tf.math.unsorted_segment_sum(tf.ones_like(index, dtype), place, rows * self.width)
         return tf.reshape(counts, [-1, self.width]), place
 

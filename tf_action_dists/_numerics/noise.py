@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._types import Seed
-from .ops import in_xla, with_gradient
+from .ops import in_xla, is_portable, with_gradient
 
 # Seeds are pairs of int32, the only kind that XLA takes.
 _ANY_SEED = {"shape": [2], "minval": -(2**31), "maxval": 2**31 - 1}
@@ -116,6 +116,8 @@ def gumbel(like: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
 def gamma(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     """Reparameterised Gamma(shape, 1) draws, for shapes of at least 1."""
     fixed = tf.stop_gradient(shape)
+    if is_portable():
+        return _gamma_without_a_loop(fixed, seed)
     is_vectorized = "loop_body" in tf.get_current_name_scope()  # by tf.vectorized_map
     draw = _gamma_in_rounds(fixed, seed) if is_vectorized or in_xla() else _gamma(fixed, seed)
     return with_gradient(
@@ -145,6 +147,14 @@ def _gamma_in_rounds(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     start = [shape, tf.ones_like(shape, tf.bool), seed]
     draw = tf.while_loop(lambda _, rejected, __: tf.reduce_any(rejected), redraw, start)[0]
     return tf.stop_gradient(draw)
+
+
+def _gamma_without_a_loop(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """The first accepted of eight proposals. Once in 10¹⁰ draws none is, and it gives `shape`."""
+    proposals, are_rejected = _propose_gamma(tf.stack([shape] * 8), seed)
+    for i in range(8):
+        shape = tf.where(are_rejected[i], shape, proposals[i])
+    return shape
 
 
 def _gamma(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

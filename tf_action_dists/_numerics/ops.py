@@ -28,6 +28,14 @@ def in_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
+# The name scope of ops that are bound for TFLite or ONNX, where float64 becomes float32.
+PORTABLE = "tfad_portable"
+
+
+def is_portable() -> bool:
+    return PORTABLE in tf.get_current_name_scope()
+
+
 def with_gradient(
     value: tf.Tensor,
     sources: Sequence[tf.Tensor],

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from .ops import with_gradient
+from .ops import is_portable, with_gradient
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -37,7 +37,7 @@ def mean_tanh_log_slope(mean: tf.Tensor, std: tf.Tensor) -> tf.Tensor:
 
 def log_normal_cdf(z: tf.Tensor) -> tf.Tensor:
     """log Φ(z), by its asymptotic series where erfc would underflow."""
-    edge = -10.0 if z.dtype == tf.float32 else -35.0
+    edge = -10.0 if z.dtype == tf.float32 or is_portable() else -35.0
     far = z < edge
     near = tf.math.log(0.5 * tf.math.erfc(tf.where(far, 0 * z, z) * -math.sqrt(0.5)))
     t = tf.minimum(z, edge)

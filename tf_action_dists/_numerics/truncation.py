@@ -20,13 +20,14 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from .ops import clamp, with_gradient
+from .ops import clamp, is_portable, with_gradient
 
 ENDLESS = 1e30  # stands for an infinite bound
 # The nodes, and the fall in log-density at the end of the reach, for results of each type.
 _RULES = {tf.float32: (24, 18.0), tf.float64: (48, 36.0)}
 _FAR = 30.0  # standard deviations from the mean, where Φ is about to underflow
 _NARROW = 1e-5  # an interval, in standard deviations, over which the density is an exponential's
+_IN_FLOAT32 = 10.0, 1e-3, 1e-36, 1e-7  # those two, and the least share below and above a draw
 
 
 class Cut(NamedTuple):
@@ -120,16 +121,17 @@ def quantile(p: Cut, u: tf.Tensor) -> tf.Tensor:
     side = 2 * tf.cast(is_low, u.dtype) - 1
     near, u = tf.where(is_low, p.low, p.high), 0.5 + side * (u - 0.5)
     start, width = side * (near - p.mean) / p.std, (p.high - p.low) / p.std
-    is_far = start > _FAR
-    is_steep = is_far | (width < _NARROW)
+    far, narrow, below, above = _IN_FLOAT32 if is_portable() else (_FAR, _NARROW, 1e-300, 1e-16)
+    is_far = start > far
+    is_steep = is_far | (width < narrow)
 
-    a = tf.minimum(start, _FAR)
+    a = tf.minimum(start, far)
     tail = (1 - u) * normal_cdf(-a) + u * normal_cdf(-a - width)
-    z = -_inverse_cdf(clamp(tail, 1e-300, 1 - 1e-16))
+    z = -_inverse_cdf(clamp(tail, below, 1 - above))
 
     # Far out, the tail beyond start + t falls by exp(-(start + 1 / start) t - t² / 2), to 1e-6.
     bend = tf.cast(is_far, u.dtype)
-    rate = tf.maximum(start, 0) + bend / tf.maximum(start, _FAR) + 1e-4 * (1 - bend)
+    rate = tf.maximum(start, 0) + bend / tf.maximum(start, far) + 1e-4 * (1 - bend)
     fall = -tf.math.log1p(u * tf.math.expm1(-width * (rate + 0.5 * bend * width)))
     t = 2 * fall / (rate + tf.sqrt(rate * rate + 2 * bend * fall))
     return tf.where(is_steep, near + side * p.std * t, p.mean + side * p.std * z)

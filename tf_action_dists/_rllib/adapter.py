@@ -154,16 +154,10 @@ class Adapter:
                 f"{cls._ALGORITHM} learns offline, so exploration affects only evaluation.",
                 stacklevel=2,
             )
-        if settings.action_mask:
-            if config["observation_filter"] not in (None, "NoFilter"):
-                raise ValueError(
-                    f"observation_filter={config['observation_filter']!r} would rescale the "
-                    "action mask along with the rest. Normalise observations in the env instead."
-                )
-            if explorer == "Random":
-                raise ValueError(
-                    "RLlib's Random exploration ignores masks. Use exploration=EpsilonGreedy(1.0)."
-                )
+        if settings.action_mask and explorer == "Random":
+            raise ValueError(
+                "RLlib's Random exploration ignores masks. Use exploration=EpsilonGreedy(1.0)."
+            )
         # It measures how far a policy has moved only for subclasses of two of RLlib's classes.
         name = settings.name.removeprefix(_names.PREFIX)
         bases = SHELLS.get(built_in(name), object).__bases__ if name in _names.FAMILIES else ()

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from ray.rllib.connectors.agent.synced_filter import SyncedFilterAgentConnector
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
 
+from . import env_masks
 from .health import Watched
+from .observations import original
 from .one_of import EnvActions
 from .runner import adapt_runner
-from .types import AlgorithmConfig, Policy
+from .types import AlgorithmConfig, Nest, Policy
 
 
 def _check_weights(policy: Policy, _: str) -> None:
@@ -43,9 +46,14 @@ class CorrectedAlgorithm(EnvActions):
         if is_filtered and local not in (None, central_worker):
             local.sync_filters(central_worker.get_filters())
 
-    def compute_single_action(self, *args: object, **kwargs: object) -> Any:
-        """RLlib switches the policy's filter to evaluation here, and never back."""
+    def compute_single_action(self, observation: Nest = None, *args: object, **kwargs: Any) -> Any:
         policy = self.get_policy(kwargs.get("policy_id", "default_policy"))
+        if observation is not None and (reader := getattr(policy, "_read_mask", None)):
+            space, key = original(policy.observation_space), reader.key
+            if not (isinstance(observation, Mapping) and key in observation):
+                mask = (kwargs.get("info") or {}).get(key)
+                observation = env_masks.joined(space, key, observation, mask)
+        # RLlib switches the policy's filter to evaluation here, and never back.
         connectors = getattr(policy, "agent_connectors", None)
         learning = (
             [c for c in connectors[SyncedFilterAgentConnector] if c._is_training]
@@ -53,7 +61,7 @@ class CorrectedAlgorithm(EnvActions):
             else []
         )
         try:
-            return super().compute_single_action(*args, **kwargs)
+            return super().compute_single_action(observation, *args, **kwargs)
         finally:
             for connector in learning:
                 connector.in_training()

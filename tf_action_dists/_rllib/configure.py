@@ -7,12 +7,10 @@ import copy
 import logging
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import tensorflow as tf
-from ray.rllib.algorithms.algorithm import Algorithm
-from ray.rllib.env.env_context import EnvContext
 from ray.rllib.policy.policy import PolicySpec
 from ray.tune.registry import get_trainable_cls
 
@@ -22,9 +20,10 @@ from .._families import REGISTERED
 from .._heads import choice
 from .._heads.rules import as_rules
 from .._spaces.one_of import as_tuples
-from . import classes, offline, own_classes, searches
+from . import classes, env_masks, offline, own_classes, searches
 from .adapter import Adapter
 from .audit import audit
+from .envs import make_env
 from .old_stack import use_old_stack
 from .patches.keras_choice import refuse_keras_3
 from .patches.model_config import with_recipe
@@ -51,7 +50,7 @@ def configure(
     *,
     given: Rules | None = None,
     only_if: Rules | None = None,
-    action_mask: str | None = None,
+    action_mask: str | Literal[False] | None = None,
     exploration: process.Process | Mapping[Any, Any] | None = None,
     record_parts: bool | None = None,
     demonstrations: offline.Demonstrations | None = None,
@@ -69,7 +68,8 @@ def configure(
         dist: a name or a class, or a nest of those like the action space, as for `ActionHead`.
         given: `{leaf: parent}`, or a list of parents, whose values its distribution depends on.
         only_if: `{leaf: {other: values}}`, for a leaf or subtree that counts only then.
-        action_mask: the key of a Dict observation that holds the mask.
+        action_mask: its key in a Dict observation, or else in the info, or else the name of the
+            env's method that gives it. False ignores the env's mask, without a warning.
         exploration: a process, or a mapping from keys of the action space to processes.
         record_parts: record each leaf's logp in rollouts, and report its entropy.
         demonstrations: a path or a DemonstrationProvider, for BC or MARWIL.
@@ -115,7 +115,7 @@ def configure(
     return config
 
 
-def _enable_eager_execution() -> None:
+def enable_eager_execution() -> None:
     try:
         tf.compat.v1.enable_eager_execution()
     except ValueError as error:
@@ -237,7 +237,7 @@ def _check_trials(
         if searches.is_search(config.framework_str):
             trial.framework("tf")  # validating `tf2` would turn eager mode on
         elif trial.framework_str == "tf2":
-            _enable_eager_execution()
+            enable_eager_execution()
         try:
             trial.validate()
             break
@@ -259,7 +259,8 @@ def _check(config: AlgorithmConfig, adapter: type[Adapter]) -> list[str]:
         messages += audit(adapter, evaluation.to_dict(), None, None).warnings
     adapter._check_config(config)
     choice.Recipe(settings.dist, settings.options, settings.own_classes()).check()
-    specs, parts, heads = _peek(config), [], []
+    (specs, remarks), parts, heads = _peek(config), [], []
+    messages += remarks
     for spec in specs:
         own, spaces = spec.policy_class, (spec.observation_space, as_tuples(spec.action_space))
         translated, found, _ = audit(own, spec.config.to_dict(), *spaces)
@@ -282,13 +283,14 @@ def _check(config: AlgorithmConfig, adapter: type[Adapter]) -> list[str]:
     return list(dict.fromkeys(messages))
 
 
-def _peek(config: AlgorithmConfig) -> list[PolicySpec]:
-    """The configured policies with their spaces; none if those cannot be known yet."""
-    env = None
+def _peek(config: AlgorithmConfig) -> tuple[list[PolicySpec], list[str]]:
+    """The configured policies with their spaces, if those can be known yet; and any warning."""
+    env, mask, remarks = None, Settings.of(config).action_mask, []
     try:
         if config.env is not None and config.action_space is None and not config.remote_worker_envs:
-            _, creator = Algorithm._get_env_id_and_creator(config.env, config)
-            env = creator(EnvContext(copy.deepcopy(config.env_config), worker_index=0))
+            env = make_env(config)
+            env = env_masks.with_mask(env, mask)
+            remarks = env_masks.unused(env, config.model) if mask is None else []
         specs, _ = config.get_multi_agent_setup(env=env)
     except Exception as error:  # say, an env that only workers can make; they will check then
         _logger.debug("Spaces will be checked when the policies are built: %s", error)
@@ -300,8 +302,5 @@ def _peek(config: AlgorithmConfig) -> list[PolicySpec]:
     finally:
         with contextlib.suppress(Exception):
             env.close()  # type: ignore[union-attr]
-    return [
-        s
-        for s in specs.values()
-        if issubclass(s.policy_class, Configured) and s.action_space is not None
-    ]
+    ours = [s for s in specs.values() if issubclass(s.policy_class, Configured)]
+    return [s for s in ours if s.action_space is not None], remarks

@@ -17,6 +17,7 @@ from . import one_of
 from .fast.actions import QuickPipeline
 from .hooks import PolicyMixin, wrap
 from .observations import filters
+from .patches.filtered_masks import spare_mask
 from .patches.key_order import keep_key_order
 from .types import Nest, Policy, Stock
 
@@ -31,6 +32,8 @@ class CorrectedConnectors(PolicyMixin):
         if connectors is not None:
             keep_key_order(connectors, self.observation_space)
             _keep_filters(self, connectors)
+            for each in connectors[SyncedFilterAgentConnector] if self._read_mask else ():
+                spare_mask(each.filter, self.observation_space, self._read_mask.key)
         self._agent_connectors = connectors
 
     @property

@@ -37,9 +37,10 @@ class MaskReader:
         if not isinstance(obs_space, gym.spaces.Dict) or key not in obs_space.spaces:
             raise ValueError(
                 f"action_mask={key!r} needs a Dict observation with that key, not "
-                f"{_spaces.describe(obs_space, ())}."
+                f"{_spaces.describe(obs_space, ())}; or else an env with that key in the info of "
+                "its reset, or with a method of that name."
             )
-        self._key, self._space = key, obs_space[key]
+        self.key, self._space = key, obs_space[key]
         self._shapes: list[tuple[int, ...]] = []
         for path, part in _spaces.walk(self._space, (key,)):
             if not isinstance(part, (gym.spaces.Box, gym.spaces.MultiBinary)):
@@ -73,7 +74,7 @@ class MaskReader:
         )
 
     def __call__(self, obs: Mapping[str, Nest]) -> Nest:
-        pairs = zip(_spaces.unpack(self._space, obs[self._key], "mask"), self._shapes, strict=True)
+        pairs = zip(_spaces.unpack(self._space, obs[self.key], "mask"), self._shapes, strict=True)
         return _spaces.pack(self._space, (tf.reshape(x, [-1, *shape]) for x, shape in pairs))
 
 

@@ -10,14 +10,13 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.ppo import PPOConfig
-from ray.rllib.env.env_context import EnvContext
 
 from .._families import Family
 from .._heads import Recipe
 from .._types import Dist, Options, Space
 from .configure import configure
+from .envs import make_env
 
 MODEL = {"fcnet_hiddens": [64, 64], "fcnet_activation": "relu", "vf_share_layers": False}
 _STEPS_PER_ITERATION = 2048
@@ -44,12 +43,11 @@ def recipe(
     if isinstance(steps, bool) or not isinstance(steps, numbers.Real) or not 1 <= steps < math.inf:
         raise ValueError(f"steps must be a number of at least 1, not {steps!r}.")
     config = PPOConfig().environment(env, env_config=dict(env_config or {}))
-    _, creator = Algorithm._get_env_id_and_creator(env, config)
-    with contextlib.closing(creator(EnvContext(config.env_config, worker_index=0))) as made:
+    with contextlib.closing(make_env(config)) as made:
         observed, space = made.observation_space, made.action_space
     if space is None or getattr(made, "possible_agents", None):
         raise ValueError(f"recipe needs an env with a single agent, not {env!r}. Use configure.")
-    in_one_process(config, observed).training(
+    in_one_process(config, observed, settings.get("action_mask")).training(
         minibatch_size=128, use_kl_loss=False, clip_param=0.2, vf_clip_param=math.inf
     )
     config.reporting(min_sample_timesteps_per_iteration=_STEPS_PER_ITERATION)
@@ -85,8 +83,10 @@ def _for_choices(
     return options
 
 
-def in_one_process(config: Any, observed: Space | None) -> Any:
-    """With a small network, and a filter if `observed` is a vector."""
+def in_one_process(config: Any, observed: Space | None, mask: str | None = None) -> Any:
+    """With a small network, and a filter if `observed` is a vector, with or without a mask."""
+    if isinstance(observed, gym.spaces.Dict) and mask in observed.spaces and len(observed) == 2:
+        (observed,) = (part for key, part in observed.spaces.items() if key != mask)
     if isinstance(observed, gym.spaces.Box) and len(observed.shape) == 1:
         config.env_runners(observation_filter="MeanStdFilter")
     config.model.update(MODEL)

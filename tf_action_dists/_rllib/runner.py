@@ -4,32 +4,44 @@ from __future__ import annotations
 
 import functools
 import warnings
+from typing import Any
 
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
 from ray.rllib.offline.input_reader import InputReader
 from ray.rllib.policy.policy import PolicySpec
 
+from . import env_masks
 from .fast.sampler import BatchedSampler
 from .patches import file_units
 from .policies import adapt_policy
 from .policy import Configured
 from .settings import KEY, Settings
-from .types import AlgorithmConfig, Policy
+from .types import AlgorithmConfig, Policy, Stock
+
+
+def _masking(creator: Stock, name: str) -> Stock:
+    return lambda context: env_masks.with_mask(creator(context), name)
 
 
 class Runner(RolloutWorker):
-    """Samples in batches, configures the policies added later, and knows offline files' units."""
+    """Finds masks, samples in batches, configures later policies, and knows files' units."""
 
     converts_files = True
     input_reader: InputReader
 
-    def __init__(self, **kwargs: object) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, *, env_creator: Stock, **kwargs: Any) -> None:
+        config = kwargs.get("config") or {}
+        mask = Settings.of(config).action_mask
+        super().__init__(env_creator=_masking(env_creator, mask) if mask else env_creator, **kwargs)
         if all(getattr(policy, "_head", None) for policy in self.policy_map.values()):
             file_units.convert_for_policies(self)
         file_units.note_units(self)
         if self.worker_index == 0 and not self.config.in_evaluation:
             self._warn_of_unused_rules()
+        speaks = self.worker_index == min(1, self.num_workers) and not self.config.in_evaluation
+        if speaks and mask is None and Settings.of(config).format > 1:
+            for message in env_masks.unused(self.env, self.config.model, may_reset=False):
+                warnings.warn(message, stacklevel=1)
         is_online = self.sampler is not None and self.input_reader is self.sampler
         if is_online and Settings.of(self.config).fast:
             self.input_reader = BatchedSampler(self)

@@ -26,7 +26,7 @@ FORMAT = 2
 class Settings:
     dist: Any = "auto"
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
-    action_mask: str | None = None
+    action_mask: Any = None  # a name; or False, which unlike None was asked for
     exploration: list[Any] = dataclasses.field(default_factory=list)  # of (path, process)
     given: list[Rule] = dataclasses.field(default_factory=list)
     only_if: list[Rule] = dataclasses.field(default_factory=list)

@@ -203,6 +203,7 @@ class Masking:
 
     def unpack(self, i: int, words: tf.Tensor) -> tf.Tensor:
         powers = (2 ** np.arange(_BITS)).astype(np.int32)
-        bits = tf.bitwise.bitwise_and(tf.cast(words, tf.int32)[..., None], powers)
+        words = tf.cast(words, tf.int32)[..., None]
+        bits = words // powers % 2 if ops.is_portable() else tf.bitwise.bitwise_and(words, powers)
         entries = self._steps[i].part.family.mask_size
         return tf.equal(with_tail(bits, 2, [self._shapes[i][1] * _BITS])[..., :entries], 0)

@@ -16,6 +16,7 @@ from ray.rllib.connectors.agent.view_requirement import ViewRequirementAgentConn
 from ray.rllib.utils.filter import MeanStdFilter, RunningStat
 from ray.rllib.utils.numpy import SMALL_NUMBER
 
+from ..patches import filtered_masks
 from ..types import Array, Tree
 from .table import narrowed
 
@@ -69,7 +70,7 @@ def _push(stat: RunningStat, x: Array) -> tuple[Array, Array, Array]:
 def _filtered(filter_: MeanStdFilter, rows: Sequence[Tree], update: bool) -> Tree:
     """As RLlib's: each row is scaled by the statistics up to and including itself."""
     stats = filter_.running_stats, filter_.buffer
-    is_plain = _OWN_FIELDS and type(filter_) is MeanStdFilter and type(stats[0]) is RunningStat
+    is_plain = _OWN_FIELDS and filtered_masks.is_plain(filter_) and type(stats[0]) is RunningStat
     if not is_plain or len(rows) < 3 or (update and not all(s.n for s in stats)):
         return _stacked([filter_(row, update=update) for row in rows])
     x = np.array(rows)
@@ -85,7 +86,7 @@ def _filtered(filter_: MeanStdFilter, rows: Sequence[Tree], update: bool) -> Tre
     scaled = scaled / (std + SMALL_NUMBER) if filter_.destd else scaled
     if filter_.clip:
         scaled = np.minimum(np.maximum(scaled, -filter_.clip), filter_.clip)
-    return scaled.astype(x.dtype)
+    return filtered_masks.with_raw_mask(filter_, scaled.astype(x.dtype), x)
 
 
 class Preparation:

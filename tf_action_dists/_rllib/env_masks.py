@@ -1,0 +1,227 @@
+"""Move a mask from an env's info or method into its observations, where a policy reads it."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
+
+from .. import _spaces
+from .._spaces import one_of
+from .types import Nest, Space, Stock
+
+INNER = "observation"  # the key of the env's own observation, beside the mask's
+_USUAL_NAMES = ("action_mask", "action_masks")
+Env = Any  # of any of the kinds that RLlib takes
+Info = Mapping[Any, Any]
+
+
+def _space_of(mask: Nest) -> Space:
+    if isinstance(mask, Mapping):
+        return gym.spaces.Dict({key: _space_of(part) for key, part in mask.items()})
+    if isinstance(mask, (tuple, list)) and not all(map(np.isscalar, mask)):
+        is_table = isinstance(mask, list) and len(set(map(np.shape, mask))) == 1
+        if not is_table:
+            return gym.spaces.Tuple(map(_space_of, mask))
+    return gym.spaces.Box(0, 1, np.shape(mask))
+
+
+def _as_observed(space: Space, mask: Nest) -> Nest:
+    """None allows everything."""
+    if (parts := _spaces.children(space)) is not None:
+        found = {k: _as_observed(v, None if mask is None else mask[k]) for k, v in parts.items()}
+        return found if isinstance(space, gym.spaces.Dict) else tuple(found.values())
+    if mask is None:
+        return np.ones(space.shape or (), np.float32)
+    if np.shape(mask) != space.shape:
+        raise ValueError(f"The mask has shape {np.shape(mask)}, but it must be {space.shape}.")
+    return (np.asarray(mask) > 0).astype(np.float32)
+
+
+def _holds(space: Space | None, name: str) -> bool:
+    return isinstance(space, gym.spaces.Dict) and name in space.spaces
+
+
+def _beside(name: str, mask: Nest, space: Space) -> Space:
+    if name == INNER:
+        raise ValueError(f"A mask cannot be named {INNER!r}, which is the observation's own key.")
+    return gym.spaces.Dict({name: _space_of(mask), INNER: space})
+
+
+def _method(env: Env, name: str) -> Callable[[], Nest] | None:
+    """It may be that of any wrapper, and may be a property. It takes no argument."""
+    if not env.has_wrapper_attr(name):
+        return None
+    try:
+        if callable(found := env.get_wrapper_attr(name)):
+            inspect.signature(found).bind()
+    except TypeError:  # as Taxi's, which takes a state
+        return None
+    return lambda: found() if callable(found := env.get_wrapper_attr(name)) else found
+
+
+def _observed(space: Space, name: str, obs: Nest, mask: Nest, *, is_last: bool) -> dict[str, Nest]:
+    if mask is None and not is_last:
+        raise ValueError(f"The env gave the mask {name!r} at first, but has now left it out.")
+    return {name: _as_observed(space[name], mask), INNER: obs}  # type: ignore[index]
+
+
+class _Masked(gym.Wrapper):
+    def __init__(self, env: gym.Env, name: str, method: Stock | None, first: Nest) -> None:
+        super().__init__(env)
+        self._name, self._method = name, method
+        self.observation_space = _beside(name, first, env.observation_space)
+
+    def reset(self, **kwargs: Any) -> tuple[Nest, Any]:
+        obs, info = self.env.reset(**kwargs)
+        mask = self._method() if self._method else info.get(self._name)
+        return _observed(self.observation_space, self._name, obs, mask, is_last=False), info
+
+    def step(self, action: Nest) -> tuple[Nest, Any, bool, bool, Any]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        # Other libraries never ask for the mask of a game that is over, so a method may fail then.
+        mask = self._method() if self._method and not terminated else info.get(self._name)
+        is_last = terminated or truncated
+        obs = _observed(self.observation_space, self._name, obs, mask, is_last=is_last)
+        return obs, reward, terminated, truncated, info
+
+
+class _MaskedAgents(MultiAgentEnv):
+    """`first` has a mask for some agents. Others with an equal action space have one like it."""
+
+    def __init__(self, env: MultiAgentEnv, name: str, first: Info, method: Stock | None) -> None:
+        self.env, self._name, self._method = env, name, method
+        self.possible_agents = list(env.possible_agents or env.get_agent_ids())
+        self.agents = list(env.agents)
+        self.action_spaces = {a: env.get_action_space(a) for a in self.possible_agents}
+        self.observation_spaces = {a: env.get_observation_space(a) for a in self.possible_agents}
+        self._masked = set()
+        for agent, space in self.observation_spaces.items():
+            alike = [a for a in first if self.action_spaces[a] == self.action_spaces[agent]]
+            if alike and not _holds(space, name):
+                self.observation_spaces[agent] = _beside(name, first[alike[0]], space)
+                self._masked.add(agent)
+        super().__init__()
+
+    def _with_masks(self, obs: Info, infos: Info, *ends: Info) -> dict[Any, Nest]:
+        self.agents, found = list(self.env.agents), dict(obs)
+        is_over = any(end.get("__all__") for end in ends[:1])
+        masks = self._method() if self._method and not is_over else _in_infos(infos, self._name)
+        for agent in self._masked.intersection(obs):
+            is_last = any(end.get(agent) or end.get("__all__") for end in ends)
+            space, mask = self.observation_spaces[agent], masks.get(agent)
+            found[agent] = _observed(space, self._name, obs[agent], mask, is_last=is_last)
+        return found
+
+    def reset(self, **kwargs: object) -> tuple[Info, Info]:
+        obs, infos = self.env.reset(**kwargs)
+        return self._with_masks(obs, infos), infos
+
+    def step(self, actions: Info) -> tuple[Info, ...]:
+        obs, rewards, *ends, infos = self.env.step(actions)
+        return self._with_masks(obs, infos, *ends), rewards, *ends, infos
+
+    def render(self) -> object:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def _in_infos(infos: Info, name: str) -> dict[Any, Nest]:
+    return {
+        a: info[name] for a, info in infos.items() if isinstance(info, Mapping) and name in info
+    }
+
+
+def _agents_spaces(env: Env) -> list[tuple[Space, Space]]:
+    """The observation and action space of each agent; none for a vector or external env."""
+    if isinstance(env, MultiAgentEnv):
+        agents = env.possible_agents or env.get_agent_ids()
+        return [(env.get_observation_space(a), env.get_action_space(a)) for a in agents]
+    return [(env.observation_space, env.action_space)] if isinstance(env, gym.Env) else []
+
+
+def _chooses(action_space: Space) -> bool:
+    return any(leaf.is_discrete for leaf in _spaces.leaves(one_of.as_tuples(action_space)))
+
+
+def with_mask(env: Env, name: str | None) -> Env:
+    """An env that observes the mask. It is `env` itself if that does already, or has no such mask.
+
+    Only a reset tells what the info holds, so one is made here.
+    """
+    if not name:
+        return env
+    spaces = _agents_spaces(env)
+    lacking = [actions for observed, actions in spaces if not _holds(observed, name)]
+    if not (len(lacking) == len(spaces) > 0 or any(map(_chooses, lacking))):
+        return env
+    info = env.reset()[1]
+    if isinstance(env, MultiAgentEnv):
+        method = None if (first := _in_infos(info, name)) else _method(env, name)
+        first = first or (method() if method else {})
+        if not isinstance(first, Mapping):
+            raise ValueError(f"With several agents, {name}() must give a dict of each one's mask.")
+        return _MaskedAgents(env, name, first, method) if first else env
+    method = None if name in info else _method(env, name)
+    if name not in info and method is None:
+        return env
+    return _Masked(env, name, method, method() if method else info[name])
+
+
+def offered(env: Env, *, may_reset: bool = True) -> tuple[str, str] | None:
+    """The name and the place of a mask that goes by a usual name."""
+    with contextlib.suppress(Exception):  # a hint must not stop an env that would train
+        spaces = [observed for observed, actions in _agents_spaces(env) if _chooses(actions)]
+        for name in _USUAL_NAMES if spaces else ():
+            if any(_holds(space, name) for space in spaces):
+                return name, "in its observation"
+            if _method(env, name):
+                return name, "as a method"
+        info = env.reset()[1] if spaces and may_reset else {}
+        for name in _USUAL_NAMES:
+            if _in_infos(info, name) if isinstance(env, MultiAgentEnv) else name in info:
+                return name, "in its info"
+    return None
+
+
+def unused(env: Env, model: Mapping[str, Any], *, may_reset: bool = True) -> list[str]:
+    """The warning for a config without `action_mask`, if the env offers one."""
+    name, place = offered(env, may_reset=may_reset) or ("", "")
+    if not name or (model.get("custom_model") and "observation" in place):  # which may apply it
+        return []
+    return [
+        f"The env offers the mask {name!r} {place}, but the policy will not obey it. Pass "
+        f"action_mask={name!r} (--mask {name}), or action_mask=False to ignore it."
+    ]
+
+
+def joined(space: Space, name: str | None, obs: Nest, mask: Nest) -> Nest:
+    """What a policy observes in `space`, given the env's own observation and perhaps a mask."""
+    if not (name and _holds(space, name)):
+        if mask is not None:
+            raise ValueError("This policy was trained without a mask, so it cannot take one.")
+        return obs
+    parts = _spaces.children(space) or {}
+    is_whole = isinstance(obs, Mapping) and {*obs, name} == set(parts)
+    if is_whole and name not in obs and isinstance(parts.get(INNER), gym.spaces.Dict):
+        is_whole = set(obs) != set(parts[INNER].spaces)  # type: ignore[attr-defined]
+    if not is_whole and set(parts) != {name, INNER}:
+        raise ValueError(f"The observation must be a dict with the keys {list(parts)}.")
+    whole = dict(obs) if is_whole else {INNER: obs}
+    if mask is not None:
+        nest = _as_observed(parts[name], mask)
+        pairs = zip(_spaces.walk(parts[name]), _spaces.unpack(parts[name], nest), strict=True)
+        whole[name] = _spaces.pack(parts[name], (x.astype(part.dtype) for (_, part), x in pairs))
+    elif name not in whole:
+        raise ValueError(
+            f"This policy was trained with the mask {name!r}, and the observation lacks it. Pass "
+            "it as mask= to a loaded policy, or in info= to compute_single_action."
+        )
+    return whole

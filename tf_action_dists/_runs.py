@@ -1,0 +1,62 @@
+"""The names in a run's folder, and how to find a checkpoint from a path that a user gives."""
+
+from __future__ import annotations
+
+import os
+import pathlib
+import re
+
+from . import _names
+
+LAST, BEST = "checkpoint", "best-checkpoint"  # a later run in the same folder adds -2, -3, ...
+POLICY_FILE, ALGORITHM_FILE = "policy_state.pkl", "algorithm_state.pkl"
+_NAME = re.compile(rf"({LAST}|{BEST})(?:-(\d+))?")
+
+
+def _is_checkpoint(path: pathlib.Path) -> bool:
+    return any((path / name).is_file() for name in (POLICY_FILE, ALGORITHM_FILE))
+
+
+def suffix_of(checkpoint: pathlib.Path) -> str | None:
+    """That of its run's files, if it is the last checkpoint of a run."""
+    found = _NAME.fullmatch(checkpoint.name)
+    return checkpoint.name.removeprefix(LAST) if found and found[1] == LAST else None
+
+
+def find_checkpoint(given: str | os.PathLike[str], *, best: bool = True) -> pathlib.Path:
+    """`given` itself if it is one; else the best or the last of the folder's latest run."""
+    path = pathlib.Path(given).expanduser()
+    if not path.exists():
+        beside = [p for p in path.parent.glob("*") if p.is_dir() and not p.name.startswith(".")]
+        raise FileNotFoundError(f"{path} does not exist.{_names.hint(path, map(str, beside))}")
+    if path.name in (POLICY_FILE, ALGORITHM_FILE, "rllib_checkpoint.json"):
+        path = path.parent
+    if _is_checkpoint(path):
+        return path.absolute()
+    ranks = {
+        child: (int(found[2] or 1), (found[1] == BEST) == best)
+        for child in path.glob("*")
+        if (found := _NAME.fullmatch(child.name)) and _is_checkpoint(child)
+    }
+    if not ranks:
+        below = sorted(
+            {str(file.parent) for n in (1, 2) for file in path.glob("*/" * n + ALGORITHM_FILE)}
+        )
+        choices = f" Choose from: {', '.join(below[-8:])}." if below else ""
+        raise ValueError(f"{path} is neither a checkpoint nor a run's folder.{choices}")
+    return max(ranks, key=ranks.__getitem__).absolute()
+
+
+def policy_file(checkpoint: pathlib.Path, policy_id: str | None) -> pathlib.Path:
+    files = {
+        f.parent.name: f for p in ("", "policies/*/") for f in checkpoint.glob(p + POLICY_FILE)
+    }
+    if not files:
+        raise ValueError(f"{checkpoint} holds no policy.")
+    if policy_id is None and len(files) > 1:
+        raise ValueError(
+            f"{checkpoint} has several policies. Name one of: {', '.join(sorted(files))}."
+        )
+    if policy_id is not None and policy_id not in files:
+        raise ValueError(_names.unknown("policy", policy_id, sorted(files)))
+    return files[policy_id or next(iter(files))]
