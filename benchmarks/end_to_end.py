@@ -20,7 +20,7 @@ from scaling import resident_mb
 from timing import summarize
 
 import tf_action_dists as tfad
-from tf_action_dists._cli.train import build
+from tf_action_dists._cli.recipes import build
 from tf_action_dists._rllib import replay
 
 HOPPER, SAC, DQN = "Hopper-v5", "SAC, Pendulum-v1", "DQN, CartPole-v1"

@@ -24,7 +24,7 @@ import learning_report
 import mask_tasks
 
 from tf_action_dists._cli.local_ray import local_ray
-from tf_action_dists._cli.train import build, steps_and_return
+from tf_action_dists._cli.recipes import build
 
 # A module of tasks, the steps and the seeds.
 SUITES = {
@@ -55,7 +55,8 @@ def train(job: Job) -> dict[str, Any]:
         arguments["intra_op_parallelism_threads"] = 1
     algo, curve = build(config), []
     while not curve or curve[-1][0] < job.steps:
-        curve.append(steps_and_return(algo.train()))
+        result = algo.train()
+        curve.append((result["timesteps_total"], result["env_runners"]["episode_return_mean"]))
     run = {"curve": curve, "seconds": time.perf_counter() - start}
     run |= tasks.findings(job.env, algo) if hasattr(tasks, "findings") else {}
     algo.stop()

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import pathlib
 import tempfile
@@ -57,3 +58,22 @@ def ray_started():
     program.CALLS_BEFORE_COMPILING = int(os.environ.get("TFAD_TEST_COMPILE_AFTER", 10_000))
     with local_ray(num_cpus=2):
         yield
+
+
+@pytest.fixture
+def command(ray_started, monkeypatch, capfd, tmp_path):
+    """Runs the command in this process and its Ray, which spares each run half a minute."""
+    import tensorflow as tf
+
+    from tf_action_dists._cli import main, run
+
+    def call(*arguments, code=0):
+        capfd.readouterr()
+        found, done = main.main(list(map(str, arguments))), capfd.readouterr()
+        assert found == code, done.out + done.err
+        return done
+
+    monkeypatch.setattr(run, "local_ray", contextlib.nullcontext)
+    monkeypatch.chdir(tmp_path)
+    yield call
+    tf.random.set_seed(None)

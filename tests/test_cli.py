@@ -11,11 +11,16 @@ import pytest
 from PIL import Image
 from scipy import stats
 
+import tf_action_dists as tfad
 from tests.demonstrations.files import demo_bytes, record
 from tests.processes import environment, python
-from tf_action_dists._cli.curve import Curve
+from tf_action_dists._cli.arguments import parse
+from tf_action_dists._cli.curve import Curve, point_at
 from tf_action_dists._cli.main import main
+from tf_action_dists._cli.report import baseline, report
 from tf_action_dists._cli.selection import Average, merit
+from tf_action_dists.demonstrations import Scores
+from tf_action_dists.demonstrations._trajectory import Columns
 
 
 @pytest.mark.parametrize(
@@ -31,6 +36,16 @@ from tf_action_dists._cli.selection import Average, merit
         (["inspect", "a\x1b[2J\n\udcff.demo"], r"a\\x1b\[2J\\n\\udcff\.demo does not exist"),
         (["train", "Pendulun-v1"], "Did you mean 'Pendulum-v1'"),
         (["inspect", "missing.demo"], "does not exist"),
+        (["inspect", "mujoco/hopper/expert-v9"], "minari download mujoco/hopper/expert-v9"),
+        (["train"], "name an ENV"),
+        (["train", "Taxi-v3", "--maks", "m"], "Did you mean '--mask'.*--resume"),
+        (["train", "Taxi-v3", "--set", "gamma"], "expected KEY=VALUE"),
+        (["train", "Taxi-v3", "--dist", "a=beta,b=ordinl"], "Did you mean 'ordinal'"),
+        (["train", "--resume", "a", "--init-from", "b"], "not allowed with"),
+        (["train", "--resume", "taxi"], "taxi does not exist"),
+        (["evaluate", "."], "neither a checkpoint nor a run's folder"),
+        (["export", ".", "--format", "onx"], "savedmodel, tflite, onnx"),
+        (["evalute", "."], "train.*evaluate.*export"),
         (["clone", __file__], r"not a \.demo"),
     ],
 )
@@ -40,8 +55,36 @@ def test_mistakes_get_a_message_and_leave_nothing(
     monkeypatch.chdir(tmp_path)
     with pytest.raises(SystemExit, match="2"):
         sys.exit(main(arguments))
-    assert re.search(message, capsys.readouterr().err)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert re.search(message, line)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("flag", "text", "value"),
+    [
+        ("--set", "lr=1e-3", [("lr", 0.001)]),
+        ("--set", " use-gae = False", [("use_gae", False)]),
+        ("--set", "a=true", [("a", True)]),
+        ("--set", "a=inf", [("a", np.inf)]),
+        ("--set", "a=relu", [("a", "relu")]),
+        ("--set", "a=64,64", [("a", [64, 64])]),
+        ("--set", "a={b:[1e-2,null]}", [("a", {"b": [0.01, None]})]),
+        ("--dist", "Beta", "beta"),
+        ("--dist", "beta, ordinal", ["beta", "ordinal"]),
+        ("--dist", "a/0=beta,b=slate", {"a": {0: "beta"}, "b": "slate"}),
+        ("--dist", '{"a": ["subset", {"k": 2}]}', {"a": ["subset", {"k": 2}]}),
+        ("--dist", "{a:beta}", {"a": "beta"}),
+    ],
+)
+def test_values_are_read_as_people_type_them(flag, text, value):
+    assert getattr(parse(["train", "Env-v0", flag, text]), flag[2:]) == value
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "minari", None)
+    assert main(["inspect", "mujoco/hopper/expert-v0"]) == 2
+    assert 'pip install "tf-action-dists[minari]"' in capsys.readouterr().err
 
 
 def start(*arguments, **options):
@@ -115,9 +158,7 @@ for name, spoils in {"Nan": "a reward", "Raises": "an error"}.items():
 def test_a_collapse_is_told_from_noise(means, collapsed):
     curve, noise = Curve(), np.random.default_rng(0).normal(0, 10, 32)
     for mean in means:
-        curve.add(
-            {"timesteps_total": 0, "env_runners": {"hist_stats": {"episode_reward": mean + noise}}}
-        )
+        curve.add(point_at(0, mean + noise))
     assert curve.has_collapsed == collapsed
 
 
@@ -176,16 +217,34 @@ def test_a_clones_average_damps_noise_and_soon_forgets_the_start():
     assert [average({"w": np.float32(t > 0)})["w"] for t in range(5)][-1] > 0.95
 
 
-def test_clone_beats_its_baseline(demo, tmp_path):
-    done = python("-m", "tf_action_dists", "clone", demo, "--steps", 400, "--out", tmp_path / "out")
-    assert "Of 400 steps, 1 take an action that their mask forbids" in done.stderr
-    out = done.stdout
+def test_a_nearly_constant_column_gains_a_clone_nothing():
+    rng, spec = np.random.default_rng(0), tfad.ActionSpec(2, ())
+    actions = np.c_[rng.uniform(-1, 1, 400), np.arange(400) % 50 == 0]
+    none = np.zeros((400, 0), int)
+    steps = Columns([], *np.zeros((3, 400)), actions, none, none > 0)
+
+    def said(greedy, std):
+        parts = stats.norm(greedy, [std, 0.002]).logpdf(actions).clip(-9)
+        scores = Scores(parts.sum(1), tfad.LogProbsTuple(parts, none), tfad.ActionTuple(greedy))
+        assert (scores.logp - baseline(spec, steps, steps).logp).mean() > 3
+        return report(spec, steps, steps, scores)
+
+    bad, good = said(np.tile([0.4, 0], (400, 1)), 0.7), said(actions * [1, 0], 0.2)
+    assert "worse than the baseline's" in bad and "Gain" not in bad
+    gain = np.log(actions[:, 0].std() / 0.2) + 0.5
+    assert f"Gain: {gain:.3f}" in good and "left out of the log-likelihood: continuous 1" in good
+
+
+def test_clone_beats_its_baseline(demo, tmp_path, command):
+    done = command("clone", demo, "--steps", 400, "--out", tmp_path / "out")
+    assert "Of 400 steps, 1 take an action that their mask forbids" in done.err
+    out = done.out
     rows = {
         label: (float(a), float(b))
         for label, a, b in re.findall(r"^(.+?) +(-?\d+\.\d+) +(-?\d+\.\d+)$", out, re.M)
     }
-    ours, baseline = rows["log-likelihood per step"]
-    assert baseline == pytest.approx(-0.65 - np.log(2), abs=0.15) and ours > baseline + 1.5
+    ours, level = rows["log-likelihood per step"]
+    assert level == pytest.approx(-0.65 - np.log(2), abs=0.15) and ours > level + 1.5
     assert rows["branch 0: accuracy"][0] > 0.9 and rows["continuous 0: RMS error"][0] < 0.1
     assert {path.name for path in (tmp_path / "out").iterdir()} == {
         "checkpoint",

@@ -34,6 +34,9 @@ before = state()
 """
     after = """
 tfad.EpsilonGreedy(0.5)(pickle.loads(pickle.dumps(head))(tf.zeros([1, head.width])))
+from examples.keras_loop import train
+returns = train(updates=8)
+assert sum(returns[-20:]) > 1.5 * sum(returns[:20])
 print("ray" in sys.modules, state() == before)
 """
     code = before + examples("docs/action-head.md") + after

@@ -1,8 +1,11 @@
+import pickle
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose
+from ray import cloudpickle
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.bc import BCConfig
 from scipy import special, stats
@@ -11,7 +14,7 @@ import tf_action_dists as tfad
 from tests.demonstrations.files import demo_bytes, record
 from tests.rllib.envs import TASKS, Bandit, Masked
 from tests.rllib.training import built, learn, small_config
-from tf_action_dists._cli.clone import baseline
+from tf_action_dists._cli.report import baseline
 from tf_action_dists.demonstrations import (
     LocalDemonstrationProvider,
     record_demonstrations,
@@ -133,3 +136,19 @@ def test_an_alternative_that_was_not_taken_breaks_no_mask_and_is_not_scored(tmp_
     legal = steps.rows(np.arange(3))
     expected = np.log([2 / 5, 3 / 5, 3 / 5]) + np.array([0, 1, 1]) * stats.norm.logpdf(1)
     assert_allclose(baseline(spec.action_spec, legal, legal).logp, expected, 1e-6)
+
+
+def test_arrays_take_the_envs_spaces_and_a_checkpoint_finds_them_again(tmp_path):
+    masks = np.eye(6)[np.arange(40) % 6] + np.eye(6)[5]
+    arrays = {"obs": np.arange(40), "acts": np.arange(40) % 6, "action_mask": masks}
+    np.savez(tmp_path / "a.npz", **arrays)
+    config = small_config("BC").environment("Taxi-v3", env_config={})
+    tfad.configure(config, action_mask="action_mask", demonstrations=tmp_path / "a.npz")
+    with built(pickle.loads(cloudpickle.dumps(config))) as algo:
+        before = score_demonstrations(algo, arrays).logp
+        algo.train()
+        after = score_demonstrations(algo, tmp_path / "a.npz").logp
+    assert_allclose(before, np.where(arrays["acts"] == 5, 0, -np.log(2)), atol=0.02)
+    assert after.mean() > -0.1
+    with pytest.raises(ValueError, match="row 6 of 'acts' holds 6"):
+        tfad.configure(config, demonstrations=arrays | {"acts": np.arange(40)})

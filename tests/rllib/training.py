@@ -12,7 +12,7 @@ from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 
 import tf_action_dists as tfad
 from tests.rllib.envs import TASKS, Bandit
-from tf_action_dists._cli.train import build
+from tf_action_dists._cli.recipes import build
 
 ALGORITHMS = ["PPO", "APPO", "IMPALA", "SAC", "DQN", "CQL", "MARWIL", "BC"]
 OFFLINE = ("CQL", "MARWIL", "BC")

@@ -88,6 +88,14 @@ def test_restore_into_todays_config_and_save_again(case, framework, check, unpac
             check(algo.get_policy(), name)
 
 
+@pytest.mark.parametrize("name", ["ppo-nest-tf", "sac-masked-tf2", "bc-demo-tf"])
+def test_it_is_loaded_and_exported(name, check, unpacked, command):
+    check(tfad.load_policy(unpacked / name)._policy, name)
+    assert "Inputs:" in command("export", unpacked / name, "--out", "policy.onnx").out
+    if name == "ppo-nest-tf":
+        assert command("evaluate", unpacked / name).out.startswith("Mean return")
+
+
 def test_a_lost_target_network_starts_as_the_model(check, unpacked):
     policy = Policy.from_checkpoint(str(unpacked / "cql-tf2"))["default_policy"]
     for ours, target in zip(policy.variables(), policy.target_model.variables(), strict=True):

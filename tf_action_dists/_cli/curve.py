@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,13 @@ class Point(NamedTuple):
     error: float  # the standard error, or infinity with too few episodes
 
 
+def point_at(steps: int, returns: Sequence[float]) -> Point | None:
+    if not (n := len(returns)):
+        return None
+    error = float(np.std(returns)) / math.sqrt(n) if n >= _ENOUGH_EPISODES else math.inf
+    return Point(steps, float(np.mean(returns)), error)
+
+
 def _is_above(a: Point, b: Point) -> bool:
     return a.mean - b.mean > _CLEAR * math.hypot(a.error, b.error)
 
@@ -27,15 +35,11 @@ class Curve:
         self.points: list[Point] = []
         self.best: Point | None = None
 
-    def add(self, result: dict[str, Any]) -> bool:
-        """Note an iteration's result, and say whether it is the best so far."""
-        returns = result["env_runners"]["hist_stats"]["episode_reward"]
-        if not (n := len(returns)):
+    def add(self, point: Point | None) -> bool:
+        """Say whether it is the best so far."""
+        if point is None:
             return False
-        error = float(np.std(returns)) / math.sqrt(n) if n >= _ENOUGH_EPISODES else math.inf
-        self.points.append(
-            point := Point(result["timesteps_total"], float(np.mean(returns)), error)
-        )
+        self.points.append(point)
         # The mean of a few lucky episodes must not stay the best for ever.
         if self.best is None or math.isinf(self.best.error) or point.mean >= self.best.mean:
             self.best = point

@@ -5,41 +5,86 @@ from __future__ import annotations
 import argparse
 import sys
 import warnings
+from collections.abc import Sequence
 
+import gymnasium as gym
 import numpy as np
 
-from ..demonstrations import LocalDemonstrationProvider
+from .._action_tuple import ActionSpec
+from .._types import Space
+from ..demonstrations import (
+    BehaviorSpec,
+    DemonstrationProvider,
+    DemonstrationTrajectory,
+    LocalDemonstrationProvider,
+)
+from ..demonstrations._arrays import ArrayProvider
 from ..demonstrations._local import notes_of
+from ..demonstrations._sources import as_provider
+from ..demonstrations._spec import provenance
 from ..demonstrations._trajectory import breaks_mask, join
+from . import envs
 from .text import shown
 
 
-def load(args: argparse.Namespace) -> LocalDemonstrationProvider:
+def load(args: argparse.Namespace) -> DemonstrationProvider:
+    spaces = envs.spaces_of(args.env) if args.env else (None, None)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        provider = LocalDemonstrationProvider(
-            args.path, alignment=args.alignment, salvage=args.salvage
+        warnings.simplefilter("ignore", DeprecationWarning)
+        provider = as_provider(
+            args.path, spaces, args.mask, alignment=args.alignment, salvage=args.salvage
         )
     for warning in caught:
         print(f"warning: {shown(warning.message)}", file=sys.stderr)
+    if isinstance(provider, LocalDemonstrationProvider):
+        _check_recording(args, provider.get_behavior_spec(), *spaces)
     return provider
+
+
+def _check_recording(
+    args: argparse.Namespace, spec: BehaviorSpec, observed: Space | None, acted: Space | None
+) -> None:
+    """A .demo file has spaces of its own, which arrays take from the env."""
+    if observed is not None and acted is not None:
+        ours = spec.action_spec, gym.spaces.flatdim(spec.observation_space)
+        if ours != (ActionSpec.from_space(acted), gym.spaces.flatdim(observed)):
+            raise ValueError(
+                f"{args.path} has {ours[1]} observed values and actions in {spec.action_space}, "
+                f"but {args.env} has {gym.spaces.flatdim(observed)} and {acted}."
+            )
+    if args.mask and args.mask != (key := provenance(spec).mask_key) and key:
+        raise ValueError(f"{args.path} observes its mask as {key!r}, not {args.mask!r}.")
+
+
+def returns_of(episodes: Sequence[DemonstrationTrajectory]) -> np.ndarray:
+    return np.array([join([episode]).reward.sum(dtype=float) for episode in episodes])
+
+
+def _origin(provider: DemonstrationProvider) -> list[tuple[str, str]]:
+    if isinstance(provider, ArrayProvider):
+        rows = [("Source", shown(provider.title)), ("Not used", shown(", ".join(provider.unused)))]
+        return [row for row in rows if row[1]]
+    assert isinstance(provider, LocalDemonstrationProvider)
+    return [
+        ("File", f"{shown(file)} ({notes.basis} alignment: {provider.alignments[file]})")
+        for file, notes in notes_of(provider).items()
+    ]
 
 
 def run(args: argparse.Namespace) -> int:
     provider = load(args)
     spec, episodes = provider.get_behavior_spec(), provider.pop_trajectories()
     c, actions = join(episodes), spec.action_spec
-    ends = np.cumsum([len(episode) for episode in episodes])
-    returns = np.array([rewards.sum(dtype=float) for rewards in np.split(c.reward, ends[:-1])])
-    done, truncated = c.done.sum(), c.interrupted.sum()
-    rows = [
-        ("File", f"{shown(file)} ({notes.basis} alignment: {provider.alignments[file]})")
-        for file, notes in notes_of(provider).items()
-    ]
+    returns, done, truncated = returns_of(episodes), c.done.sum(), c.interrupted.sum()
+    guess = " (guessed from the data; --env gives the real one)" * getattr(
+        provider, "is_guessed", 0
+    )
+    rows = _origin(provider)
     rows += [
         ("Observations", ", ".join(map(str, spec.observation_shapes)) or "none"),
         ("Actions", f"{actions.continuous_size} continuous, branches {actions.discrete_branches}"),
-        ("Action space", str(spec.action_space)),
+        ("Action space", f"{spec.action_space}{guess}"),
         ("Steps", str(len(c.reward))),
         (
             "Episodes",
@@ -49,7 +94,9 @@ def run(args: argparse.Namespace) -> int:
         (
             "Returns",
             f"mean {returns.mean():.4g}, min {returns.min():.4g}, max {returns.max():.4g}, sum "
-            f"{returns.sum():.6g}",
+            f"{returns.sum():.6g}"
+            if getattr(provider, "has_rewards", True)
+            else "not recorded",
         ),
         (
             "Masks",
@@ -57,7 +104,8 @@ def run(args: argparse.Namespace) -> int:
             f"{breaks_mask(c, actions).sum()} take a forbidden action",
         ),
     ]
-    if early := sum(notes.early_reward for notes in notes_of(provider).values()):
+    files = notes_of(provider) if isinstance(provider, LocalDemonstrationProvider) else {}
+    if early := sum(notes.early_reward for notes in files.values()):
         rows.insert(
             -1,
             (

@@ -6,15 +6,23 @@ from typing import Any
 
 import gymnasium as gym
 
+from .._types import Dist, Options
+
 DEFAULT_STEPS = {"ppo": 150_000, "appo": 200_000, "impala": 300_000, "sac": 10_000, "dqn": 40_000}
+FINE_TUNING_RATE = 1e-4  # a clone's spread is narrow, so a larger step would undo it
+
+
+def build(config: Any) -> Any:
+    return config.build_algo() if hasattr(config, "build_algo") else config.build()  # Ray 2.40
 
 
 def config_for(
     algorithm: str,
     env: str,
     spaces: tuple[gym.Space, gym.Space],
-    dist: str,
+    dist: Dist,
     steps: int,
+    env_config: Options | None = None,
     **settings: Any,
 ) -> Any:
     """It is configured, with `settings` as further arguments."""
@@ -24,9 +32,12 @@ def config_for(
     from .._rllib.recipe import MODEL, has_gaussian, in_one_process, recipe
 
     if algorithm == "ppo":
-        return recipe(env, dist, steps=steps, **settings)
+        return recipe(env, dist, steps=steps, env_config=env_config, **settings)
     # With a longer horizon, Pendulum often settles for spinning.
-    is_box, is_gaussian = isinstance(spaces[1], gym.spaces.Box), has_gaussian(spaces[1], dist, {})
+    is_box, is_gaussian = (
+        isinstance(spaces[1], gym.spaces.Box),
+        has_gaussian(spaces[1], dist, settings),
+    )
     if algorithm in ("appo", "impala"):
         config = appo.APPOConfig() if algorithm == "appo" else impala.IMPALAConfig()
         config.env_runners(num_envs_per_env_runner=16, rollout_fragment_length=16)
@@ -62,6 +73,7 @@ def config_for(
         # A filter's drifting statistics would spoil what a replay buffer holds.
         in_one_process(config, None).reporting(metrics_num_episodes_for_smoothing=10)
     else:
-        in_one_process(config, spaces[0]).reporting(min_time_s_per_iteration=1)
+        in_one_process(config, spaces[0], settings.get("action_mask"))
+        config.reporting(min_time_s_per_iteration=1)
         config.model["free_log_std"] = is_gaussian
-    return configure(config.environment(env), dist, **settings)
+    return configure(config.environment(env, env_config=dict(env_config or {})), dist, **settings)

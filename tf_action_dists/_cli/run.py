@@ -8,24 +8,22 @@ import pathlib
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Iterator
-from typing import Any, TextIO
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TextIO
 
 from tqdm import tqdm
 
 from .local_ray import local_ray
 from .outputs import Outputs
-from .text import shown
+from .text import Failed, shown
 
 _STOPS = "SIGINT SIGTERM SIGHUP SIGQUIT SIGUSR1 SIGUSR2 SIGXCPU SIGBREAK"
+_PACKAGE = pathlib.Path(__file__).parents[1]
 
 
 class Ruined(Exception):
     """The run cannot go on to a useful result. The message says all that is needed."""
-
-
-class Failed(Exception):
-    """A run has ended badly, and has said so."""
 
 
 class Stop:
@@ -56,15 +54,23 @@ class Stop:
         return 128 + self.signal if self.signal else 0
 
 
+class Terminal(NamedTuple):
+    file: TextIO  # the real standard error
+
+    def bar(self, steps: int) -> tqdm:
+        return tqdm(total=steps, unit="step", file=self.file, dynamic_ncols=True)
+
+
 @contextlib.contextmanager
-def _quiet(log: pathlib.Path) -> Iterator[TextIO]:
-    """Send standard error to `log`, C++ messages too, and give the real one for progress."""
+def quiet(log: str | pathlib.Path = os.devnull) -> Iterator[Terminal]:
+    """Send standard error to `log`, C++ messages too."""
     sys.stderr.flush()
-    with open(os.dup(2), "w") as terminal, log.open("a") as file:
-        print("Loading TensorFlow and RLlib...", file=terminal, flush=True)
+    with open(os.dup(2), "w", buffering=1) as terminal, open(log, "a") as file:
+        if terminal.isatty():
+            print("Loading TensorFlow and RLlib...", file=terminal)
         os.dup2(file.fileno(), 2)
         try:
-            yield terminal
+            yield Terminal(terminal)
         finally:
             with contextlib.suppress(OSError):  # a full disk
                 sys.stderr.flush()
@@ -72,17 +78,30 @@ def _quiet(log: pathlib.Path) -> Iterator[TextIO]:
 
 
 @contextlib.contextmanager
-def running(outputs: Outputs) -> Iterator[tuple[Callable[[int], Any], Stop]]:
-    """A local Ray and a log. It gives a maker of progress bars, and the state of the signals.
+def warnings_shown(terminal: TextIO) -> Iterator[None]:
+    """Show this package's, once each, which would otherwise lie unread in the log."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        yield
+    ours = [w for w in caught if pathlib.Path(w.filename).is_relative_to(_PACKAGE)]
+    for message in dict.fromkeys(str(w.message) for w in ours if w.category is UserWarning):
+        print(f"warning: {shown(message)}", file=terminal)
+    for each in caught:
+        warnings.showwarning(each.message, each.category, each.filename, each.lineno)
+
+
+@contextlib.contextmanager
+def running(outputs: Outputs) -> Iterator[tuple[Terminal, Stop]]:
+    """A local Ray and a log. It gives the terminal, and the state of the signals.
 
     Once the caller has something to lose, it sets `stop.is_patient` and polls `stop.signal`.
     """
     stop = Stop()
     try:
         stop.listen()
-        with _quiet(outputs.log) as terminal, local_ray():
+        with quiet(outputs.log) as terminal, local_ray():
             stop.listen()  # Ray has put in handlers of its own, which abort
-            yield (lambda n: tqdm(total=n, unit="step", file=terminal, dynamic_ncols=True)), stop
+            yield terminal, stop
     except Exception as error:
         _report(error, outputs)
         raise Failed from error
@@ -94,12 +113,12 @@ def _report(error: Exception, outputs: Outputs) -> None:
     trace = "".join(traceback.format_exception(error))
     with contextlib.suppress(OSError), outputs.log.open("a", errors="backslashreplace") as log:
         log.write(trace)
-    has_begun = outputs.checkpoint.exists()
-    if isinstance(error, (ValueError, OSError)) and not has_begun:
+    if isinstance(error, (ValueError, OSError, ImportError)) and not outputs.has_begun:
+        outputs.discard()
         raise error  # a mistake in the arguments
     if not isinstance(error, (Ruined, FloatingPointError)):
         print(*map(shown, trace.splitlines()), sep="\n", file=sys.stderr)
     print(f"tf-action-dists: error: {shown(error)}", file=sys.stderr)
-    if has_begun:
+    if outputs.has_begun:
         print(f"The checkpoint holds the last sound weights.\n{outputs}", file=sys.stderr)
     print(f"Log:        {shown(outputs.log)}", file=sys.stderr)

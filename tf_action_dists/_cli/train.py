@@ -4,54 +4,58 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import pathlib
 import sys
 import time
-import warnings
 from typing import Any
 
-import gymnasium as gym
-
-from .. import _names
-from .curve import Curve
+from .. import _runs
+from . import envs, picture
+from .curve import Curve, point_at
 from .outputs import Outputs
-from .recipes import DEFAULT_STEPS, config_for
-from .run import Ruined, running
+from .progress import Events, Record, point_of, row_of
+from .run import Ruined, running, warnings_shown
 
 
 def run(args: argparse.Namespace) -> int:
-    start, steps = time.monotonic(), args.steps or DEFAULT_STEPS[args.algo]
-    spaces = _spaces_of(args.env)
-    outputs, curve = Outputs(args.out, f"{args.env}-{args.algo}-{args.dist}"), Curve()
-    with running(outputs) as (progress, stop):
-        from .._exploration.colored import ColoredNoise
+    began, given = time.monotonic(), args.resume or args.init_from
+    source = given and _runs.find_checkpoint(given, best=not args.resume)
+    if args.env and not any(key.startswith("env_config") for key, _ in args.set) and not source:
+        envs.spaces_of(args.env)  # a mistyped id need not wait for TensorFlow
+    outputs = _outputs(args, source)
+    with running(outputs) as (terminal, stop), outputs.held():
+        from .starts import Start
 
-        settings = {} if args.initial_std is None else {"initial_std": args.initial_std}
-        if args.colored_noise is not None:
-            settings["exploration"] = ColoredNoise(args.colored_noise)
-        config = config_for(args.algo, args.env, spaces, args.dist, steps, **settings)
-        algo = build(config.debugging(seed=args.seed))
+        with warnings_shown(terminal.file):
+            start = Start(args, source)
+        training, steps = (
+            _Training(start.algo, outputs, start.record, start.done),
+            start.goal - start.done,
+        )
         stop.is_patient = True
         try:
-            outputs.save(algo)
-            with contextlib.suppress(KeyboardInterrupt), progress(steps) as bar:
+            training.begin(source if args.resume else None)
+            with contextlib.suppress(KeyboardInterrupt), terminal.bar(steps) as bar:
                 while bar.n < steps and not stop.signal:
-                    done = _iterate(algo, outputs, curve)
-                    if curve.points:
-                        bar.set_postfix_str(f"mean return {curve.points[-1].mean:.1f}", False)
+                    done = training.iterate() - start.done
+                    if points := training.curve.points:
+                        bar.set_postfix_str(f"mean return {points[-1].mean:.1f}", False)
                     bar.update(min(done, steps) - bar.n)
         finally:
-            points = [point[:2] for point in curve.points]
-            title = f"{args.env}: {args.algo}, {args.dist}"
-            outputs.draw(title, "env steps", "mean return", {"": points})
-            algo.stop()
-    ending = f"in {time.monotonic() - start:.0f} s{' (interrupted)' if stop.signal else ''}"
-    if curve.best is None:
+            training.end()
+    curve = training.curve
+    ending = f"in {time.monotonic() - began:.0f} s{' (interrupted)' if stop.signal else ''}"
+    if not curve.points:
         print(f"No episode ended, {ending}.")
     else:
-        last, best = curve.points[-1], curve.best
-        print(f"Mean return {last.mean:.1f} after {last.steps:,} steps, {ending}.")
+        last, clipped = (
+            curve.points[-1],
+            " of clipped rewards" * bool(start.algo.config.clip_rewards),
+        )
+        print(f"Mean return {last.mean:.1f}{clipped} after {last.steps:,} steps, {ending}.")
+    if best := curve.best:
         print(f"The best was {best.mean:.1f}, after {best.steps:,} steps.")
-    print(outputs)
+    print(*training.remarks, outputs, sep="\n")
     if curve.has_collapsed:
         print(
             "tf-action-dists: error: the policy lost all that it had learned. Use the best "
@@ -61,41 +65,73 @@ def run(args: argparse.Namespace) -> int:
     return stop.exit_code or int(curve.has_collapsed)
 
 
-def _iterate(algo: Any, outputs: Outputs, curve: Curve) -> int:
-    """Train once, and save only if that went well. So the checkpoint is always a sound one."""
-    from .._rllib.health import bad_data, runaway
-
-    policy = algo.get_policy()
-    try:
-        result = algo.train()
-    except Exception:
-        if not bad_data(policy):  # which explains it better than what RLlib then ran into
-            raise
-    if trouble := bad_data(policy) or runaway(policy):
-        raise Ruined(f"training stopped, because {trouble}.")
-    if curve.add(result):
-        outputs.keep_as_best()  # the weights that earned this return, before they were updated
-    outputs.save(algo)
-    return result["timesteps_total"]
+def _outputs(args: argparse.Namespace, source: pathlib.Path | None) -> Outputs:
+    if source:
+        stays = args.out is None or args.out.expanduser().resolve() == source.parent.resolve()
+        if args.resume and stays and (suffix := _runs.suffix_of(source)) is not None:
+            return Outputs(source.parent, "", suffix)
+        return Outputs(args.out, f"{args.env + '-' if args.env else ''}from-{source.parent.name}")
+    dist = args.dist or "auto"
+    label = f"{args.env}-{args.algo or 'ppo'}-{dist if isinstance(dist, str) else 'nest'}"
+    return Outputs(args.out, label)
 
 
-def build(config: Any) -> Any:
-    return config.build_algo() if hasattr(config, "build_algo") else config.build()  # Ray 2.40
+class _Training:
+    def __init__(self, algo: Any, outputs: Outputs, record: Record, done: int) -> None:
+        self._algo, self._outputs, self._record = algo, outputs, record
+        self._events, self.curve = Events(outputs.events, done), Curve()
+        self._zero = time.monotonic() - (record.rows[-1]["seconds"] if record.rows else 0)
+        self._earlier = record.returns
+        self.remarks: list[str] = []
 
+    def begin(self, resumed: pathlib.Path | None) -> None:
+        outputs = self._outputs
+        for row in self._record.rows:
+            self.curve.add(point_of(row))
+        if resumed and resumed != outputs.checkpoint:  # its history comes along
+            for row in self._record.rows:
+                self._events.add(row)
+            best = resumed.with_name(f"{_runs.BEST}{_runs.suffix_of(resumed)}")
+            if best.is_dir():
+                outputs.keep_as_best(best)
+        if not outputs.best.exists():
+            self.curve.best = None
+        outputs.save(self._algo, self._record)
 
-def steps_and_return(result: dict[str, Any]) -> tuple[int, float]:
-    return result["timesteps_total"], result["env_runners"]["episode_return_mean"]
+    def iterate(self) -> int:
+        """Train once, and save only if that went well. So the checkpoint is always a sound one."""
+        from .._rllib.health import bad_data, runaway
 
+        policy, outputs = self._algo.get_policy(), self._outputs
+        try:
+            result = self._algo.train()
+        except Exception:
+            if not bad_data(policy):  # which explains it better than what RLlib then ran into
+                raise
+        if trouble := bad_data(policy) or runaway(policy):
+            raise Ruined(f"training stopped, because {trouble}.")
+        # The first episodes to end after a resume are the short ones, so earlier ones count too.
+        new = list(map(float, result["env_runners"]["hist_stats"]["episode_reward"]))
+        window = max(self._algo.config.metrics_num_episodes_for_smoothing, len(new))
+        self._record.returns = (self._earlier + new)[-window:]
+        if self.curve.add(point := point_at(result["timesteps_total"], self._record.returns)):
+            outputs.keep_as_best(outputs.checkpoint)  # the weights that earned this return
+        self._record.rows.append(row := row_of(result, point, time.monotonic() - self._zero))
+        self.remarks = [r for each in result.get("diagnosis", {}).values() for r in each["remarks"]]
+        outputs.save(self._algo, self._record)
+        self._events.add(row)
+        with contextlib.suppress(PermissionError):  # a spreadsheet may hold it open, on Windows
+            self._record.write_table(outputs.table)
+        return result["timesteps_total"]
 
-def _spaces_of(env_id: str) -> tuple[gym.Space, gym.Space]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            with gym.make(env_id) as env:
-                return env.observation_space, env.action_space
-    except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv):
-        raise ValueError(_names.unknown("env", env_id, sorted(gym.registry))) from None
-    except (gym.error.Error, ImportError) as error:
-        raise ValueError(f"Cannot make {env_id}: {error}") from None
-    except Exception as error:  # the env's own code
-        raise RuntimeError(f"Cannot make {env_id}: {error}") from error
+    def end(self) -> None:
+        config = self._algo.config
+        name = type(self._algo).__name__.lower()
+        try:
+            self._events.close()
+            title = f"{getattr(config.env, '__name__', config.env)}: {name}, {config.tfad['dist']}"
+            picture.draw(
+                self._outputs.plot, title, "env steps", picture.panels_of(self._record.rows)
+            )
+        finally:
+            self._algo.stop()

@@ -51,7 +51,8 @@ def _with_own_memory(content: bytes) -> bytes:
     model, kinds = flatbuffer_utils.convert_bytearray_to_object(content), schema.BuiltinOperator
     codes, (graph,) = model.operatorCodes, model.subgraphs
     uses = collections.Counter([*graph.outputs, *(i for op in graph.operators for i in op.inputs)])
-    made, ops = {i for op in graph.operators for i in op.outputs}, []
+    made = {i for op in graph.operators for i in op.outputs}
+    ops: list[schema.OperatorT] = []
     cast = schema.OperatorCodeT()
     cast.builtinCode = cast.deprecatedBuiltinCode = kinds.CAST
     for op in graph.operators:

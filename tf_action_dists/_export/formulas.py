@@ -11,6 +11,7 @@ import tensorflow as tf
 from scipy import special
 
 from .._numerics.special import HALF_LOG_2PI, stirling_above_one
+from .._types import Array
 
 _SMALL = 0.125  # below which a series of seven terms is exact in float32
 
@@ -35,7 +36,7 @@ def softplus(x: tf.Tensor) -> tf.Tensor:
 
 
 def _interpolated(
-    function: Callable[[np.ndarray], np.ndarray], x: tf.Tensor, knee: float, degree: int
+    function: Callable[[Array], Array], x: tf.Tensor, knee: float, degree: int
 ) -> tf.Tensor:
     """`function` on [0, ∞), by Clenshaw's sum of a Chebyshev series in (x - knee) / (x + knee)."""
     terms = np.polynomial.chebyshev.chebinterpolate(

@@ -25,7 +25,9 @@ class Frozen(NamedTuple):
         return next(iter(self.inputs.values())).graph
 
 
-def _imported(definition: tf1.GraphDef, found: list[tuple[Tensors, Tensors]]) -> list[Frozen]:
+def _imported(
+    definition: tf.compat.v1.GraphDef, found: list[tuple[Tensors, Tensors]]
+) -> list[Frozen]:
     for node in definition.node:  # hand-written gradients live in this process alone
         node.attr.pop("_gradient_op_type", None)
     with tf.Graph().as_default() as graph:
@@ -34,7 +36,7 @@ def _imported(definition: tf1.GraphDef, found: list[tuple[Tensors, Tensors]]) ->
     return [Frozen(*pair) for pair in found]
 
 
-def from_session(session: tf1.Session, specs: Specs, *functions: Function) -> list[Frozen]:
+def from_session(session: tf.compat.v1.Session, specs: Specs, *functions: Function) -> list[Frozen]:
     """Build beside the session's own ops, then copy what is needed."""
     with session.graph.as_default(), tf1.name_scope("export"):
         inputs = {name: tf1.placeholder(spec.dtype, spec.shape) for name, spec in specs.items()}

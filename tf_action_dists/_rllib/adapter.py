@@ -59,6 +59,7 @@ class Adapter:
     _FLATTENS_NESTS = False  # whatever `_disable_action_flattening` says
     _RUNS_PARAMETER_NOISE = False
     _NORMALIZES_VALUES = False
+    _EXPLORES_BY_DRAWING = True  # so that a narrow distribution is worth a remark
 
     def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
@@ -138,13 +139,14 @@ class Adapter:
             settings.action_mask
             or settings.exploration
             or settings.record_parts
+            or settings.diagnose
             or settings.normalize_values
             or settings.options
             or any(settings.rules.values())
         ):
             raise ValueError(
-                "Options, masks, given, only_if, exploration processes, normalize_values and "
-                "record_parts need this package's classes, but custom_action_dist is "
+                "Options, masks, given, only_if, exploration processes, normalize_values, diagnose "
+                "and record_parts need this package's classes, but custom_action_dist is "
                 f"{config['model']['custom_action_dist']!r}. Pass the class as dist= instead."
             )
         if settings.normalize_values and not (cls._NORMALIZES_VALUES and config["use_critic"]):

@@ -10,10 +10,12 @@ from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
 
 from . import env_masks
+from .diagnosis import Diagnosed
 from .health import Watched
 from .observations import original
 from .one_of import EnvActions
 from .runner import adapt_runner
+from .settings import Settings
 from .types import AlgorithmConfig, Nest, Policy
 
 
@@ -22,17 +24,28 @@ def _check_weights(policy: Policy, _: str) -> None:
         policy._check_weights(now=True)
 
 
+def _diagnosis(policy: Policy, name: str) -> tuple[str, object]:
+    return name, isinstance(policy, Diagnosed) and policy._diagnosis()
+
+
 class CorrectedAlgorithm(EnvActions):
+    reports_diagnosis = True
+
     def setup(self, config: AlgorithmConfig) -> None:
         # A format-1 checkpoint names no runner. The config is frozen by now.
         self.config.__dict__["env_runner_cls"] = adapt_runner(self.config.env_runner_cls)
+        self.config.__dict__["algo_class"] = type(self)  # RLlib has put its own back
         super().setup(config)
 
     def step(self) -> Any:
         try:
-            return super().step()
+            result = super().step()
         finally:  # NaN may also have been what made RLlib raise
             self.env_runner.foreach_policy_to_train(_check_weights)
+        if Settings.of(self.config).diagnose:
+            found = self.env_runner.foreach_policy_to_train(_diagnosis)
+            result["diagnosis"] = {name: report for name, report in found if report}
+        return result
 
     def _sync_filters_if_needed(
         self, *, central_worker: RolloutWorker, workers: EnvRunnerGroup, config: AlgorithmConfig

@@ -20,6 +20,7 @@ from .._families import REGISTERED
 from .._heads import choice
 from .._heads.rules import as_rules
 from .._spaces.one_of import as_tuples
+from ..demonstrations._sources import Demonstrations
 from . import classes, env_masks, offline, own_classes, searches
 from .adapter import Adapter
 from .audit import audit
@@ -53,7 +54,8 @@ def configure(
     action_mask: str | Literal[False] | None = None,
     exploration: process.Process | Mapping[Any, Any] | None = None,
     record_parts: bool | None = None,
-    demonstrations: offline.Demonstrations | None = None,
+    diagnose: bool | None = None,
+    demonstrations: Demonstrations | None = None,
     fast: bool | None = None,
     normalize_values: bool | None = None,
     **options: object,
@@ -72,7 +74,8 @@ def configure(
             env's method that gives it. False ignores the env's mask, without a warning.
         exploration: a process, or a mapping from keys of the action space to processes.
         record_parts: record each leaf's logp in rollouts, and report its entropy.
-        demonstrations: a path or a DemonstrationProvider, for BC or MARWIL.
+        diagnose: report how each leaf explores, and the KL, under "diagnosis" in each result.
+        demonstrations: for BC or MARWIL, a provider or anything that `load_demonstrations` takes.
         fast: False keeps RLlib's own sampler and calls, and compiles nothing. True by default.
         normalize_values: for PPO, let the critic learn returns of any scale equally well.
         options: for every leaf whose class takes them, such as `temperature`.
@@ -92,7 +95,7 @@ def configure(
     if action_mask is not None:
         settings.action_mask = action_mask
     flags = {"record_parts": record_parts, "fast": fast, "normalize_values": normalize_values}
-    for what, flag in flags.items():
+    for what, flag in (flags | {"diagnose": diagnose}).items():
         if flag is not None:
             setattr(settings, what, searches.each(bool, flag))
     if exploration is not None:
@@ -100,7 +103,7 @@ def configure(
     if settings.exploration and "exploration_config" in (draft.evaluation_config or {}):
         draft.evaluation_config[OWN_EXPLORATION] = True
     adapter = _adapt_classes(draft)
-    source = None if demonstrations is None else searches.each(offline.Source, demonstrations)
+    source = None if demonstrations is None else offline.sources(draft, demonstrations, settings)
     if source:
         offline.set_spaces(draft, adapter, source, settings)
     _store(draft, adapter, settings)

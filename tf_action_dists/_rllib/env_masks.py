@@ -13,7 +13,7 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from .. import _spaces
 from .._spaces import one_of
-from .types import Nest, Space, Stock
+from .types import Space, Stock, Tree
 
 INNER = "observation"  # the key of the env's own observation, beside the mask's
 _USUAL_NAMES = ("action_mask", "action_masks")
@@ -21,7 +21,7 @@ Env = Any  # of any of the kinds that RLlib takes
 Info = Mapping[Any, Any]
 
 
-def _space_of(mask: Nest) -> Space:
+def _space_of(mask: Tree) -> Space:
     if isinstance(mask, Mapping):
         return gym.spaces.Dict({key: _space_of(part) for key, part in mask.items()})
     if isinstance(mask, (tuple, list)) and not all(map(np.isscalar, mask)):
@@ -31,7 +31,7 @@ def _space_of(mask: Nest) -> Space:
     return gym.spaces.Box(0, 1, np.shape(mask))
 
 
-def _as_observed(space: Space, mask: Nest) -> Nest:
+def _as_observed(space: Space, mask: Tree) -> Tree:
     """None allows everything."""
     if (parts := _spaces.children(space)) is not None:
         found = {k: _as_observed(v, None if mask is None else mask[k]) for k, v in parts.items()}
@@ -47,13 +47,13 @@ def _holds(space: Space | None, name: str) -> bool:
     return isinstance(space, gym.spaces.Dict) and name in space.spaces
 
 
-def _beside(name: str, mask: Nest, space: Space) -> Space:
+def _beside(name: str, mask: Tree, space: Space) -> Space:
     if name == INNER:
         raise ValueError(f"A mask cannot be named {INNER!r}, which is the observation's own key.")
     return gym.spaces.Dict({name: _space_of(mask), INNER: space})
 
 
-def _method(env: Env, name: str) -> Callable[[], Nest] | None:
+def _method(env: Env, name: str) -> Callable[[], Tree] | None:
     """It may be that of any wrapper, and may be a property. It takes no argument."""
     if not env.has_wrapper_attr(name):
         return None
@@ -65,24 +65,24 @@ def _method(env: Env, name: str) -> Callable[[], Nest] | None:
     return lambda: found() if callable(found := env.get_wrapper_attr(name)) else found
 
 
-def _observed(space: Space, name: str, obs: Nest, mask: Nest, *, is_last: bool) -> dict[str, Nest]:
+def _observed(space: Space, name: str, obs: Tree, mask: Tree, *, is_last: bool) -> dict[str, Tree]:
     if mask is None and not is_last:
         raise ValueError(f"The env gave the mask {name!r} at first, but has now left it out.")
     return {name: _as_observed(space[name], mask), INNER: obs}  # type: ignore[index]
 
 
 class _Masked(gym.Wrapper):
-    def __init__(self, env: gym.Env, name: str, method: Stock | None, first: Nest) -> None:
+    def __init__(self, env: gym.Env, name: str, method: Stock | None, first: Tree) -> None:
         super().__init__(env)
         self._name, self._method = name, method
         self.observation_space = _beside(name, first, env.observation_space)
 
-    def reset(self, **kwargs: Any) -> tuple[Nest, Any]:
+    def reset(self, **kwargs: Any) -> tuple[Tree, Any]:
         obs, info = self.env.reset(**kwargs)
         mask = self._method() if self._method else info.get(self._name)
         return _observed(self.observation_space, self._name, obs, mask, is_last=False), info
 
-    def step(self, action: Nest) -> tuple[Nest, Any, bool, bool, Any]:
+    def step(self, action: Tree) -> tuple[Tree, Any, bool, bool, Any]:
         obs, reward, terminated, truncated, info = self.env.step(action)
         # Other libraries never ask for the mask of a game that is over, so a method may fail then.
         mask = self._method() if self._method and not terminated else info.get(self._name)
@@ -108,7 +108,7 @@ class _MaskedAgents(MultiAgentEnv):
                 self._masked.add(agent)
         super().__init__()
 
-    def _with_masks(self, obs: Info, infos: Info, *ends: Info) -> dict[Any, Nest]:
+    def _with_masks(self, obs: Info, infos: Info, *ends: Info) -> dict[Any, Tree]:
         self.agents, found = list(self.env.agents), dict(obs)
         is_over = any(end.get("__all__") for end in ends[:1])
         masks = self._method() if self._method and not is_over else _in_infos(infos, self._name)
@@ -133,7 +133,7 @@ class _MaskedAgents(MultiAgentEnv):
         self.env.close()
 
 
-def _in_infos(infos: Info, name: str) -> dict[Any, Nest]:
+def _in_infos(infos: Info, name: str) -> dict[Any, Tree]:
     return {
         a: info[name] for a, info in infos.items() if isinstance(info, Mapping) and name in info
     }
@@ -202,7 +202,7 @@ def unused(env: Env, model: Mapping[str, Any], *, may_reset: bool = True) -> lis
     ]
 
 
-def joined(space: Space, name: str | None, obs: Nest, mask: Nest) -> Nest:
+def joined(space: Space, name: str | None, obs: Tree, mask: Tree) -> Tree:
     """What a policy observes in `space`, given the env's own observation and perhaps a mask."""
     if not (name and _holds(space, name)):
         if mask is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import warnings
 from typing import Any
@@ -13,33 +14,36 @@ from ray.rllib.offline.io_context import IOContext
 from .. import _spaces
 from .._action_tuple import ActionSpec
 from .._spaces import codec
-from ..demonstrations import DemonstrationProvider
-from ..demonstrations._local import as_provider
+from ..demonstrations._arrays import Spaces
+from ..demonstrations._sources import Demonstrations, as_provider, has_own_spaces
 from ..demonstrations._spec import BehaviorSpec, provenance
 from ..demonstrations._trajectory import Columns, join, learnable
 from . import searches
 from .adapter import Adapter
+from .envs import make_env
 from .recordings import Translator, with_mask
 from .settings import Settings
 from .types import AlgorithmConfig, SampleBatch
-
-Demonstrations = str | os.PathLike | DemonstrationProvider
 
 
 class Source:
     """The demonstrations in a config. It is pickled as its path if it has one, else as arrays."""
 
-    def __init__(self, demonstrations: Demonstrations) -> None:
-        is_path = isinstance(demonstrations, (str, os.PathLike))
-        self._path = os.path.abspath(os.path.expanduser(demonstrations)) if is_path else None  # type: ignore[arg-type]
-        self._provider: Any = as_provider(demonstrations)
-        self.spec = self._provider.get_behavior_spec()
+    def __init__(self, given: Demonstrations, spaces: Spaces, mask: str | None) -> None:
+        self._path = None
+        if isinstance(given, (str, os.PathLike)):  # what does not exist is a Minari dataset's id
+            path = os.path.expanduser(given)
+            self._path = os.path.abspath(path) if os.path.exists(path) else path
+        self._provider: Any = as_provider(given, spaces, mask)
+        self._mask, self.spec = mask, self._provider.get_behavior_spec()
         self._steps: tuple[Columns, np.ndarray] | None = None
 
     def steps(self) -> tuple[Columns, np.ndarray]:
         """All steps, and the length of each episode."""
         if self._steps is None:
-            trajectories = (self._provider or as_provider(self._path)).pop_trajectories()
+            spaces = self.spec.observation_space, self.spec.action_space
+            provider = as_provider(self._provider or self._path, spaces, self._mask)  # type: ignore[arg-type]
+            trajectories = provider.pop_trajectories()
             self._steps, self._provider = (
                 (join(trajectories), np.array([len(t) for t in trajectories])),
                 None,
@@ -53,6 +57,7 @@ class Source:
         spec = self.spec
         state = {
             "path": self._path,
+            "mask": self._mask,
             "spec": (spec.observation_shapes, spec.action_space, *provenance(spec)),
         }
         return (
@@ -64,11 +69,25 @@ class Source:
     def __setstate__(self, state: dict[str, Any]) -> None:
         shapes, space, *rest = state["spec"]
         self._path, self._provider = state["path"], None
+        self._mask = state.get("mask")
         self.spec = BehaviorSpec(shapes, ActionSpec.from_space(space), *rest)
         self._steps = None if self._path else (Columns(*state["columns"]), state["lengths"])
 
     def __repr__(self) -> str:
         return f"Source({self._path or 'a provider'})"
+
+
+def sources(config: AlgorithmConfig, given: Demonstrations, settings: Settings) -> Any:
+    """A Source, or a search over several. Arrays must fit the config's spaces, if it has any."""
+    spaces, mask = (None, None), settings.action_mask
+    if not all(map(has_own_spaces, searches.candidates(given))):
+        if config.env is not None:
+            with contextlib.closing(make_env(config)) as env:
+                spaces = env.observation_space, env.action_space
+        elif config.input_ != _READER:  # else they are those of earlier demonstrations
+            spaces = config.observation_space, config.action_space
+    name = mask if isinstance(mask, str) else None
+    return searches.each(lambda each: Source(each, spaces, name), given)
 
 
 def set_spaces(
@@ -87,7 +106,8 @@ def set_spaces(
     if not specs or any(spec != specs[0] for spec in specs):
         raise ValueError("A search over demonstrations must list recordings with equal spaces.")
     spec = specs[0]
-    settings.action_mask = settings.action_mask or provenance(spec).mask_key
+    if settings.action_mask is None:
+        settings.action_mask = provenance(spec).mask_key
     if config.env is None:
         config.action_space = spec.action_space
         config.observation_space = (
@@ -115,7 +135,7 @@ def check(config: AlgorithmConfig) -> None:
 def attach(config: AlgorithmConfig, given: Any, settings: Settings) -> None:
     sources = searches.candidates(given)
     has_masks = not np.all([source.steps()[0].mask.all() for source in sources])
-    if has_masks and not settings.action_mask and config.env is None:
+    if has_masks and settings.action_mask is None and config.env is None:
         settings.action_mask = "action_mask"
         config.observation_space = with_mask(sources[0].spec, settings.action_mask)
     config.input_, config.actions_in_input_normalized = _READER, True

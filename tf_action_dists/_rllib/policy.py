@@ -20,6 +20,7 @@ from . import named, one_of
 from .adapter import Adapter, limits_log_std
 from .audit import audit
 from .connectors import CorrectedConnectors
+from .diagnosis import Diagnosed
 from .exploration import Memory, Sampling
 from .fast.policy import Quickened
 from .health import Watched
@@ -52,6 +53,7 @@ class Configured(
     Adapter,
     InEnvUnits,
     Watched,
+    Diagnosed,
     Quickened,
     OnTowers,
     AdaptedNetworks,
@@ -80,6 +82,7 @@ class Configured(
             config |= one_of.note(action_space)
         note_key_order(observation_space, config)
         self._records_parts = Settings.of(config).record_parts
+        self._diagnoses = bool(self._head) and Settings.of(config).diagnose
         self._is_fast = Settings.of(config).fast
         self._lock = threading.RLock()
         self._prepare_config(config, observation_space)

@@ -38,6 +38,13 @@ class Runner(RolloutWorker):
         file_units.note_units(self)
         if self.worker_index == 0 and not self.config.in_evaluation:
             self._warn_of_unused_rules()
+            is_ours = hasattr(self.config.algo_class, "reports_diagnosis")
+            if Settings.of(self.config).diagnose and not is_ours:
+                warnings.warn(
+                    "diagnose=True is not honoured by RLlib's own algorithm class. Give Tune "
+                    "config.algo_class in place of the algorithm's name.",
+                    stacklevel=1,
+                )
         speaks = self.worker_index == min(1, self.num_workers) and not self.config.in_evaluation
         if speaks and mask is None and Settings.of(config).format > 1:
             for message in env_masks.unused(self.env, self.config.model, may_reset=False):

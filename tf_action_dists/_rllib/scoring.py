@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+
 import numpy as np
 import tensorflow as tf
 
@@ -10,19 +12,39 @@ from .._action_tuple import ActionTuple, LogProbsTuple
 from .._heads import head_for
 from .._numerics.ops import IMPOSSIBLE
 from .._spaces.masks import flat_sizes
+from ..demonstrations import DemonstrationProvider
+from ..demonstrations._sources import Demonstrations, as_provider
 from ..demonstrations._spec import BehaviorSpec
 from ..demonstrations._trajectory import Columns
 from . import observations
 from .adapter import Adapter, adapter_for
+from .env_masks import INNER
+from .loading import unwrapped
+from .observations import original
 from .recordings import Translator, full_mask
+from .settings import Settings
 from .types import Policy, SampleBatch
 
 _VALUES_PER_CALL = 2**22
 
 
+def _policy_of(given: Policy) -> Policy:
+    return given.get_policy() if hasattr(given, "get_policy") else unwrapped(given)
+
+
+def provider_for(given: Policy, source: Demonstrations) -> DemonstrationProvider:
+    """Arrays are read in the policy's spaces. Its mask may lie in their observations, or beside."""
+    policy = _policy_of(given)
+    observed, mask = original(policy.observation_space), Settings.of(policy.config).action_mask
+    if set(_spaces.children(observed) or ()) == {mask, INNER}:
+        with contextlib.suppress(ValueError):
+            return as_provider(source, (observed[INNER], policy.action_space), mask)
+    return as_provider(source, (observed, policy.action_space), mask or None)
+
+
 class Scorer:
     def __init__(self, policy: Policy, spec: BehaviorSpec) -> None:
-        self._policy = policy = policy.get_policy() if hasattr(policy, "get_policy") else policy
+        self._policy = policy = _policy_of(policy)
         self._translator, self._spec = Translator(policy, spec), spec.action_spec
         adapter = policy if isinstance(policy, Adapter) else adapter_for(policy.model)
         if (recipe := adapter._recipe(policy.config)) is None:

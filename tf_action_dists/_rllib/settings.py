@@ -31,6 +31,7 @@ class Settings:
     given: list[Rule] = dataclasses.field(default_factory=list)
     only_if: list[Rule] = dataclasses.field(default_factory=list)
     record_parts: bool = False
+    diagnose: bool = False
     fast: bool = True
     normalize_values: bool = False
     own: dict[str, own_classes.Stored] = dataclasses.field(default_factory=dict)  # by their names
@@ -59,7 +60,8 @@ class Settings:
 
     def to_dict(self) -> dict[str, Any]:
         # So that earlier versions can read the rest.
-        unsaid = {"own": {}, "fast": True, "given": [], "only_if": [], "normalize_values": False}
+        unsaid = {"own": {}, "fast": True, "given": [], "only_if": []}
+        unsaid |= {"normalize_values": False, "diagnose": False}
         return {k: v for k, v in vars(self).items() if k not in unsaid or v != unsaid[k]}
 
     @property

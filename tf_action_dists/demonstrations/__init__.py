@@ -4,6 +4,7 @@ from ._local import LocalDemonstrationProvider
 from ._provider import DemonstrationProvider
 from ._recorder import record_demonstrations
 from ._scores import Scores, score_demonstrations
+from ._sources import load_demonstrations
 from ._spec import BehaviorSpec
 from ._trajectory import DemonstrationExperience, DemonstrationTrajectory
 
@@ -14,6 +15,7 @@ __all__ = [
     "DemonstrationTrajectory",
     "LocalDemonstrationProvider",
     "Scores",
+    "load_demonstrations",
     "record_demonstrations",
     "score_demonstrations",
 ]

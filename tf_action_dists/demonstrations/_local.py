@@ -78,23 +78,18 @@ def _find_files(path: pathlib.Path) -> list[pathlib.Path]:
         raise FileNotFoundError(f"{path} does not exist.")
     if not path.is_dir():
         return [path]
-    # macOS leaves a "._name.demo" of its own beside each file on foreign disks and in archives.
-    files = [
-        f
-        for f in path.iterdir()
-        if f.suffix.lower() == ".demo" and f.is_file() and not f.name.startswith("._")
-    ]
-    if not files:
+    if not (files := files_in(path, ".demo")):
         raise ValueError(f"{path} holds no .demo file.")
-    return sorted(files)
+    return files
 
 
-def as_provider(demonstrations: Any) -> DemonstrationProvider:
-    if isinstance(demonstrations, (str, os.PathLike)):
-        return LocalDemonstrationProvider(demonstrations)
-    if not isinstance(demonstrations, DemonstrationProvider):
-        raise TypeError(f"Expected a path or a DemonstrationProvider, not {demonstrations!r}.")
-    return demonstrations
+def files_in(folder: pathlib.Path, suffix: str) -> list[pathlib.Path]:
+    # macOS leaves a "._name.demo" of its own beside each file on foreign disks and in archives.
+    return sorted(
+        f
+        for f in folder.iterdir()
+        if f.suffix.lower() == suffix and f.is_file() and not f.name.startswith("._")
+    )
 
 
 def notes_of(provider: LocalDemonstrationProvider) -> dict[pathlib.Path, Notes]:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._action_tuple import ActionTuple, LogProbsTuple
-from ._local import as_provider
 from ._trajectory import join
 
 
@@ -20,10 +19,10 @@ class Scores(NamedTuple):
 def score_demonstrations(policy: Any, demonstrations: Any) -> Scores:
     """How likely a feed-forward RLlib policy finds the recorded actions, under the recorded masks.
 
-    `demonstrations` is a path, or a provider, which this empties.
+    `demonstrations` is a source for `load_demonstrations`, or a provider, which this empties.
     """
-    from .._rllib.scoring import Scorer  # loads TensorFlow and Ray
+    from .._rllib.scoring import Scorer, provider_for  # loads TensorFlow and Ray
 
-    provider = as_provider(demonstrations)
+    provider = provider_for(policy, demonstrations)
     scorer = Scorer(policy, provider.get_behavior_spec())
     return Scores(*scorer(join(provider.pop_trajectories())))

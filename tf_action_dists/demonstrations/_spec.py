@@ -20,7 +20,7 @@ class BehaviorSpec:
 
     observation_shapes: Sequence[tuple[int, ...]]
     action_spec: ActionSpec
-    # Known only for files that record_demonstrations wrote.
+    # Unknown for Unity's files.
     _env_space: Any = dataclasses.field(default=None, compare=False, repr=False)
     _mask_key: str | None = dataclasses.field(default=None, compare=False, repr=False)
 

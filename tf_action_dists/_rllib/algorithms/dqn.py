@@ -57,6 +57,7 @@ class DQN(ValuePolicy):
     _MODEL = DistributionalQTFModel
     _ROWS = _ROWS
     _RUNS_PARAMETER_NOISE = True
+    _EXPLORES_BY_DRAWING = False
 
     @classmethod
     def _default_options(cls, config: Config) -> Options:

@@ -50,6 +50,14 @@ def export_policy(
             draft.write_bytes(_convert(policy, step, explore, format))
 
 
+def inputs_of(policy: Policy | LoadedPolicy, format: str) -> str:
+    specs = Step(unwrapped(policy), is_portable=format != "savedmodel").specs
+    return ", ".join(
+        f"{name} {x.dtype.name}[{', '.join(map(str, ['batch', *x.shape[1:]]))}]"
+        for name, x in specs.items()
+    )
+
+
 def _save(policy: Policy, step: Step, explore: bool, path: str) -> None:
     functions = [functools.partial(step, draws) for draws in (False, True)]
     places = {"serving_default": int(bool(explore)), "greedy": 0, "sample": 1}

@@ -47,7 +47,7 @@ class History:
             if name in starts and shifts == list(range(-len(shifts), 0)):
                 start = np.zeros(view.space.shape) if starts[name] is None else starts[name]
                 steps = len(shifts) if isinstance(view.shift, (str, list)) else 0
-                self._memories.append(_Memory(name, steps, np.float32(start)))
+                self._memories.append(_Memory(name, steps, np.asarray(start, np.float32)))
             elif view.used_for_compute_actions and (name, shifts) not in given:
                 raise ValueError(
                     f"The model reads {name!r}, which cannot be exported. An export recalls only "

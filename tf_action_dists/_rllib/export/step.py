@@ -18,7 +18,7 @@ from ..adapter import adapter_for
 from ..health import non_finite
 from ..observations import filters, flat_leaf, original
 from ..patches.filtered_masks import shift_and_scale
-from ..types import Nest, Path, Policy, Space
+from ..types import Path, Policy, Space, Tree
 from .history import History
 
 _COUNTED = (gym.spaces.Discrete, gym.spaces.MultiDiscrete)
@@ -69,7 +69,7 @@ class Step:
             _unique([*self.specs.items(), *named])
         return _unique(named)
 
-    def _observed(self, inputs: tuple[tf.Tensor, ...]) -> Nest:
+    def _observed(self, inputs: tuple[tf.Tensor, ...]) -> Tree:
         obs = _spaces.pack(self._space, inputs)
         obs = _flatten(self._space, obs) if _is_preprocessed(self._policy) else obs
         for each in filters(self._policy):
@@ -132,7 +132,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _flatten(space: Space, obs: Nest) -> tf.Tensor:
+def _flatten(space: Space, obs: Tree) -> tf.Tensor:
     """What RLlib's preprocessors do in NumPy."""
     if isinstance(space, gym.spaces.Dict):
         return tf.concat([_flatten(part, obs[key]) for key, part in space.spaces.items()], 1)
@@ -141,7 +141,7 @@ def _flatten(space: Space, obs: Nest) -> tf.Tensor:
     return flat_leaf(space, obs)
 
 
-def _as_stored(policy: Policy, action: Nest) -> Any:
+def _as_stored(policy: Policy, action: Tree) -> Any:
     """An action in the form that RLlib gives a user's `logp`: for a nest, flat columns."""
     space = policy.action_space
     is_ours = getattr(policy, "_head", None) is not None

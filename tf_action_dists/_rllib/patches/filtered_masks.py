@@ -33,7 +33,8 @@ def _sparing(stock: type) -> type:
 def spare_mask(filter_: MeanStdFilter, obs_space: Space, key: str) -> None:
     if isinstance(filter_, _Sparing) or not isinstance(filter_, MeanStdFilter):
         return
-    filter_.__class__, filter_.spared = _sparing(type(filter_)), key
+    stock: type = type(filter_)
+    filter_.__class__, filter_.spared = _sparing(stock), key
     if (space := original(obs_space)) is not obs_space:
         ends = np.cumsum([0, *(get_preprocessor(p)(p).size for p in space.spaces.values())])
         place = list(space.spaces).index(key)

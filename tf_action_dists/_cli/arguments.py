@@ -1,0 +1,164 @@
+"""The commands and their flags."""
+
+from __future__ import annotations
+
+import argparse
+import pathlib
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from .. import _names
+from .text import shown
+from .values import at_least, distribution, one_of, setting
+
+ALGORITHMS = ("ppo", "appo", "impala", "sac", "dqn")
+_RUN = "a run's folder, or a checkpoint"
+
+
+class _Parser(argparse.ArgumentParser):
+    """A mistake gets one line, with the right choices."""
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {shown(message)}\n")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        found, rest = super().parse_known_args(args, namespace)
+        if flag := next((word.partition("=")[0] for word in rest if word.startswith("-")), None):
+            listed = [action for action in self._actions if action.help != argparse.SUPPRESS]
+            flags = [action.option_strings[-1] for action in listed if action.option_strings]
+            self.error(_names.unknown("flag", flag, flags))
+        return found, rest
+
+
+def _add_train(train: _Parser) -> None:
+    add, start = train.add_argument, train.add_mutually_exclusive_group().add_argument
+    add("env", metavar="ENV", nargs="?", help="a Gymnasium id, such as Pendulum-v1")
+    start("--resume", type=pathlib.Path, metavar="RUN", help=f"go on with {_RUN}")
+    start("--init-from", type=pathlib.Path, metavar="RUN", help=f"start from the policy of {_RUN}")
+    add(
+        "--algo",
+        type=one_of("algorithm", ALGORITHMS),
+        help=f"{', '.join(ALGORITHMS)} (default: ppo)",
+    )
+    add(
+        "--steps",
+        type=at_least(1),
+        metavar="N",
+        help="env steps, or more steps with --resume (default: suits the algorithm)",
+    )
+    add("--mask", metavar="NAME", help="the mask's key in the observation or info, or its method")
+    add(
+        "--set",
+        type=setting,
+        action="extend",
+        nargs=1,
+        default=[],
+        metavar="KEY=VALUE",
+        help="a config field or a distribution's option, such as gamma=0.98; may be repeated",
+    )
+    add("--se", dest="seed", type=at_least(0), help=argparse.SUPPRESS)  # it once meant only --seed
+    add("--env-runners", type=at_least(0), metavar="N", help="processes that sample (default: 0)")
+    add(
+        "--initial-std",
+        type=float,
+        metavar="X",
+        help="the first spread, as a share of half the range (default for PPO on a Box: 0.5)",
+    )
+    add(
+        "--colored-noise",
+        type=float,
+        metavar="BETA",
+        help="correlate a Gaussian's noise over time, for sparse rewards: 1 is pink, 2 is red",
+    )
+
+
+def _add_evaluate(evaluate: _Parser) -> None:
+    add = evaluate.add_argument
+    add("--env", metavar="ENV", help="a Gymnasium id (default: the one it was trained on)")
+    add("--episodes", type=at_least(1), default=10, metavar="N", help="(default: 10)")
+    add("--seed", type=at_least(0), default=0, metavar="N", help="(default: 0)")
+    add(
+        "--max-steps",
+        type=at_least(1),
+        metavar="N",
+        help="cut an episode off there (default: 10,000 if the env has no limit of its own)",
+    )
+    add("--video", type=pathlib.Path, metavar="FILE", help="save the start as a .gif or .mp4")
+
+
+def _add_export(export: _Parser) -> None:
+    export.add_argument(
+        "--format",
+        type=one_of("format", _names.FORMATS),
+        help=f"{', '.join(_names.FORMATS)} (default: by the suffix of --out, else savedmodel)",
+    )
+    export.add_argument(
+        "--out", type=pathlib.Path, metavar="PATH", help="(default: beside the checkpoint)"
+    )
+
+
+def _add_demonstrations(command: _Parser) -> None:
+    add = command.add_argument
+    add(
+        "path",
+        metavar="PATH",
+        type=pathlib.Path,
+        help="a .demo or .npz file, a folder of them, or a Minari dataset",
+    )
+    add("--env", metavar="ENV", help="the Gymnasium id of the env that they come from")
+    add("--mask", metavar="NAME", help="the name of their masks, and of the env's")
+    add(
+        "--alignment",
+        choices=["auto", "recorder", "older"],
+        default="auto",
+        help="which record of a .demo file holds an observation's action (default: detect)",
+    )
+    add(
+        "--salvage",
+        action="store_true",
+        help="keep what can be read of flawed data, and say what was left out",
+    )
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _Parser(
+        prog="tf-action-dists", description="TensorFlow action distributions for RLlib."
+    )
+    add = parser.add_subparsers(dest="command", required=True).add_parser
+    _add_train(train := add("train", help="train on a Gymnasium env"))
+    _add_evaluate(evaluate := add("evaluate", help="play episodes with a trained policy"))
+    _add_export(export := add("export", help="write a policy as a SavedModel, TFLite or ONNX"))
+    _add_demonstrations(add("inspect", help="describe demonstrations"))
+    _add_demonstrations(clone := add("clone", help="train a policy to imitate demonstrations"))
+    clone.add_argument(
+        "--steps",
+        type=at_least(1),
+        default=6000,
+        metavar="N",
+        help="gradient steps (default: 6000)",
+    )
+    for command in (evaluate, export):
+        command.add_argument("path", metavar="RUN", type=pathlib.Path, help=_RUN)
+        command.add_argument(
+            "--explore", action="store_true", help="draw actions, and do not take the greedy ones"
+        )
+        command.add_argument("--policy", metavar="ID", help="if the checkpoint has several")
+    for command in (train, clone):
+        command.add_argument(
+            "--dist",
+            type=distribution,
+            metavar="NAME",
+            help=f"{', '.join(_names.NAMES)} (default: auto); or for a nest, as in "
+            "steer=beta,gear=ordinal",
+        )
+        command.add_argument("--seed", type=at_least(0), metavar="N", help="(default: 0)")
+        command.add_argument(
+            "--out",
+            type=pathlib.Path,
+            metavar="DIR",
+            help="for the checkpoints, plot and log (default: under runs/)",
+        )
+    args = parser.parse_args(argv)
+    if args.command == "train" and not (args.env or args.resume or args.init_from):
+        train.error("name an ENV, such as Pendulum-v1, or a run to --resume")
+    return args

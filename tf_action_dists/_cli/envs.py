@@ -1,0 +1,45 @@
+"""Make the env that a user names."""
+
+from __future__ import annotations
+
+import difflib
+import warnings
+
+import gymnasium as gym
+
+from .. import _extras
+
+
+def make(env_id: str, **arguments: object) -> gym.Env:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return gym.make(env_id, **arguments)  # type: ignore[arg-type]
+    except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv):
+        close = " or ".join(map(repr, difflib.get_close_matches(env_id, gym.registry, 3)))
+        hint = (
+            f"Did you mean {close}?"
+            if close
+            else f"Choose from: {', '.join(sorted(gym.registry))}."
+        )
+        raise ValueError(f"Unknown env {env_id!r}. {hint}") from None
+    except (gym.error.Error, ImportError) as error:
+        raise ValueError(f"Cannot make {env_id}: {error}") from None
+    except Exception as error:  # the env's own code
+        if arguments and isinstance(error, TypeError):
+            raise ValueError(f"Cannot make {env_id}: {error}") from None
+        raise RuntimeError(f"Cannot make {env_id}: {error}") from error
+
+
+def spaces_of(env_id: str, **arguments: object) -> tuple[gym.Space, gym.Space]:
+    with make(env_id, **arguments) as env:
+        return env.observation_space, env.action_space
+
+
+def frame_of(env: gym.Env) -> object:
+    try:
+        return env.render()
+    except gym.error.DependencyNotInstalled as error:
+        if "pygame" not in str(error):
+            raise ValueError(str(error)) from None
+        raise _extras.missing("Drawing this env", "pygame", "video") from None

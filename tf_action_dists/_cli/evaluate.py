@@ -1,0 +1,59 @@
+"""`tf-action-dists evaluate`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+from typing import Any
+
+import gymnasium as gym
+
+from .. import _runs
+from . import envs
+from .run import quiet
+from .text import shown
+from .video import Video
+
+# Training seeds its envs with small numbers, and would have seen those episodes.
+FIRST_SEED = 1_000_000
+
+
+def run(args: argparse.Namespace) -> int:
+    checkpoint, video = _runs.find_checkpoint(args.path), args.video and Video(args.video)
+    _runs.policy_file(checkpoint, args.policy)
+    if args.env:
+        envs.spaces_of(args.env)  # a mistyped id need not wait for TensorFlow
+    with quiet():
+        from .._rllib import checkpoints
+        from .._rllib.loading import LoadedPolicy
+        from .episodes import fitted, play
+
+        state = checkpoints.policy_state(checkpoint, args.policy)
+        with contextlib.closing(_env(args, state["policy_spec"]["config"])) as env:
+            policy = LoadedPolicy(checkpoints.policy_from(state, args.seed))
+            played = play(
+                fitted(env, policy),
+                policy,
+                args.episodes,
+                FIRST_SEED * (1 + args.seed),
+                explore=args.explore,
+                most_steps=args.max_steps,
+                **({"watch": video.add} if video else {}),
+            )
+        print(played, f"Checkpoint: {shown(checkpoint)}", sep="\n")
+        if video:
+            print(f"Video:      {shown(video.save())}")
+    return 0
+
+
+def _env(args: argparse.Namespace, config: dict[str, Any]) -> gym.Env:
+    from .._rllib.envs import make_env
+
+    env = args.env or config["env"]
+    if env is None:
+        raise ValueError(f"{args.path} was not trained in an env. Name one with --env.")
+    arguments = dict(config["env_config"]) if env == config["env"] else {}
+    arguments |= {"render_mode": "rgb_array"} if args.video else {}
+    if isinstance(env, str) and (args.env or "." not in env):  # else it is the path of a class
+        return envs.make(env, **arguments)
+    return make_env({**config, "env_config": arguments})

@@ -1,0 +1,123 @@
+"""Begin a run from another's policy: take over what gives its weights their meaning, and them."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import _spaces
+from .._heads import Recipe
+from .._spaces import one_of
+from .adapter import Adapter
+from .classes import adapt_policy
+from .configure import configure
+from .observations import filters
+from .settings import KEY, Settings
+from .types import AlgorithmConfig, Array, Dist, Policy, Space
+
+FIELDS = (
+    *("model", "_model_config", "policy_model_config", "q_model_config", "twin_q"),
+    *("hiddens", "dueling", "noisy", "num_atoms", "v_min", "v_max"),
+    *("observation_filter", "preprocessor_pref", "_disable_preprocessor_api"),
+    *("normalize_actions", "clip_actions", "_disable_action_flattening", "framework_str"),
+)
+
+
+def _adapter(config: AlgorithmConfig) -> type[Adapter]:
+    return adapt_policy(config.algo_class.get_default_policy_class(config))
+
+
+def reconfigure(config: AlgorithmConfig, *dist: Dist, **settings: Any) -> AlgorithmConfig:
+    """`configure`, but the config keeps its format, and so its networks."""
+    format_ = Settings.of(config).format
+    config = configure(config, *dist, **settings)
+    config[KEY]["format"] = format_
+    return config
+
+
+def adopt(config: AlgorithmConfig, source: AlgorithmConfig) -> None:
+    """Give `config` the source's classes, mask, model and filter."""
+    ours, theirs = _adapter(config), _adapter(source)
+    if ours._MODEL is not theirs._MODEL:
+        names = [each.algo_class.__name__ for each in (config, source)]
+        raise ValueError("{} cannot start from {}, whose networks differ.".format(*names))
+    for field in FIELDS:
+        if field in vars(config) and field in vars(source):
+            setattr(config, field, copy.deepcopy(getattr(source, field)))
+    own, settings = Settings.of(config), Settings.of(source)
+    # A clone has no critic yet. In tf2 weights go by their order, which one more would shift.
+    if (theirs._IS_OFFLINE and source.framework_str == "tf") or not ours._NORMALIZES_VALUES:
+        settings.normalize_values = own.normalize_values
+    settings.exploration, settings.fast = own.exploration, own.fast
+    setattr(config, KEY, settings.to_dict())
+
+
+def conflicts(config: AlgorithmConfig, source: AlgorithmConfig, space: Space) -> Iterator[str]:
+    """How `config` would change the meaning of weights that were trained with `source`."""
+
+    def differing(name: str, ours: object, theirs: object) -> Iterator[str]:
+        if isinstance(ours, dict) and isinstance(theirs, dict):
+            for key in {**ours, **theirs}.keys() - {"custom_action_dist"}:
+                yield from differing(f"{name}.{key}".lstrip("."), ours.get(key), theirs.get(key))
+        elif ours != theirs:
+            yield f"{name.removesuffix('_str')}={theirs!r}, not {ours!r}"
+
+    def meaning(each: AlgorithmConfig) -> dict[str, Any]:
+        settings, recipe = Settings.of(each), _adapter(each)._recipe(each) or Recipe()
+        names = [part.name for part in recipe.parts(space)]
+        found = {"dist": ",".join(names), "mask": settings.action_mask or None, **settings.rules}
+        found |= {"normalize_values": settings.normalize_values, **settings.options}
+        return found | {field: vars(each).get(field) for field in FIELDS}
+
+    return differing("", meaning(config), meaning(source))
+
+
+def _check_spaces(policy: Policy, source: Policy) -> None:
+    def form(space: Space) -> list[object]:
+        leaves = _spaces.leaves(one_of.as_tuples(space))
+        return [(x.kind, np.float32(x.low).tolist(), np.float32(x.high).tolist()) for x in leaves]
+
+    if form(policy.action_space) != form(source.action_space):
+        raise ValueError(
+            f"The source acts in {source.action_space}, but the env takes {policy.action_space}. "
+            "A clone gets the env's spaces from --env."
+        )
+    if (shape := source.observation_space.shape) != policy.observation_space.shape:
+        raise ValueError(
+            f"The source observes an array of shape {shape}, but the env gives "
+            f"{policy.observation_space.shape}."
+        )
+
+
+def _by_name(weights: dict[str, Array] | list[Array]) -> dict[str, Array]:
+    """A graph's names begin with the policy's id. In tf2 weights have only their places."""
+    if isinstance(weights, dict):
+        return {name.partition("/")[2]: x for name, x in weights.items()}
+    return {f"variable {i}": x for i, x in enumerate(weights)}
+
+
+def take_weights(algo: Any, source: Policy) -> None:
+    """And the filter's statistics, but neither optimizers nor counters."""
+    policy = algo.get_policy()
+    _check_spaces(policy, source)
+    own, given = (_by_name(each.get_weights()) for each in (policy, source))
+    for name, x in own.items():
+        if "value_moments" not in name and np.shape(given.get(name, [])) != np.shape(x):
+            raise ValueError(f"The source has no weights of shape {np.shape(x)} for {name}.")
+    values, weights = [given.get(name, x) for name, x in own.items()], policy.get_weights()
+    is_named = isinstance(weights, dict)
+    policy.set_weights(dict(zip(weights, values, strict=True)) if is_named else values)
+    if hasattr(policy, "update_target"):
+        policy.update_target(1.0)
+    statistics = [each.as_serializable() for each in filters(source)]
+
+    def take_filters(each: Policy, _: str) -> None:
+        for ours, theirs in zip(filters(each), statistics, strict=True):
+            ours.sync(theirs)
+            ours.reset_buffer()
+
+    algo.env_runner_group.sync_weights()
+    algo.env_runner_group.foreach_policy(take_filters)
