@@ -65,8 +65,6 @@ def play(env: gym.Env, act: Act) -> tuple[np.ndarray, np.ndarray]:
 
 def cloned(env: gym.Env, expert: Act, seed: int, *flags: str) -> dict[str, Act]:
     """The command's clone of 5,000 steps, acting greedily and by draws."""
-    from ray.rllib.policy.policy import Policy
-
     import tf_action_dists as tfad
 
     with tempfile.TemporaryDirectory() as folder:
@@ -74,16 +72,8 @@ def cloned(env: gym.Env, expert: Act, seed: int, *flags: str) -> dict[str, Act]:
         record_demonstrations(env, expert, demo, episodes=5000, max_steps=5000, seed=seed)
         command = [sys.executable, "-m", "tf_action_dists", "clone", demo, "--out", out, *flags]
         subprocess.run([*command, "--seed", str(seed)], check=True, capture_output=True)
-        tfad.register()
-        policy = Policy.from_checkpoint(str(out / "checkpoint/policies/default_policy"))
-
-    def acting(explore: bool) -> Act:
-        high = env.action_space.high
-        return lambda obs: (
-            high * np.clip(policy.compute_actions(obs[None], explore=explore)[0][0], -1, 1)
-        )
-
-    return {"greedy": acting(False), "drawn": acting(True)}
+        policy = tfad.load_policy(out)
+    return {"greedy": policy, "drawn": lambda obs: policy(obs, explore=True)}
 
 
 def main() -> None:

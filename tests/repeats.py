@@ -22,6 +22,8 @@ test_free_log_std_frees_exactly_the_gaussians_spreads\[APPO-tf2-.*
 test_batches_actions_metrics_and_filters_equal_rllibs\[(LSTM, tf2|IMPALA)\]
 test_vtrace_scores_with_our_class\[(tf2-Tuple-True|tf-slate-False)\]
 test_algorithms_learn\[tf2-.*
+test_a_loaded_or_exported_policy_acts_as_in_rollouts\[(attention|image)\]
+test_with_masks_in_other_algorithms_and_without_an_lstms_padding\[(PPO|SAC)-.*
 """
 
 

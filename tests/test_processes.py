@@ -86,11 +86,11 @@ def test_light_imports_stay_light():
     assert script(code).splitlines() == ["[]", "False True"]
 
 
-def test_a_process_that_loaded_keras_3_is_saved_or_told():
+def test_a_process_that_loaded_keras_3_is_saved_or_told(tmp_path):
     code = """
         from ray.rllib.algorithms.dqn import DQNConfig
         from ray.rllib.models.tf.fcnet import FullyConnectedNetwork
-        import keras, pytest, tensorflow as tf
+        import keras, pathlib, pytest, sys, tensorflow as tf
         import tf_action_dists as tfad
         from tests.rllib.training import built, small_config
 
@@ -105,6 +105,8 @@ def test_a_process_that_loaded_keras_3_is_saved_or_told():
             with built(tfad.configure(config)) as algo:
                 algo.train()
                 assert algo.get_weights()["default_policy"]
+                path = pathlib.Path(sys.argv[1], type(algo).__name__)
+                tfad.export_policy(algo.get_policy(), path, format="tflite")  # with eager mode off
         if keras.__version__.startswith("3"):
             config = small_config("PPO", task="Box").training(model={"custom_model": Early})
             with pytest.raises(RuntimeError, match="Dense from Keras 3.*TF_USE_LEGACY_KERAS=1"):
@@ -114,7 +116,7 @@ def test_a_process_that_loaded_keras_3_is_saved_or_told():
             tfad.configure(DQNConfig().framework("tf2"))
         print("finished")
     """
-    assert "finished" in script(code)
+    assert "finished" in script(code, tmp_path)
 
 
 def test_the_speed_benchmark_runs_and_never_falls_back_to_the_cpu(tmp_path):

@@ -25,18 +25,22 @@ QUICK += ["--set", "num_epochs=2"]
 
 
 class Aim(Bandit):
-    """The best action is the observation, which is far from zero."""
+    """The best action is the observation plus 11."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
 
     def __init__(self, nested=False):
-        self.observation_space = box = spaces.Box(10, 12, (1,))
+        box = spaces.Box(10, 12, (1,))
         super().__init__({"space": spaces.Dict(a=box, b=spaces.Discrete(3)) if nested else box})
 
     def observe(self):
-        self.obs = np.float32(self.np_random.uniform(10, 12, 1))
+        self.obs = np.float32(self.np_random.uniform(-1, 1, 1))
         return self.obs
 
     def reward(self, action):
-        return -abs(float(((action["a"] if isinstance(action, dict) else action) - self.obs)[0]))
+        return -abs(
+            float(((action["a"] if isinstance(action, dict) else action) - self.obs - 11)[0])
+        )
 
 
 gym.register("Aim-v0", Aim)
@@ -119,20 +123,24 @@ def test_init_from_takes_the_classes_model_and_filter(command):
     assert rows_of("a/progress.csv")[0]["learner/cur_lr"] == pytest.approx(0.02)
     command("train", "--init-from", "a/checkpoint", *QUICK, "--steps", 128, "--out", "b")
     source, start = tfad.load_policy("a/checkpoint"), tfad.load_policy("b/best-checkpoint")
-    for obs in np.float32([[10.1], [11.0], [11.9]]):
+    for obs in np.float32([[-0.9], [0.0], [0.9]]):
         assert_allclose(start(obs)["a"], source(obs)["a"], rtol=1e-6)
-    assert np.ptp([source([x])["a"] for x in (10.0, 12.0)]) > 1e-3
+    assert np.ptp([source([x])["a"] for x in (-1.0, 1.0)]) > 1e-3
     assert config_in("b/checkpoint")["tfad"] == config_in("a/checkpoint")["tfad"]
     assert {"spread/a", "on_bound/a", "entropy/b"} < set(rows_of("b/progress.csv")[0])
 
 
 def test_a_clone_of_arrays_is_scored_in_its_env_and_starts_a_run(command):
-    obs = np.random.default_rng(0).uniform(10, 12, (400, 1))
+    obs = np.random.default_rng(0).uniform(-1, 1, (400, 1))
     np.savez(
-        "expert.npz", obs=obs, acts=obs, rews=np.full(400, -0.125), dones=np.arange(400) % 8 == 7
+        "expert.npz",
+        obs=obs,
+        acts=obs + 11,
+        rews=np.full(400, -0.125),
+        dones=np.arange(400) % 8 == 7,
     )
     assert "guessed from the data" in command("inspect", "expert.npz").out
-    out = command("clone", "expert.npz", "--env", "Aim-v0", "--steps", 800, "--out", "a").out
+    out = command("clone", "expert.npz", "--env", "Aim-v0", "--steps", 300, "--out", "a").out
     assert "demonstrations' mean return is -1.00" in out
     assert command("evaluate", "a").out.splitlines()[0] == out.splitlines()[0]
 
@@ -144,6 +152,6 @@ def test_a_clone_of_arrays_is_scored_in_its_env_and_starts_a_run(command):
     assert out.startswith(f"Mean return {returns.mean():.2f} ± {error:.2f}") and returns.mean() > -2
 
     command("train", "Aim-v0", "--init-from", "a", *QUICK, "--steps", 128, "--out", "b")
-    assert_allclose(tfad.load_policy("b")([10.5]), policy([10.5]), rtol=1e-6)
+    assert_allclose(tfad.load_policy("b")([0.5]), policy([0.5]), rtol=1e-6)
     assert "Use --init-from" in command("train", "--resume", "a", code=2).err
     assert "The source acts in" in command("train", "Pendulum-v1", "--init-from", "a", code=2).err

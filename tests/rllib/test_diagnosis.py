@@ -14,12 +14,13 @@ def test_gauges_against_scipy():
     box = spaces.Box(0, 4, (1,))
     space = spaces.Dict(a=spaces.Discrete(3), angle=box, b=box, c=box)
     head = tfad.ActionHead(space, {"angle": "von_mises", "b": "beta"}, only_if={"c": {"a": [0]}})
-    row = np.float32([0, 1, 9, -1, 0, 4, 1, 1, 3.5, np.log(0.5)])
+    row = np.float32([0, 1, 9, -3, 0, -2, 1, 1, 3.5, np.log(0.5)])
     found = gauges(head(np.tile(row, (3000, 1)), {"a": [1, 1, 0]}, seed=0))
     a, angle, b, c = ({key: float(np.mean(x)) for key, x in each.items()} for each in found)
     entropy = stats.entropy(special.softmax([0, 1]))
     assert a == pytest.approx({"entropy": entropy, "max_entropy": np.log(2)}, abs=1e-4)
-    assert angle["spread"] < 0.2 and "on_bound" not in angle  # its draws lie at both ends
+    assert "on_bound" not in angle  # its draws lie at both ends
+    assert angle["spread"] == pytest.approx(stats.vonmises(np.exp(4)).std() / np.pi, rel=0.03)
     beta = stats.beta(*[1 + np.logaddexp(0, 1)] * 2, scale=4)
     expected = {"entropy": beta.entropy(), "max_entropy": np.log(4), "spread": beta.std() / 2}
     assert b == pytest.approx(expected | {"on_bound": 2 * beta.cdf(0.02)}, abs=0.01)

@@ -15,6 +15,7 @@ from .curve import Point
 
 Row = dict[str, float]
 _FILE, _FORMAT = "run.json", 1
+_FIRST = ("steps", "seconds", "mean_return", "standard_error", "episode_length")
 
 
 @dataclasses.dataclass
@@ -43,7 +44,7 @@ class Record:
         (checkpoint / _FILE).write_text(json.dumps({"format": _FORMAT, **vars(self)}))
 
     def write_table(self, path: pathlib.Path) -> None:
-        names = list({name: None for row in self.rows for name in row})
+        names = list(dict.fromkeys([*_FIRST, *(name for row in self.rows for name in row)]))
         with draft_of(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             writer = csv.DictWriter(file, names)
             writer.writeheader()

@@ -74,7 +74,8 @@ def _with_own_memory(content: bytes) -> bytes:
 
 
 def tflite(lowered: Frozen) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
+    # Where RLlib has switched eager mode off, the converter would leave the signature out.
+    with tempfile.TemporaryDirectory() as folder, tf.__internal__.eager_context.eager_mode():
         save({"serving_default": lowered}, folder)
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         converter.canonicalizing_inf_as_min_max_float = False  # a mask is the largest float
