@@ -111,7 +111,7 @@ def test_each_agent_has_the_mask_in_its_info():
 def test_a_mask_that_goes_unused_draws_a_warning(env, name, place):
     with pytest.warns(UserWarning, match=f"offers the mask '{name}' {place}"):
         tfad.configure(small_config("PPO", env=env))
-    with pytest.raises(ValueError, match=r"'legal' needs a Dict .* info .* method"):
+    with pytest.raises(ValueError, match=f"no mask 'legal'. Did you mean '{name}', {place}"):
         tfad.configure(small_config("PPO", env=env), action_mask="legal")
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "The env offers")

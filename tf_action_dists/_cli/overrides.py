@@ -79,9 +79,8 @@ class Overrides:
             else:
                 self._fields[{"lambda_": "lambda"}.get(key, key)] = value
 
-    @property
-    def sets_rate(self) -> bool:
-        return bool({"lr", "lr_schedule"} & set(self._fields))
+    def sets(self, *fields: str) -> bool:
+        return any(field in self._fields for field in fields)
 
     def apply(self, config: AlgorithmConfig) -> None:
         fields = config.to_dict()

@@ -45,6 +45,22 @@ class Stop:
         for number in self._before:
             signal.signal(number, self._handle)
 
+    @contextlib.contextmanager
+    def withheld(self) -> Iterator[None]:
+        """Processes that start meanwhile never get these signals, and end with this one.
+
+        Ray ends this process at once if a signal to the whole group has ended its own. It sees to
+        Ctrl-C itself.
+        """
+        if not hasattr(signal, "pthread_sigmask"):  # Windows
+            yield
+            return
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, self._before.keys() - {signal.SIGINT})
+        try:
+            yield
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
     def restore(self) -> None:
         for number, handler in self._before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
@@ -99,8 +115,10 @@ def running(outputs: Outputs) -> Iterator[tuple[Terminal, Stop]]:
     stop = Stop()
     try:
         stop.listen()
-        with quiet(outputs.log) as terminal, local_ray():
-            stop.listen()  # Ray has put in handlers of its own, which abort
+        with quiet(outputs.log) as terminal, contextlib.ExitStack() as stack:
+            with stop.withheld():
+                stack.enter_context(local_ray())
+                stop.listen()  # Ray has put in handlers of its own, which abort
             yield terminal, stop
     except Exception as error:
         _report(error, outputs)

@@ -29,10 +29,11 @@ class Start:
         flags = {"action_mask": args.mask, "initial_std": args.initial_std}
         if args.colored_noise is not None:
             flags["exploration"] = ColoredNoise(args.colored_noise)
-        pairs = [
-            *args.set,
-            *[("num_env_runners", args.env_runners)] * (args.env_runners is not None),
-        ]
+        pairs = list(args.set)
+        if args.env_runners is not None:
+            if dict(pairs).get("num_env_runners", args.env_runners) != args.env_runners:
+                raise ValueError("--env-runners conflicts with --set num_env_runners.")
+            pairs.append(("num_env_runners", args.env_runners))
         self._args, self._source, self.done = args, source, 0
         self._overrides = Overrides(pairs, {k: v for k, v in flags.items() if v is not None})
         try:
@@ -63,8 +64,8 @@ class Start:
     def _finished(self, config: AlgorithmConfig, *dist: Dist) -> AlgorithmConfig:
         runners, count = config.num_env_runners, config.num_envs_per_env_runner
         self._overrides.apply(config)
-        self.record.has_own_rate |= self._overrides.sets_rate
-        if config.num_envs_per_env_runner == count:  # share the envs out, and keep the batches
+        self.record.has_own_rate |= self._overrides.sets("lr", "lr_schedule")
+        if not self._overrides.sets("num_envs_per_env_runner"):  # share them out
             total = count * max(runners, 1)
             config.num_envs_per_env_runner = max(total // max(config.num_env_runners, 1), 1)
         if config.num_env_runners or config.evaluation_num_env_runners:
@@ -80,7 +81,7 @@ class Start:
         mask = self._overrides.settings.get("action_mask", own := Settings.of(config).action_mask)
         found = f"mask={own!r}, not {mask!r}" if (mask or None) != (own or None) else None
         if not found:
-            config = self._finished(config, *[dist] * bool(dist))
+            config = self._finished(config, dist) if dist else self._finished(config)
             found = next(inheritance.conflicts(config, before, space), None)
         if found:
             raise ValueError(f"A flag conflicts with {self._source}, which has {found}.")

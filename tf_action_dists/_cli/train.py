@@ -28,11 +28,8 @@ def run(args: argparse.Namespace) -> int:
 
         with warnings_shown(terminal.file):
             start = Start(args, source)
-        training, steps = (
-            _Training(start.algo, outputs, start.record, start.done),
-            start.goal - start.done,
-        )
-        stop.is_patient = True
+        training = _Training(start.algo, outputs, start.record, start.done)
+        steps, stop.is_patient = start.goal - start.done, True
         try:
             training.begin(source if args.resume else None)
             with contextlib.suppress(KeyboardInterrupt), terminal.bar(steps) as bar:
@@ -48,10 +45,8 @@ def run(args: argparse.Namespace) -> int:
     if not curve.points:
         print(f"No episode ended, {ending}.")
     else:
-        last, clipped = (
-            curve.points[-1],
-            " of clipped rewards" * bool(start.algo.config.clip_rewards),
-        )
+        last = curve.points[-1]
+        clipped = " of clipped rewards" if start.algo.config.clip_rewards else ""
         print(f"Mean return {last.mean:.1f}{clipped} after {last.steps:,} steps, {ending}.")
     if best := curve.best:
         print(f"The best was {best.mean:.1f}, after {best.steps:,} steps.")
@@ -91,8 +86,8 @@ class _Training:
         if resumed and resumed != outputs.checkpoint:  # its history comes along
             for row in self._record.rows:
                 self._events.add(row)
-            best = resumed.with_name(f"{_runs.BEST}{_runs.suffix_of(resumed)}")
-            if best.is_dir():
+            suffix = _runs.suffix_of(resumed)
+            if suffix is not None and (best := resumed.with_name(_runs.BEST + suffix)).is_dir():
                 outputs.keep_as_best(best)
         if not outputs.best.exists():
             self.curve.best = None
@@ -130,8 +125,7 @@ class _Training:
         try:
             self._events.close()
             title = f"{getattr(config.env, '__name__', config.env)}: {name}, {config.tfad['dist']}"
-            picture.draw(
-                self._outputs.plot, title, "env steps", picture.panels_of(self._record.rows)
-            )
+            panels = picture.panels_of(self._record.rows)
+            picture.draw(self._outputs.plot, title, "env steps", panels)
         finally:
             self._algo.stop()

@@ -293,8 +293,13 @@ def _peek(config: AlgorithmConfig) -> tuple[list[PolicySpec], list[str]]:
         if config.env is not None and config.action_space is None and not config.remote_worker_envs:
             env = make_env(config)
             env = env_masks.with_mask(env, mask)
-            remarks = env_masks.unused(env, config.model) if mask is None else []
+            if mask:
+                env_masks.check_found(env, mask)
+            elif mask is None:
+                remarks = env_masks.unused(env, config.model)
         specs, _ = config.get_multi_agent_setup(env=env)
+    except env_masks.WrongName:
+        raise
     except Exception as error:  # say, an env that only workers can make; they will check then
         _logger.debug("Spaces will be checked when the policies are built: %s", error)
         specs = {

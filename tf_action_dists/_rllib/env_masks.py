@@ -21,6 +21,10 @@ Env = Any  # of any of the kinds that RLlib takes
 Info = Mapping[Any, Any]
 
 
+class WrongName(ValueError):
+    """Unlike a failure to make the env, it is sure to happen on the runners too."""
+
+
 def _space_of(mask: Tree) -> Space:
     if isinstance(mask, Mapping):
         return gym.spaces.Dict({key: _space_of(part) for key, part in mask.items()})
@@ -200,6 +204,13 @@ def unused(env: Env, model: Mapping[str, Any], *, may_reset: bool = True) -> lis
         f"The env offers the mask {name!r} {place}, but the policy will not obey it. Pass "
         f"action_mask={name!r} (--mask {name}), or action_mask=False to ignore it."
     ]
+
+
+def check_found(env: Env, name: str) -> None:
+    """Given what `with_mask` gave, refuse a name that is not that of the env's mask."""
+    is_found = any(_holds(observed, name) for observed, _ in _agents_spaces(env))
+    if not is_found and (found := offered(env)):
+        raise WrongName(f"The env has no mask {name!r}. Did you mean {found[0]!r}, {found[1]}?")
 
 
 def joined(space: Space, name: str | None, obs: Tree, mask: Tree) -> Tree:
