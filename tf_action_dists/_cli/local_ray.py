@@ -58,4 +58,8 @@ def local_ray(num_cpus: int = 1) -> Iterator[None]:
         try:
             yield
         finally:
+            if node := ray._private.worker._global_node:
+                # They hold nothing to save and may be deaf to SIGTERM, and Ray would wait for each.
+                kill = node.kill_all_processes
+                node.kill_all_processes = lambda **given: kill(**given | {"allow_graceful": False})
             ray.shutdown()
