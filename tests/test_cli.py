@@ -7,6 +7,7 @@ import textwrap
 from signal import SIGINT, SIGTERM
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 from scipy import stats
@@ -107,6 +108,7 @@ def weights_in(checkpoint):
 def test_two_runs_at_once_survive_ctrl_c_and_sigterm(tmp_path):
     (tmp_path / "curve.png").write_text("from an earlier run")
     stops = {start("train", "CartPole-v1", "--out", tmp_path): n for n in (SIGINT, SIGTERM)}
+    helpers = []
     for process, number in stops.items():
         shown = []
         for line in process.stderr:
@@ -114,12 +116,15 @@ def test_two_runs_at_once_survive_ctrl_c_and_sigterm(tmp_path):
             if "mean return" in line:
                 break
         assert list(tmp_path.glob("checkpoint*/algorithm_state.pkl"))  # which SIGKILL would leave
+        helpers += psutil.Process(process.pid).children(recursive=True)
         os.killpg(process.pid, number)  # as a terminal does, to Ray's processes too
         assert all("step" in line or "Loading" in line for line in filter(None, shown))
     for process, number in stops.items():
         out, err = process.communicate(timeout=120)
         assert process.returncode == 128 + number
         assert "(interrupted)" in out and "Traceback" not in err
+    _, left = psutil.wait_procs(helpers, timeout=10)
+    assert helpers and all(each.status() == psutil.STATUS_ZOMBIE for each in left)
     for n in (2, 3):
         best, last = (weights_in(tmp_path / f"{p}checkpoint-{n}") for p in ("best-", ""))
         assert np.isfinite([best, last]).all() and (best != last).any()

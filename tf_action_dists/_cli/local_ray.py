@@ -32,6 +32,24 @@ def loopback_environment(home: str) -> dict[str, str]:
     }
 
 
+def _end_ray() -> None:
+    """Its processes hold nothing to save and may be deaf to SIGTERM, and Ray would wait on each."""
+    import psutil
+    import ray
+
+    agents = []  # which would outlive a killed raylet by a minute, trying to report it
+    if node := ray._private.worker._global_node:
+        kill = node.kill_all_processes
+        node.kill_all_processes = lambda **given: kill(**given | {"allow_graceful": False})
+        for _, process in node.live_processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                agents += psutil.Process(process.pid).children()
+    ray.shutdown()
+    for agent in agents:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            agent.kill()
+
+
 @contextlib.contextmanager
 def local_ray(num_cpus: int = 1) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as home:
@@ -58,8 +76,4 @@ def local_ray(num_cpus: int = 1) -> Iterator[None]:
         try:
             yield
         finally:
-            if node := ray._private.worker._global_node:
-                # They hold nothing to save and may be deaf to SIGTERM, and Ray would wait for each.
-                kill = node.kill_all_processes
-                node.kill_all_processes = lambda **given: kill(**given | {"allow_graceful": False})
-            ray.shutdown()
+            _end_ray()
