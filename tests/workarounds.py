@@ -28,7 +28,7 @@ patches.free_log_std:install                                    test_free_log_st
 patches.graph_restore:install                                   test_restore_in_a_fresh_process
 patches.keras_choice:use_tf_keras                               test_a_process_that_loaded_keras_3
 patches.key_order:keep_key_order                                test_algorithms_learn_and_never_take
-patches.key_order:note_key_order                                test_ppo_learns_on_the_fast_path
+patches.key_order:install                                       test_ppo_learns_on_the_fast_path
 patches.log_likelihoods:InEnvUnits.compute_log_likelihoods      test_log_likelihoods_of_the_envs
 patches.model_config:with_recipe -> model_config                test_the_width_follows_the_nest
 patches.own_seed:give_own_seed                                  test_seeded_agents_draw
@@ -79,7 +79,7 @@ algorithms.sac:SAC._apply_to_each_network -> sac_tf_policy.apply_gradients(self,
 algorithms.sac:SAC._masked_target -> self.model.target_entropy  test_algorithms_learn_and_never_take
 algorithms.value:ValuePolicy._from_zero -> actions              test_algorithms_learn
 """
-_ONLY_RAY_2_40_NEEDS = ["algorithms.ppo:PPO._prepare_config", "patches.key_order:note_key_order"]
+_ONLY_RAY_2_40_NEEDS = ["algorithms.ppo:PPO._prepare_config", "patches.key_order:install"]
 _LINES = [line.split() for line in _TABLE.strip().splitlines()]
 TESTS = {words[0]: words[-1] for words in _LINES}
 _STAND_INS = {words[0]: words[2] for words in _LINES if "->" in words}

@@ -16,6 +16,7 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.policy.policy import Policy
 
 import tf_action_dists as tfad
+from tests.processes import script
 from tests.rllib.training import built
 from tests.stored.cases import CASES, behaviour, config_of
 from tf_action_dists.demonstrations import LocalDemonstrationProvider
@@ -86,6 +87,22 @@ def test_restore_into_todays_config_and_save_again(case, framework, check, unpac
         with built(config_of(case, framework)) as algo:
             algo.restore(str(tmp_path))
             check(algo.get_policy(), name)
+
+
+def test_a_policy_alone_keeps_the_order_of_its_observations_keys(check, unpacked):
+    """In a process that imports RLlib first and registers nothing."""
+    code = """
+        import sys, pytest
+        from ray.rllib.policy.policy import Policy
+        policy = Policy.from_checkpoint(sys.argv[1] + "/sac-masked-tf")["default_policy"]
+        import tf_action_dists as tfad
+        with pytest.raises(RuntimeError, match="Import tensorflow before"):
+            tfad.load_policy(sys.argv[1] + "/dqn-masked-tf2")
+        print(*policy.observation_space.original_space.spaces)
+    """
+    assert script(code, unpacked).splitlines()[-1] == "observation action_mask"
+    name = "dqn-masked-tf2"
+    check(Policy.from_checkpoint(str(unpacked / name))["default_policy"], name)
 
 
 @pytest.mark.parametrize("name", ["ppo-nest-tf", "sac-masked-tf2", "bc-demo-tf"])

@@ -7,6 +7,7 @@ import pathlib
 import pickle
 from typing import Any
 
+import tensorflow as tf
 from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.utils.policy import create_policy_for_framework
 
@@ -31,6 +32,17 @@ def policy_state(checkpoint: pathlib.Path, policy_id: str | None = None) -> dict
     return _unpickled(_runs.policy_file(checkpoint, policy_id))
 
 
+def _leave_graph_mode() -> None:
+    # With eager mode off, Keras gives each class of layer that it builds another base, for good.
+    bases = tf.keras.layers.Dense.__mro__
+    if not tf.executing_eagerly() and any(base.__module__.endswith("_v1") for base in bases):
+        raise RuntimeError(
+            "This checkpoint's framework is 'tf2', but the process has built a network with eager "
+            "mode off. Import tensorflow before ray.rllib, or load this checkpoint first."
+        )
+    enable_eager_execution()
+
+
 def policy_from(state: dict[str, Any], seed: int | None = None) -> Policy:
     """Unlike Policy.from_state, it gives a graph policy a graph of its own."""
     spec = PolicySpec.deserialize(state["policy_spec"])
@@ -38,7 +50,7 @@ def policy_from(state: dict[str, Any], seed: int | None = None) -> Policy:
     if config["framework"] not in ("tf", "tf2"):
         raise ValueError(f"The checkpoint's framework is {config['framework']}, not TensorFlow.")
     if config["framework"] == "tf2":
-        enable_eager_execution()
+        _leave_graph_mode()
         with contextlib.suppress(AttributeError):  # it may be an eager class already
             cls = cls.as_eager()
         cls = cls.with_tracing() if config["eager_tracing"] else cls

@@ -28,9 +28,8 @@ from .hooks import wrap
 from .networks import AdaptedNetworks
 from .observations import MaskReader
 from .parts import LOGP_PARTS, PartRecorder
-from .patches import stock_exploration
+from .patches import key_order, stock_exploration
 from .patches.keras_choice import refuse_keras_3
-from .patches.key_order import note_key_order
 from .patches.log_likelihoods import InEnvUnits
 from .patches.own_seed import give_own_seed
 from .patches.towers import OnTowers
@@ -39,6 +38,8 @@ from .settings import Settings
 from .types import ActionHead, Config, SampleBatch, Space
 
 _PREPARED = "tfad_prepared"  # marks a policy's own config, which has been audited and altered
+
+key_order.install()  # on import, which is all that unpickling a checkpoint does before it is needed
 
 
 def _fill_in_numbers(config: Config) -> None:
@@ -80,7 +81,6 @@ class Configured(
         if self._head:
             action_space = as_tuples
             config |= one_of.note(action_space)
-        note_key_order(observation_space, config)
         self._records_parts = Settings.of(config).record_parts
         self._diagnoses = bool(self._head) and Settings.of(config).diagnose
         self._is_fast = Settings.of(config).fast

@@ -11,35 +11,38 @@ from typing import Any
 import gymnasium as gym
 from ray.rllib.connectors.agent.obs_preproc import ObsPreprocessorConnector
 from ray.rllib.connectors.connector import ConnectorPipeline
+from ray.rllib.policy.policy import PolicySpec
 
 from ... import _spaces
 from ..hooks import wrap
 from ..observations import original
-from ..types import Config, Path, Space
+from ..types import Space
 
-_ORDERS = "tfad_key_orders"
+_deserialize = PolicySpec.deserialize.__func__
 
 
-def note_key_order(obs_space: Space, config: Config) -> None:
+def _order_as_saved(space: Space, saved: dict[str, Any]) -> None:
+    if isinstance(space, gym.spaces.Dict) and "spaces" in saved:
+        space.spaces = {key: space[key] for key in saved["spaces"]}
+    for key, part in (_spaces.children(space) or {}).items():
+        _order_as_saved(part, saved.get("spaces", saved)[key])  # a FlexDict saves no "spaces"
+
+
+def _read_spec(cls: type, saved: dict[str, Any]) -> PolicySpec:
+    spec, space = _deserialize(cls, saved), saved["observation_space"]
+    space = space.get("original_space", space)
+    # Early checkpoints of RLlib's have one level fewer.
+    space = space if isinstance(space["space"], str) else space["space"]
+    _order_as_saved(original(spec.observation_space), space)
+    return spec
+
+
+def install() -> None:
     """Gymnasium 1.0 sorts the keys of a space that RLlib reads from a policy's checkpoint.
 
-    So the policy's config notes their order, and this puts it back.
+    That precedes any extension point, so the call is wrapped. It changes no other space.
     """
-    noted, found = {tuple(path): keys for path, keys in config.get(_ORDERS) or ()}, []
-
-    def visit(space: Space, path: Path) -> None:
-        parts = _spaces.children(space) or {}
-        if isinstance(space, gym.spaces.Dict):
-            if list(space.spaces) == sorted(noted.get(path, ())):
-                space.spaces = {key: parts[key] for key in noted.get(path, ())}
-            if list(space.spaces) != list(parts):
-                found.append([list(path), list(space.spaces)])
-        for key, part in parts.items():
-            visit(part, (*path, key))
-
-    visit(original(obs_space), ())
-    if found:
-        config[_ORDERS] = found
+    PolicySpec.deserialize = classmethod(_read_spec)
 
 
 def keep_key_order(connectors: ConnectorPipeline, obs_space: Space) -> None:
