@@ -16,9 +16,9 @@ PREFIX = "tfad_"
 FORMATS = ("savedmodel", "tflite", "onnx")
 
 
-def hint(given: object, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(str(given), list(known), 1)
-    return f" Did you mean {close[0]!r}?" if close else ""
+def hint(given: object, known: Iterable[str], most: int = 1) -> str:
+    close = difflib.get_close_matches(str(given), list(known), most)
+    return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
 
 
 def unknown(what: str, given: object, known: Iterable[str]) -> str:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import difflib
 import warnings
 
 import gymnasium as gym
 
-from .. import _extras
+from .. import _extras, _names
 
 
 def make(env_id: str, **arguments: object) -> gym.Env:
@@ -16,13 +15,9 @@ def make(env_id: str, **arguments: object) -> gym.Env:
             warnings.simplefilter("ignore")
             return gym.make(env_id, **arguments)  # type: ignore[arg-type]
     except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv):
-        close = " or ".join(map(repr, difflib.get_close_matches(env_id, gym.registry, 3)))
-        hint = (
-            f"Did you mean {close}?"
-            if close
-            else f"Choose from: {', '.join(sorted(gym.registry))}."
-        )
-        raise ValueError(f"Unknown env {env_id!r}. {hint}") from None
+        known = sorted(gym.registry)
+        hint = _names.hint(env_id, known, 3) or f" Choose from: {', '.join(known)}."
+        raise ValueError(f"Unknown env {env_id!r}.{hint}") from None
     except (gym.error.Error, ImportError) as error:
         raise ValueError(f"Cannot make {env_id}: {error}") from None
     except Exception as error:  # the env's own code

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import difflib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -109,8 +108,7 @@ class Overrides:
 def _unknown(key: str, fields: dict[str, Any]) -> str:
     known = [*_KEYWORDS, *_OPTIONS, *(name for name in fields if name[0] != "_")]
     known += [f"{k}.{name}" for k, v in fields.items() if isinstance(v, dict) for name in v]
-    close = difflib.get_close_matches(key, [*known, *fields["model"]], 3)
-    hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
+    hint = _names.hint(key, [*known, *fields["model"]], 3)
     return (
         f"Unknown key {key!r} for --set.{hint} It takes the fields of this algorithm's config and "
         f"the options of distributions, such as {', '.join(_USUAL.split())}."

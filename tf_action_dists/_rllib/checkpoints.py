@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import pathlib
 import pickle
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.utils.policy import create_policy_for_framework
+from ray.rllib.utils.tf_utils import get_tf_eager_cls_if_necessary
 
 from .. import _runs
 from .configure import enable_eager_execution
@@ -46,14 +46,12 @@ def _leave_graph_mode() -> None:
 def policy_from(state: dict[str, Any], seed: int | None = None) -> Policy:
     """Unlike Policy.from_state, it gives a graph policy a graph of its own."""
     spec = PolicySpec.deserialize(state["policy_spec"])
-    cls, config = spec.policy_class, {**spec.config, "num_gpus": 0}
+    config = {**spec.config, "num_gpus": 0}
     if config["framework"] not in ("tf", "tf2"):
         raise ValueError(f"The checkpoint's framework is {config['framework']}, not TensorFlow.")
     if config["framework"] == "tf2":
         _leave_graph_mode()
-        with contextlib.suppress(AttributeError):  # it may be an eager class already
-            cls = cls.as_eager()
-        cls = cls.with_tracing() if config["eager_tracing"] else cls
+    cls = get_tf_eager_cls_if_necessary(spec.policy_class, config)
     name = config.get("__policy_id", "default_policy")
     policy = create_policy_for_framework(
         name, cls, config, spec.observation_space, spec.action_space, seed=seed

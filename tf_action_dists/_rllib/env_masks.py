@@ -13,10 +13,10 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from .. import _spaces
 from .._spaces import one_of
+from ..demonstrations._tables import MASKS
 from .types import Space, Stock, Tree
 
 INNER = "observation"  # the key of the env's own observation, beside the mask's
-_USUAL_NAMES = ("action_mask", "action_masks")
 Env = Any  # of any of the kinds that RLlib takes
 Info = Mapping[Any, Any]
 
@@ -183,13 +183,13 @@ def offered(env: Env, *, may_reset: bool = True) -> tuple[str, str] | None:
     """The name and the place of a mask that goes by a usual name."""
     with contextlib.suppress(Exception):  # a hint must not stop an env that would train
         spaces = [observed for observed, actions in _agents_spaces(env) if _chooses(actions)]
-        for name in _USUAL_NAMES if spaces else ():
+        for name in MASKS if spaces else ():
             if any(_holds(space, name) for space in spaces):
                 return name, "in its observation"
             if _method(env, name):
                 return name, "as a method"
         info = env.reset()[1] if spaces and may_reset else {}
-        for name in _USUAL_NAMES:
+        for name in MASKS:
             if _in_infos(info, name) if isinstance(env, MultiAgentEnv) else name in info:
                 return name, "in its info"
     return None

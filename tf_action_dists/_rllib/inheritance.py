@@ -103,11 +103,12 @@ def take_weights(algo: Any, source: Policy) -> None:
     """And the filter's statistics, but neither optimizers nor counters."""
     policy = algo.get_policy()
     _check_spaces(policy, source)
-    own, given = (_by_name(each.get_weights()) for each in (policy, source))
+    weights = policy.get_weights()
+    own, given = _by_name(weights), _by_name(source.get_weights())
     for name, x in own.items():
         if "value_moments" not in name and np.shape(given.get(name, [])) != np.shape(x):
             raise ValueError(f"The source has no weights of shape {np.shape(x)} for {name}.")
-    values, weights = [given.get(name, x) for name, x in own.items()], policy.get_weights()
+    values = [given.get(name, x) for name, x in own.items()]
     is_named = isinstance(weights, dict)
     policy.set_weights(dict(zip(weights, values, strict=True)) if is_named else values)
     if hasattr(policy, "update_target"):

@@ -95,11 +95,11 @@ def _checked(space: Space, obs: Nest) -> Nest:
         _spaces.walk(space), _spaces.unpack(space, obs, "observation"), strict=True
     ):
         if part.shape is not None:
-            where = _spaces.describe(part, path)
             if np.shape(x) != part.shape:
+                where = _spaces.describe(part, path)
                 raise ValueError(f"An observation of shape {np.shape(x)} does not fit {where}.")
             if found := non_finite(np.asarray(x)):
-                raise ValueError(f"The observation for {where} is {found}.")
+                raise ValueError(f"The observation for {_spaces.describe(part, path)} is {found}.")
             x = np.array(x, part.dtype)[()]
         values.append(x)
     return _spaces.pack(space, values)
