@@ -55,6 +55,7 @@ policy:Configured.learn_on_batch                                test_a_replayed_
 policy:Configured._keep_column                                  test_parts_are_recorded
 policy:_fill_in_numbers                                         test_settings_of_the_new_stack
 recorded_actions:as_emitted -> actions                          test_what_output_wrote_reads_back
+patches.whole_batches:install                                   test_the_training_step_asks_once
 replay:_searchable -> cls                                       test_sac_trains_on_batches
 saved_state:DurableState._durable_class -> type(self).__bases__[-1]  test_restore_in_a_fresh
 saved_state:_save_starts                                        test_restore_in_a_fresh_process
