@@ -51,3 +51,24 @@ class EpsilonGreedy(Process):
         logp = tf.math.log(epsilon) + if_uniform
         either = tf.reduce_logsumexp([logp, tf.zeros_like(logp) + tf.math.log1p(-epsilon)], 0)
         return tf.where(if_greedy > IMPOSSIBLE, either, logp)
+
+
+class EachBranch(EpsilonGreedy):
+    """For branching DQN, where each element explores by a coin of its own.
+
+    With one coin, a branch's other values would be tried only beside random values of the other
+    branches, and would look worse than its greedy one whatever they are worth.
+    """
+
+    def _act(self, part: Visit, state: State, now: Moment, stream: int) -> Move:
+        seed, greedy = noise.fold(now.seed, stream), part.dist.deterministic_sample()
+        even, zeros = Visit(part.evened(seed)), tf.zeros_like(greedy, part.dtype)
+        epsilon = self._epsilon(now, zeros)
+        explores = noise.uniform(zeros, noise.fold(seed, 1)) < epsilon
+        action = tf.where(explores, even.dist.sample(), greedy)
+        if_greedy = (1 - epsilon) * indicator(tf.equal(action, greedy), zeros)
+        logp = tf.math.log(epsilon * tf.exp(even.logp_columns(action)) + if_greedy)
+        return Move(action, [tf.reduce_sum(logp, tf.range(-len(part.leaf.shape), 0))], state)
+
+    def _logp(self, sums: list[tf.Tensor], now: Moment) -> tf.Tensor:
+        return sums[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -59,6 +60,17 @@ class SlateTable(Categorical):
     def has_action(self, allowed: tf.Tensor) -> tf.Tensor:
         return tf.reduce_any(allowed, -1)
 
+    def all_choices(self) -> Iterator[tuple[int, ...]]:
+        return map(tuple, self.rows.tolist())
+
+    def mask_entries(self, choices: np.ndarray) -> np.ndarray:
+        places = {row: i for i, row in enumerate(self.all_choices())}
+        return np.array([[places[tuple(row)]] for row in choices.tolist()])
+
+    @property
+    def max_entropy(self) -> float:
+        return float(np.log(self.width))
+
     def sample(self, p: Softmax, seed: tf.Tensor) -> tf.Tensor:
         return tf.gather(self.rows, super().sample(p, seed)[:, 0])
 
@@ -75,7 +87,7 @@ class SlateTable(Categorical):
         nan = nan_of(tf.cast(tf.stop_gradient(x), tf.float32))
         return rule_out(super().logp(p, index), tf.cast(~found, tf.float32) + nan)
 
-    checked_logp, draw = logp, Family.draw
+    checked_logp, draw, branch_logits = logp, Family.draw, Family.branch_logits
 
     def action_faults(self, x: tf.Tensor) -> Faults:
         return {"a slate is not in all_slates": ~self._find(x)[1]}

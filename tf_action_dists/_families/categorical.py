@@ -53,7 +53,7 @@ class Categorical(Family):
     temperature: float = 1.0
     kinds: ClassVar[tuple[Kind, ...]] = ("discrete",)
     annealed = "temperature"
-    has_logits = guards_nan = True
+    has_logits = guards_nan = takes_q_values = True
 
     @staticmethod
     @functools.lru_cache(4096)
@@ -132,6 +132,9 @@ class Categorical(Family):
 
     def probs(self, p: Softmax) -> tf.Tensor:
         return self.layout.untable(p.weights * self.layout.spread(p.share))
+
+    def branch_logits(self, p: Softmax) -> tf.Tensor:
+        return self.layout.untable(p.logits)
 
     def logp(self, p: Softmax, x: tf.Tensor) -> tf.Tensor:
         """logits[x] - log Σ exp(logits)."""

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import math
+from collections.abc import Iterator
 
 import gymnasium as gym
 import numpy as np
@@ -104,12 +106,28 @@ class Discretized(Bounded):
     def mode(self, p: Softmax) -> tf.Tensor:
         return self._values(self._indices.mode(p), p.logits)
 
-    def logp(self, p: Softmax, x: tf.Tensor) -> tf.Tensor:
-        """The mass of the nearest value."""
+    @property
+    def takes_q_values(self) -> bool:
+        return not self.ordinal
+
+    @property
+    def choices(self) -> tuple[int, ...]:
+        return (self.bins,) * self.size
+
+    def all_choices(self) -> Iterator[tuple[int, ...]]:
+        return itertools.product(*(range(1 if fixed else self.bins) for fixed in self.leaf.fixed))
+
+    def from_choices(self, choices: tf.Tensor) -> tf.Tensor:
+        return self._values(choices, tf.zeros([]))
+
+    def to_choices(self, x: tf.Tensor) -> tf.Tensor:
+        """The nearest values."""
         step = self.interval.span / (self.bins - 1)
         place = (tf.stop_gradient(x) - constant(self.interval.low, x)) / constant(step, x)
-        index = tf.cast(clamp(replace_nan(place), 0, self.bins - 1) + 0.5, tf.int32)
-        return self._indices.logp(p, index)
+        return tf.cast(clamp(replace_nan(place), 0, self.bins - 1) + 0.5, tf.int32)
+
+    def logp(self, p: Softmax, x: tf.Tensor) -> tf.Tensor:
+        return self._indices.logp(p, self.to_choices(x))
 
     def entropy(self, p: Softmax) -> tf.Tensor:
         return self._indices.entropy(p)

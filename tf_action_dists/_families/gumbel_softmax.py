@@ -6,6 +6,8 @@ import dataclasses
 import functools
 from typing import NamedTuple
 
+import gymnasium as gym
+import numpy as np
 import tensorflow as tf
 
 from .._numerics import noise
@@ -106,3 +108,20 @@ class Concrete(Family):
 
     def action_faults(self, x: tf.Tensor) -> Faults:
         return {OUT_OF_RANGE: (x < 0) | tf.reduce_all(tf.equal(x, 0), 1, keepdims=True)}
+
+
+def straight_through(
+    logits: tf.Tensor, sizes: tuple[int, ...], seed: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """A draw from each of some branches: its index, and its one-hot with a relaxed gradient."""
+    n, width = max(sizes), sum(sizes)
+    is_real = (np.arange(n) < np.array(sizes)[:, None]).ravel()
+    if not is_real.all():  # short branches are padded with masked values
+        padded = tf.pad(logits, [[0, 0], [0, 1]], constant_values=IMPOSSIBLE)
+        logits = tf.gather(padded, np.where(is_real, is_real.cumsum() - 1, width), axis=1)
+    leaf = Leaf((), gym.spaces.Box(0, 1, (n,)), "simplex", np.zeros(n), np.ones(n))
+    family = Concrete(leaf, straight_through=True)
+    hot = family.sample(family.prepare(tf.reshape(logits, [-1, n])), seed)
+    index = tf.reshape(tf.argmax(hot, 1, output_type=tf.int32), [-1, len(sizes)])
+    hot = tf.reshape(hot, [-1, is_real.size])
+    return index, hot if is_real.all() else tf.gather(hot, np.flatnonzero(is_real), axis=1)

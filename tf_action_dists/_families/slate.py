@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +56,7 @@ class Slate(Family):
     all_slates: Slates | None = None
     kinds = ("multi_discrete",)
     annealed = "temperature"
-    has_logits = distinct = guards_nan = True
+    has_logits = distinct = guards_nan = takes_q_values = True
 
     @classmethod
     def create(cls, leaf: Leaf, options: Options) -> Family:
@@ -67,6 +69,16 @@ class Slate(Family):
 
     def has_action(self, allowed: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(tf.cast(allowed, tf.int32), -1) >= self.size
+
+    def all_choices(self) -> Iterator[tuple[int, ...]]:
+        return itertools.permutations(range(self.width), self.size)
+
+    def mask_entries(self, choices: np.ndarray) -> np.ndarray:
+        return choices
+
+    @property
+    def max_entropy(self) -> float:
+        return float(np.log(self.width - np.arange(self.size)).sum())
 
     @functools.cached_property
     def width(self) -> int:

@@ -66,6 +66,21 @@ class Visit:
         """A zero score for each row."""
         return tf.zeros_like(self.dist.inputs[..., 0], self.dtype)
 
+    def action_at(self, index: tf.Tensor) -> tf.Tensor:
+        """From `[rows, size]` indices."""
+        return self._batch.to_action(index)
+
+    def logp_at(self, index: tf.Tensor) -> tf.Tensor:
+        """It may be impossible, even with `validate`."""
+        return self._batch.run(Batch.logp, index + self.leaf.low.astype(np.int32))
+
+    def logp_columns(self, action: tf.Tensor) -> tf.Tensor:
+        """A score for each element, in the action's shape."""
+        return tf.reshape(self.dist._logp_columns(action), tf.shape(action))
+
+    def branch_logits(self) -> tf.Tensor:
+        return self.family.branch_logits(self._batch.params)
+
     def project(self, action: tf.Tensor) -> tf.Tensor:
         """The nearest action that is inside the leaf's Box. On a circle, the same angle."""
         return self._batch.to_action(self.family.into_box(self._batch.from_action(action)))

@@ -111,12 +111,16 @@ class Adapter:
         head, settings = head_for(space, recipe), Settings.of(config)
         cls._check_head(config, head)
         MaskReader.of(config, obs_space, head)
-        if not settings.exploration:
-            needs_logp = cls._NEEDS_BEHAVIOUR_LOGP and not config["in_evaluation"]
-            stock_exploration.check(config, head, needs_logp=needs_logp)
+        cls._check_exploration(config, head)
         for used, indices in process.groups(settings.processes(config, head)).items():
             cls._check_process(used, [head.parts[i].family for i in indices])
         return head
+
+    @classmethod
+    def _check_exploration(cls, config: Config, head: ActionHead) -> None:
+        if not Settings.of(config).exploration:
+            needs_logp = cls._NEEDS_BEHAVIOUR_LOGP and not config["in_evaluation"]
+            stock_exploration.check(config, head, needs_logp=needs_logp)
 
     @classmethod
     def _check_process(cls, used: process.Process | None, families: Sequence[Family]) -> None:

@@ -15,9 +15,10 @@ import numpy as np
 import tensorflow as tf
 
 from .. import _spaces
+from .._distributions.factory import class_for
 from .._heads.gauges import gauges
 from .hooks import PolicyMixin
-from .types import Array, Leaf, SampleBatch
+from .types import ActionHead, Array, Leaf, SampleBatch
 
 _MOST_BATCHES, _MOST_ROWS = 8, 128  # the latter, of each
 _LEAST_SHARE = 0.01  # of the entropy that a discrete leaf could have
@@ -33,6 +34,11 @@ class Diagnosed(PolicyMixin):
     _lessons: tuple[Lesson, ...] = ()  # each `_stride`th since the last diagnosis
     _count, _stride = 0, 1
     _earlier: tuple[Lesson, Array] | None = None  # of the last diagnosis, with its outputs
+
+    @property
+    def _chooser(self) -> ActionHead:
+        """The head whose inputs the model gives."""
+        return self._head
 
     def learn_on_batch(self, postprocessed_batch: SampleBatch) -> Any:
         results = super().learn_on_batch(postprocessed_batch)
@@ -68,7 +74,7 @@ class Diagnosed(PolicyMixin):
     @functools.cached_property
     def _measure(self) -> Callable[[Array, Array, Array], Any]:
         def measure(*inputs: tf.Tensor) -> Any:
-            now, before, after = (self._head_class(x, self.model) for x in inputs)
+            now, before, after = (class_for(self._chooser)(x, self.model) for x in inputs)
             has_kl = all(part.family.stochastic for part in self._head.parts)
             return gauges(now), {"kl": tf.reduce_mean(before.kl(after))} if has_kl else {}
 
@@ -99,7 +105,7 @@ class Diagnosed(PolicyMixin):
             each, moved = self._measure(rows, *(pair or [rows, rows]))
         report: dict[str, Any] = {k: float(x) for k, x in moved.items() if pair}
         report |= {"leaves": {}, "remarks": []}
-        for part, found in zip(self._head.parts, each, strict=True):
+        for part, found in zip(self._chooser.parts, each, strict=True):
             found = {key: np.asarray(x) for key, x in found.items()}
             name = _spaces.path_name(part.leaf.path) or "action"
             report["leaves"][name] = {key: float(x.mean()) for key, x in found.items()}

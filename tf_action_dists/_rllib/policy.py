@@ -152,15 +152,16 @@ class Configured(
             wrap(exploration, "get_exploration_action", self._record_parts)
         return exploration
 
+    def _processes(self, head: ActionHead) -> list[Process | None]:
+        return Settings.of(self.config).processes(self.config, head)
+
     def _make_exploration(self, head: ActionHead) -> Any:
         config, kind = self.config, stock_exploration.kind_of(self.config)
         if kind == "StochasticSampling" or Settings.of(config).exploration:
             warm_up = config["exploration_config"].get("random_timesteps")
             default = Process(random_steps=warm_up) if warm_up else None
             return Sampling(
-                processes=[
-                    process or default for process in Settings.of(config).processes(config, head)
-                ],
+                processes=[process or default for process in self._processes(head)],
                 leaves=[part.leaf for part in head.parts],
                 random_timesteps=warm_up or 0,
                 action_space=self.action_space,

@@ -52,6 +52,7 @@ class Scorer:
                 "Scoring needs a policy with this package's distributions, or RLlib's."
             )
         self._head = head_for(policy.action_space, recipe)
+        self._distribution = getattr(policy, "_listing", None) or self._head
 
     def __call__(self, c: Columns) -> tuple[np.ndarray, LogProbsTuple, ActionTuple]:
         inputs, mask = self._inputs(c), full_mask(c, self._spec)
@@ -63,7 +64,7 @@ class Scorer:
                     f"The recorded masks have {mask.shape[1]} entries, but the policy's classes "
                     f"take {size}."
                 )
-            dist = self._head(inputs, None if mask.all() else mask, validate=False)
+            dist = self._distribution(inputs, None if mask.all() else mask, validate=False)
             parts = dist.log_probs_tuple(_spaces.pack(space, self._translator.actions(c)))
             greedy = self._translator.action_tuple(session.run(dist.deterministic_sample()))
         units = [  # only a density over the whole Box depends on them

@@ -1,4 +1,4 @@
-"""Every form of an action: indices, the env's units, the policy's units, and RLlib's flat columns.
+"""Every form of an action: indices, the env's and the policy's units, flat columns, and features.
 
 Each conversion takes NumPy arrays and tensors alike. A leaf's actions come in the leaf's own shape
 or flat, after any leading axes.
@@ -68,6 +68,17 @@ def convert(x: Array, source: Leaf, target: Leaf) -> Array:
     before, after = (_each(leaf.low / 2 + leaf.high / 2, leaf, x) for leaf in (source, target))
     x = (x - before) * _each(scale, source, x) + after
     return cast(x, np.float32) if is_numpy else x
+
+
+def to_features(leaf: Leaf, x: Array) -> Array:
+    """For a Q-network, from `[rows, size]`: floats as they are, and a one-hot for each index."""
+    if not leaf.is_discrete:
+        return cast(x, np.float32)
+    if leaf.size > 1:
+        owners = np.repeat(np.arange(leaf.size), leaf.branches)
+        x = x[:, owners] if arrays.library(x) is np else arrays.library(x).gather(x, owners, axis=1)
+    positions = np.concatenate([np.arange(n, dtype=arrays.dtype_of(x)) for n in leaf.branches])
+    return cast(arrays.library(x).equal(x, positions), np.float32)
 
 
 def is_flat(space: Space, actions: Nest) -> bool:

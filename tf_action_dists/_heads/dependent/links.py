@@ -15,7 +15,7 @@ from ..._families import LARGEST_BOUND
 from ..._numerics import ops
 from ..._numerics.masks import is_masked
 from ..._numerics.shapes import dims
-from ..._spaces import Leaf
+from ..._spaces import Leaf, codec
 from .grids import with_tail
 from .steps import RANK, Condition, Scope, Steps
 
@@ -63,18 +63,12 @@ def embed(leaf: Leaf, x: tf.Tensor, table: tf.Tensor, first: int) -> tf.Tensor:
     A network's outputs start near zero, where a product of two has no gradient. So a fixed code
     is added, which tells the values apart from the first update.
     """
-    features = _one_hots(leaf, x, table.dtype) if leaf.is_discrete else _scaled(leaf, x)
+    is_index = leaf.is_discrete
+    features = tf.cast(codec.to_features(leaf, x), table.dtype) if is_index else _scaled(leaf, x)
     count = dims(features)[-1] or 0
     code = np.cos(2 * np.pi * np.outer(first + 1 + np.arange(count), _FREQUENCIES))
     table = with_tail(table, 1, [count, RANK]) + code.astype(table.dtype.as_numpy_dtype)
     return tf.reduce_sum(features[..., None] * table, -2)
-
-
-def _one_hots(leaf: Leaf, x: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    if leaf.size > 1:
-        x = tf.gather(x, np.repeat(np.arange(leaf.size), leaf.branches), axis=-1)
-    positions = np.concatenate([np.arange(n, dtype=np.int32) for n in leaf.branches])
-    return tf.cast(tf.equal(x, positions), dtype)
 
 
 def _scaled(leaf: Leaf, x: tf.Tensor) -> tf.Tensor:

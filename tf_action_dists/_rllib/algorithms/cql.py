@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import numbers
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,12 +14,13 @@ import tensorflow as tf
 from ray.rllib.algorithms.cql import CQLConfig, cql, cql_tf_policy
 from ray.rllib.models import ModelCatalog
 
-from ... import _spaces
+from ..._heads import Elements
 from .. import fields
 from ..fields import Row, is_schedule
 from ..hooks import replaced, wrapped
 from ..recorded_actions import as_emitted
-from ..types import ActionHead, Config, Leaf, ModelV2, Nest, Policy, SampleBatch, Space, Stock
+from ..types import ActionHead, Config, ModelV2, Nest, Policy, SampleBatch, Space, Stock
+from . import entropy_targets
 from .sac import SAC, SOFT_ROWS
 
 
@@ -51,6 +54,25 @@ _ROWS = (
 )
 
 
+class _InColumns:
+    """A head's distribution as the stock loss is shown it: over one flat Box."""
+
+    def __init__(
+        self, elements: Elements, cls: Stock, inputs: tf.Tensor, model: ModelV2 | None
+    ) -> None:
+        self.inputs, self._elements, self._dist = inputs, elements, cls(inputs, model)
+
+    def sample_logp(self) -> tuple[tf.Tensor, tf.Tensor]:
+        action, logp = self._dist.sample_logp()
+        return self._elements.features(action), logp
+
+    def deterministic_sample(self) -> tf.Tensor:
+        return self._elements.features(self._dist.deterministic_sample())
+
+    def required_model_output_shape(self, *_: object) -> int:
+        return self._elements.head.width
+
+
 class CQL(SAC):
     actor_loss: tf.Tensor
     _ALGORITHM = "CQL"
@@ -60,31 +82,47 @@ class CQL(SAC):
     _IS_OFFLINE = True
 
     @classmethod
-    def _check_space(cls, space: Space, first: Leaf) -> None:
-        if first.path or not (first.kind == "box" and len(first.shape) == 1 and first.is_bounded):
-            raise ValueError(
-                "CQL draws uniform actions from a bounded 1-D float Box, and cannot use "
-                f"{_spaces.describe(space, ())}."
-            )
-
-    @classmethod
     def _check_head(cls, config: Config, head: ActionHead) -> None:
+        for part in head.parts:
+            if not (part.leaf.kind == "box" and part.leaf.is_bounded):
+                raise ValueError(
+                    f"CQL draws uniform actions from bounded float Boxes, not from {part.env}."
+                )
         super()._check_head(config, head)
-        if not (part := head.parts[0]).family.fills_box:
+        for part in (part for part in head.parts if not part.family.fills_box):
             raise ValueError(
                 f"CQL draws uniform actions from a Box, which {part.name} does not fill."
             )
+
+    @classmethod
+    def _chosen_targets(cls, config: Config, head: ActionHead) -> list[tuple[float, float]]:
+        """It has one alpha, and one target, for the whole action."""
+        if (target := config["target_entropy"]) in (None, "auto"):
+            return []
+        if not isinstance(target, numbers.Real):
+            raise ValueError(f"CQL's target_entropy must be 'auto' or a number, not {target!r}.")
+        return [(float(target), sum(part.family.max_entropy for part in head.parts))]
+
+    def _initial_alpha(self, alpha: float) -> float:
+        return alpha
+
+    def _adapt_networks(self, head: ActionHead) -> None:
+        super()._adapt_networks(head)
+        if self._elements:
+            chosen = self._chosen_targets(self.config, head)
+            automatic = sum(entropy_targets.reachable(part.family) for part in head.parts)
+            self.model.target_entropy = chosen[0][0] if chosen else automatic
 
     @classmethod
     def updates(cls) -> dict[str, Any]:
         def before_init(policy: Policy, obs_space: Space, space: Space, config: Config) -> None:
             # It draws its random actions within the bounds of this space, normalised or not.
             if policy._head:
-                leaf = policy._head.parts[0].leaf
-                space = gym.spaces.Box(leaf.low.astype(np.float32), leaf.high.astype(np.float32))
+                ends = zip(*((leaf.low, leaf.high) for leaf in policy._leaves), strict=True)
+                space = gym.spaces.Box(*(np.concatenate(end, dtype=np.float32) for end in ends))
             cql_tf_policy.setup_early_mixins(policy, obs_space, space, config)
 
-        return {**super().updates(), "before_init": before_init}
+        return {**super().updates(), "before_init": before_init, "before_loss_init": None}
 
     def update_target(self, tau: float | None = None) -> None:
         super().update_target(tau)
@@ -120,7 +158,15 @@ class CQL(SAC):
     def _q_loss(self, model: ModelV2, batch: SampleBatch) -> tf.Tensor:
         self.cur_iter = self.config["bc_iters"]  # so the stock loss is past its cloning phase
         actions = as_emitted(self._head, self.config, batch[SampleBatch.ACTIONS])
-        with replaced(batch, actions=actions), self._true_uniform_density(model):
+        shown, columns = self.dist_class, actions
+        if self._elements:
+            shown = functools.partial(_InColumns, self._elements, self._head_class)
+            columns = self._elements.features(actions)
+        with (
+            replaced(batch, actions=columns),
+            replaced(vars(self), dist_class=shown),
+            self._true_uniform_density(model),
+        ):
             total = cql_tf_policy.cql_loss(self, model, None, batch)
         return self._with_cloning_phase(total, batch[SampleBatch.OBS], actions)
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-import math
-import numbers
+import warnings
 from typing import Any
 
 import tensorflow as tf
 import tree
+from numpy.typing import ArrayLike
 from ray.rllib.algorithms.sac import SACConfig, sac_tf_policy
 from ray.rllib.algorithms.sac.sac_tf_model import SACTFModel
+from ray.rllib.models.tf.complex_input_net import ComplexInputNetwork
 
 from ... import _spaces
-from ..._families import Family
 from ..._numerics.ops import IMPOSSIBLE, indicator
 from ..fields import NETWORK, Row, is_number
 from ..hooks import replaced, wrap
@@ -21,7 +21,11 @@ from ..networks import mask_outputs
 from ..observations import MaskReader
 from ..patches.dense_network import with_buildable_model
 from ..patches.towers import Gradients
-from ..types import ActionHead, Config, Leaf, ModelV2, Nest, Policy, SampleBatch, Space, Stock
+from ..settings import Settings
+from ..types import ActionHead, Config, ModelV2, Nest, Policy, SampleBatch, Space, Stock
+from . import entropy_targets
+from .feature_model import FeatureModel
+from .per_leaf_loss import PerLeafLoss
 from .value import FEED_FORWARD, REPLAY_ROWS, ValuePolicy
 
 _RATES = "training(optimization_config={'actor_learning_rate': ..., ...})"
@@ -49,17 +53,6 @@ _ROWS: tuple[Row, ...] = (
     Row("_use_beta_distribution", "Pass dist='beta'.", lambda c: not c.config["normalize_actions"]),
     *REPLAY_ROWS,
 )
-_GAP = 1 + math.log(2)  # for each dimension, between the greatest entropy on [-1, 1] and -1
-
-
-def _reachable_entropy(family: Family) -> float:
-    """As far below the greatest entropy as RLlib's target, -1 a dimension, is on [-1, 1].
-
-    RLlib's is out of reach for a narrow Box or a large Simplex, so alpha would grow for ever.
-    """
-    dimensions = int((~family.leaf.fixed).sum()) - family.on_simplex
-    most = family.max_entropy
-    return -float(dimensions) if most == math.inf else most - _GAP * dimensions
 
 
 @functools.cache
@@ -93,39 +86,49 @@ class SAC(ValuePolicy):
         return "beta" if config and config["_use_beta_distribution"] else "squashed_gaussian"
 
     @classmethod
-    def _check_head(cls, config: Config, head: ActionHead) -> None:
-        cls._check_space(head.space, head.parts[0].leaf)
-        super()._check_head(config, head)
-        (part,) = head.parts
-        if part.leaf.is_discrete and not part.family.is_softmax:
-            raise ValueError(
-                "SAC's discrete loss ignores a temperature, and any class but a plain "
-                f"categorical, so it cannot use {part.name} as chosen. Use "
-                "exploration=Boltzmann(...)."
-            )
-        if not (part.leaf.is_discrete or part.family.differentiable):
-            raise ValueError(
-                f"{cls._ALGORITHM} learns through draws, and {part.name}'s have no gradient."
-            )
+    def _suits_rllib(cls, config: Config, head: ActionHead) -> bool:
+        family, leaf = head.parts[0].family, head.parts[0].leaf
+        if leaf.path or leaf.is_discrete:
+            return not leaf.path and leaf.kind == "discrete" and family.is_softmax
+        width = leaf.size * (2 if leaf.kind == "box" else 1)
+        is_custom = any(config[key].get("custom_model") for key in ("model", "policy_model_config"))
+        is_masked = Settings.of(config).action_mask and family.mask_size
+        return len(leaf.shape) == 1 and (is_custom or (family.width == width and not is_masked))
 
     @classmethod
-    def _check_space(cls, space: Space, first: Leaf) -> None:
-        is_vector = not first.is_discrete and len(first.shape) == 1
-        if first.path or not (is_vector or first.kind == "discrete"):
+    def _check_head(cls, config: Config, head: ActionHead) -> None:
+        super()._check_head(config, head)
+        for part in head.parts:
+            if not (part.leaf.is_discrete or part.family.differentiable):
+                raise ValueError(
+                    f"{cls._ALGORITHM} learns through draws, and {part.name}'s have no gradient."
+                )
+        if cls._suits_rllib(config, head):
+            return
+        where = _spaces.describe(head.space, ())
+        if config["model"].get("custom_model"):
             raise ValueError(
-                "SAC's Q-network takes only Discrete, a 1-D float Box or a 1-D Simplex, not "
-                f"{_spaces.describe(space, ())}."
+                f"For {where}, {cls._ALGORITHM} needs a model class of this package's. Give your "
+                "networks as the custom_model of policy_model_config and q_model_config."
             )
+        if config["_deterministic_loss"]:
+            raise ValueError(f"_deterministic_loss gives no gradient for {where}. Leave it False.")
+        cls._chosen_targets(config, head)
+
+    @classmethod
+    def _chosen_targets(cls, config: Config, head: ActionHead) -> list[tuple[float, float]]:
+        """Each entropy target that the user has set, with the most that could be reached."""
+        chosen = entropy_targets.chosen(config["target_entropy"], head)
+        return [(target, head.parts[i].family.max_entropy) for i, target in chosen.items()]
 
     @classmethod
     def _remarks(cls, config: Config, head: ActionHead) -> list[str]:
-        found, most = super()._remarks(config, head), head.parts[0].family.max_entropy
-        if isinstance(target := config["target_entropy"], numbers.Real) and float(target) >= most:
-            found.append(
-                f"target_entropy={target} is out of reach, since the most is {most:.3g}, so alpha "
-                "will grow without end. Set it lower, or to 'auto'."
-            )
-        return found
+        return super()._remarks(config, head) + [
+            f"target_entropy={target} is out of reach, since the most is {most:.3g}, so alpha "
+            "will grow without end. Set it lower, or to 'auto'."
+            for target, most in cls._chosen_targets(config, head)
+            if target >= most
+        ]
 
     @staticmethod
     def _inputs_for(policy: Policy, obs: Nest) -> tf.Tensor:
@@ -135,8 +138,34 @@ class SAC(ValuePolicy):
     def updates(cls) -> dict[str, Any]:
         return {
             **super().updates(),
+            "validate_spaces": lambda policy, *args: (
+                policy._head or sac_tf_policy.validate_spaces(policy, *args)
+            ),
+            "before_loss_init": lambda policy, *_: policy._use_own_td_error(),
             "apply_gradients_fn": lambda policy, _, pairs: policy._apply_to_each_network(pairs),
         }
+
+    def _make_models(self, obs_space: Space, space: Space, config: Config) -> ModelV2:
+        if self._elements is None:
+            return sac_tf_policy.build_sac_model(self, obs_space, space, config)
+        alpha = self._initial_alpha(config["initial_alpha"])
+        model, self.target_model = (
+            FeatureModel(obs_space, self._elements, config, name, alpha)
+            for name in ("sac_model", "target_sac_model")
+        )
+        return model
+
+    def _initial_alpha(self, alpha: float) -> ArrayLike:
+        return [alpha] * len(self._head.parts)
+
+    @functools.cached_property
+    def _per_leaf_loss(self) -> PerLeafLoss:
+        assert self._elements
+        return PerLeafLoss(self._elements, self.config["target_entropy"])
+
+    def _q_stats(self, batch: SampleBatch) -> dict[str, tf.Tensor]:
+        own = vars(self).get("_per_leaf_loss")
+        return super()._q_stats(batch) | (own.stats if own else {})
 
     def _all_optimizers(self) -> list[Any]:
         return [self._actor_optimizer, *self._critic_optimizer, self._alpha_optimizer]
@@ -161,7 +190,10 @@ class SAC(ValuePolicy):
         is_flat = self._read_mask and not config["_disable_preprocessor_api"]
         for key in self._MODEL_CONFIGS:
             part = {"conv_filters": model.get("conv_filters"), **config[key]}
-            config[key] = with_buildable_model(part, obs_space, is_flat=bool(is_flat))
+            gets_nest = self._elements and key == "q_model_config"
+            config[key] = with_buildable_model(
+                part, obs_space, is_flat=bool(is_flat and not gets_nest)
+            )
         # tf2 builds an optimizer from it, and never uses that.
         if not isinstance(config["lr"], float):
             config["lr"] = config["optimization"]["actor_learning_rate"]
@@ -169,7 +201,7 @@ class SAC(ValuePolicy):
     def _create_exploration(self) -> Any:
         if getattr(self, "exploration", None) is not None:
             return self.exploration
-        if self.framework == "tf2":
+        if self.framework == "tf2" and not self._elements:
             self.model.__class__ = _with_live_alpha(self.model.__class__)
         for model in () if self.model.discrete else self._models:
             wrap(model, "get_q_values", _in_float32)
@@ -178,8 +210,19 @@ class SAC(ValuePolicy):
 
     def _adapt_networks(self, head: ActionHead) -> None:
         super()._adapt_networks(head)
-        if self.config["target_entropy"] in (None, "auto") and not self.model.discrete:
-            self.model.target_entropy = _reachable_entropy(head.parts[0].family)
+        if self._elements or self.model.discrete:
+            return
+        if self.config["target_entropy"] in (None, "auto"):
+            self.model.target_entropy = entropy_targets.reachable(head.parts[0].family)
+        critic = self.model.q_net
+        is_additive = not critic.model_config.get("post_fcnet_hiddens")
+        if self._is_primary and isinstance(critic, ComplexInputNetwork) and is_additive:
+            warnings.warn(
+                "For these observations RLlib's critic adds a function of the observation to one "
+                "of the action, so the best action cannot depend on the observation. Set "
+                "post_fcnet_hiddens=[256] and post_fcnet_activation='relu' in q_model_config.",
+                stacklevel=1,
+            )
 
     def _apply_mask(self, head: ActionHead, read_mask: MaskReader) -> None:
         def floored(original: Stock, *args: object) -> Any:
@@ -193,6 +236,8 @@ class SAC(ValuePolicy):
             return input_dict["obs_flat"] if is_flat else out, state
 
         mask_outputs(self.model.action_model, head, read_mask)
+        if self._elements:
+            return
         wrap(self.model.action_model, "forward", floored)
         for model in self._models:
             wrap(model, "forward", flat)
@@ -204,6 +249,8 @@ class SAC(ValuePolicy):
         return 0.98 * tf.math.log(tf.maximum(allowed, 1))
 
     def _q_loss(self, model: ModelV2, batch: SampleBatch) -> tf.Tensor:
+        if self._elements:
+            return self._per_leaf_loss(self, model, batch)
         target = model.target_entropy
         if self._read_mask and self.config["target_entropy"] in (None, "auto"):
             model.target_entropy = self._masked_target(batch[SampleBatch.OBS])

@@ -8,14 +8,21 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from ray.rllib.utils.replay_buffers import MultiAgentPrioritizedReplayBuffer
+from ray.rllib.utils.tf_utils import make_tf_callable
 
 from ... import _spaces
+from ..._heads import Elements
 from ..._spaces import arrays, codec
 from ..fields import Case, Row
-from ..hooks import wrap
 from ..policy import Configured
-from ..types import Array, Nest, SampleBatch, Stock
+from ..types import ActionHead, Array, Config, Nest, SampleBatch, Space
+
+_TD_COLUMNS = (
+    *(SampleBatch.OBS, SampleBatch.ACTIONS, SampleBatch.REWARDS, SampleBatch.NEXT_OBS),
+    *(SampleBatch.TERMINATEDS, "weights"),
+)
 
 
 def _is_prioritized(case: Case) -> bool:
@@ -50,10 +57,17 @@ FEED_FORWARD = Row(
 
 
 class ValuePolicy(Configured):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        if hasattr(self, "compute_td_error"):  # it calls the stock loss directly
-            wrap(self, "compute_td_error", self._td_error)
+    _elements: Elements | None = None  # if RLlib's networks and loss are shown another space
+
+    @classmethod
+    def _suits_rllib(cls, config: Config, head: ActionHead) -> bool:
+        """Whether they take the head as it is. The answer is part of the checkpoint format."""
+        raise NotImplementedError
+
+    def _prepare_config(self, config: Config, obs_space: Space) -> None:
+        if self._head and not self._suits_rllib(config, self._head):
+            self._elements = Elements(self._head)
+        super()._prepare_config(config, obs_space)
 
     @property
     def _clips_each_tensor(self) -> bool:
@@ -65,18 +79,31 @@ class ValuePolicy(Configured):
             return actions
         return arrays.cast(codec.to_indices(_spaces.leaf(self.action_space), actions), np.int64)
 
-    def _td_error(self, original: Stock, obs: Nest, actions: Nest, *rest: object) -> Any:
-        return original(obs, self._from_zero(codec.as_array(actions)), *rest)
+    def _use_own_td_error(self) -> None:
+        """RLlib's `compute_td_error` calls the stock loss."""
+
+        @make_tf_callable(self.get_session(), dynamic_shape=True)
+        def errors(*columns: tf.Tensor) -> tf.Tensor:
+            batch = dict(zip(_TD_COLUMNS, map(tf.convert_to_tensor, columns), strict=True))
+            self._q_loss(self.model, batch)
+            return getattr(self, "q_loss", self).td_error
+
+        def compute_td_error(obs: Nest, actions: Nest, *rest: Array) -> Array:
+            if _spaces.children(space := self.action_space) is not None:
+                actions = codec.to_columns(space, codec.by_leaf(space, actions), np.float64)
+            return errors(obs, codec.as_array(actions), *rest)
+
+        self.compute_td_error = compute_td_error
+
+    def _q_stats(self, batch: SampleBatch) -> dict[str, tf.Tensor]:
+        parts = self._part_stats(lambda: self._inputs_for(self, batch[SampleBatch.OBS]), batch)
+        return self._stock_stats(batch) | parts
 
     @classmethod
     def updates(cls) -> dict[str, Any]:
         return {
+            "make_model": lambda policy, *args: policy._make_models(*args),
             "loss_fn": lambda policy, model, dist_class, batch: policy._q_loss(model, batch),
-            "stats_fn": lambda policy, batch: {
-                **policy._stock_stats(batch),
-                **policy._part_stats(
-                    lambda: cls._inputs_for(policy, batch[SampleBatch.OBS]), batch
-                ),
-            },
+            "stats_fn": lambda policy, batch: policy._q_stats(batch),
             "extra_action_out_fn": lambda policy: policy._part_fetches(),
         }

@@ -19,7 +19,7 @@ from ..._spaces import codec
 from ..hooks import wrap
 from ..types import ActionHead, Config, Leaf, Space, Stock
 
-_EPSILON_GREEDY = ("EpsilonGreedy", "PerWorkerEpsilonGreedy")
+EPSILON_GREEDY = ("EpsilonGreedy", "PerWorkerEpsilonGreedy")
 _NOISES = (
     "GaussianNoise",
     "OrnsteinUhlenbeckNoise",
@@ -40,7 +40,7 @@ def check(config: Config, head: ActionHead, *, needs_logp: bool) -> None:
     """Refuse an exploration that would fail on this space, or send illegal actions."""
     kind, first = kind_of(config), head.parts[0]
     alone = None if first.leaf.path else first.leaf.kind
-    if kind in _EPSILON_GREEDY and (alone != "discrete" or first.family.appends_mask):
+    if kind in EPSILON_GREEDY and (alone != "discrete" or first.family.appends_mask):
         remedy = "EpsilonGreedy(...)"
     elif kind == "SoftQ" and not (alone and issubclass(SHELLS.get(first.cls, object), Categorical)):
         remedy = "Boltzmann(...)"
@@ -51,7 +51,7 @@ def check(config: Config, head: ActionHead, *, needs_logp: bool) -> None:
     elif kind == "Random" and (head.structure or any(map(_defeats_random, head.parts))):
         remedy = "EpsilonGreedy(1.0)"
     else:
-        if needs_logp and kind in (*_EPSILON_GREEDY, *_NOISES, "Random"):
+        if needs_logp and kind in (*EPSILON_GREEDY, *_NOISES, "Random"):
             warnings.warn(
                 f"RLlib's {kind} reports a behaviour log-prob of zero, which biases the gradient. "
                 "Use exploration= in place of exploration_config.",
@@ -94,7 +94,7 @@ def correct(exploration: Exploration, kind: str, leaf: Leaf) -> None:
             original(state, sess)
 
     inner = getattr(exploration, "sub_exploration", exploration)  # ParameterNoise has one
-    if type(inner).__name__ in _EPSILON_GREEDY:
+    if type(inner).__name__ in EPSILON_GREEDY:
         wrap(inner, "get_exploration_action", by_argmax)
     if kind == "ParameterNoise" and exploration.framework == "tf":
         wrap(exploration, "set_state", in_graph)

@@ -1,0 +1,68 @@
+"""The entropy at which SAC holds each leaf."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping
+
+import tensorflow as tf
+
+from ... import _spaces
+from ..._families import Family
+from ..._heads import Visit
+from ..._numerics import noise
+from ..._numerics.masks import is_allowed
+from ..._numerics.ops import indicator
+from ..types import ActionHead, Leaf
+
+_GAP = 1 + math.log(2)  # for each dimension, between the greatest entropy on [-1, 1] and -1
+DISCRETE_SHARE = 0.25  # of the greatest entropy that the mask leaves
+
+
+def name_of(leaf: Leaf) -> str:
+    return _spaces.path_name(leaf.path) or "action"
+
+
+def _dimensions(family: Family) -> int:
+    leaf = family.leaf
+    return int((~leaf.fixed).sum()) - (leaf.size // leaf.shape[-1] if family.on_simplex else 0)
+
+
+def reachable(family: Family) -> float:
+    """As far below the greatest entropy as RLlib's target, -1 a dimension, is on [-1, 1].
+
+    RLlib's is out of reach for a narrow Box or a large Simplex, so alpha would grow for ever.
+    """
+    dimensions, most = _dimensions(family) * family.stochastic, family.max_entropy
+    return -float(dimensions) if most == math.inf else most - _GAP * dimensions
+
+
+def automatic(visit: Visit) -> tf.Tensor:
+    """For each row, given its mask."""
+    family = visit.family
+    if not (visit.leaf.is_discrete or (family.on_simplex and family.mask_size)):
+        return visit.zeros() + reachable(family)
+    even = visit.evened(noise.as_seed(0))
+    if visit.leaf.is_discrete:
+        return tf.stop_gradient(DISCRETE_SHARE * even.entropy())
+    masked = tf.reduce_sum(indicator(~is_allowed(even.inputs), even.inputs), 1)
+    return tf.stop_gradient(even.entropy() - _GAP * tf.nn.relu(_dimensions(family) - masked))
+
+
+def chosen(setting: object, head: ActionHead) -> dict[int, float]:
+    """The targets that `target_entropy` gives, by the place of their leaf."""
+    names = [name_of(part.leaf) for part in head.parts]
+    if setting is None or setting == "auto":
+        return {}
+    if isinstance(setting, numbers.Real) and len(names) == 1:
+        setting = {names[0]: setting}
+    if not isinstance(setting, Mapping) or not all(
+        name in names and isinstance(x, numbers.Real) and math.isfinite(x)
+        for name, x in setting.items()
+    ):
+        raise ValueError(
+            f"Each leaf has an entropy target of its own, so target_entropy must be 'auto', or "
+            f"a mapping from some of {names} to numbers, not {setting!r}."
+        )
+    return {names.index(name): float(x) for name, x in setting.items()}
