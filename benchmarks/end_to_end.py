@@ -16,6 +16,7 @@ import gymnasium as gym
 from free_envs import ACTION_SPACES, PIXELS, Free
 from ray.rllib.algorithms import dqn, ppo, sac
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.utils.replay_buffers import MultiAgentReplayBuffer
 from scaling import resident_mb
 from timing import summarize
 
@@ -28,12 +29,14 @@ RUNS = [*ACTION_SPACES, HOPPER, PIXELS, SAC, DQN]
 STOCK, OURS, SB3 = "RLlib", "ours", "Stable-Baselines3"
 _WARM_UP = 2  # iterations, within which calls are traced and compiled
 _MODEL = {"fcnet_hiddens": [64, 64]}
+# RLlib's own buffer, as a class that the latest Ray can still build.
+_STOCK_BUFFER = replay._searchable(MultiAgentReplayBuffer)
 Turn = Callable[[], float]  # trains for an iteration, and gives the steps per second
 
 
 def stock_config(name: str, device: str) -> AlgorithmConfig:
     if name in (SAC, DQN):
-        config = dqn.DQNConfig()
+        config = dqn.DQNConfig().training(hiddens=[], dueling=False, double_q=False)  # as in SB3
         if name == SAC:
             config = sac.SACConfig().training(policy_model_config=_MODEL, q_model_config=_MODEL)
         config.environment(name.split(", ")[1]).reporting(
@@ -41,9 +44,9 @@ def stock_config(name: str, device: str) -> AlgorithmConfig:
         )
         config.training(
             train_batch_size=64,
+            train_batch_size_per_learner=64,  # which the latest Ray's SAC reads in its place
             num_steps_sampled_before_learning_starts=300,
-            # RLlib's own buffer, as a class that the latest Ray can still build.
-            replay_buffer_config={"type": replay.MultiAgentReplayBuffer, "capacity": 50_000},
+            replay_buffer_config={"type": _STOCK_BUFFER, "capacity": 50_000},
         )
     else:
         config = ppo.PPOConfig().env_runners(num_envs_per_env_runner=8)
@@ -68,7 +71,10 @@ def _configs(name: str, device: str) -> dict[str, AlgorithmConfig]:
         variants[", two runners"] = remote.env_runners(num_cpus_per_env_runner=0)
     configs = {}
     for suffix, config in variants.items():
-        configs |= {STOCK + suffix: config, OURS + suffix: tfad.configure(config.copy())}
+        ours = config.copy()
+        if name in (SAC, DQN):
+            ours.replay_buffer_config["type"] = MultiAgentReplayBuffer
+        configs |= {STOCK + suffix: config, OURS + suffix: tfad.configure(ours)}
     return configs
 
 
@@ -118,7 +124,7 @@ def steps_per_second(name: str, rounds: int, device: str, peer: str | None) -> d
     with contextlib.ExitStack() as stack:
         turns = {k: stack.enter_context(_rllib(c)) for k, c in _configs(name, device).items()}
         is_served = name in ACTION_SPACES and not isinstance(ACTION_SPACES[name], gym.spaces.Dict)
-        if peer and (is_served or name == HOPPER):
+        if peer and (is_served or name in (HOPPER, SAC, DQN)):
             turns[SB3], result["peer"] = stack.enter_context(_peer(peer, name, device))
         samples = [{key: turn() for key, turn in turns.items()} for _ in range(rounds)]
     gc.collect()

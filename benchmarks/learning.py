@@ -1,7 +1,8 @@
-"""Learning curves of PPO. Each finished run is kept, and a later call does only the others.
+"""Learning curves. Each finished run is kept, and a later call does only the others.
 
 "box" has the continuous families beside stock RLlib and Stable-Baselines3. "choices" has ordinal
-and subset, "masks" Taxi with and without its mask, and "dependent" the tasks of examples/.
+and subset, "masks" Taxi with and without its mask, and "dependent" the tasks of examples/. These
+are all PPO's. "samples" counts the env steps that SAC and PPO need.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import argparse
 import concurrent.futures
 import json
+import math
 import multiprocessing
 import os
 import pathlib
@@ -22,6 +24,7 @@ import choice_tasks
 import dependent_tasks
 import learning_report
 import mask_tasks
+import sample_tasks
 
 from tf_action_dists._cli.local_ray import local_ray
 from tf_action_dists._cli.recipes import build
@@ -32,9 +35,10 @@ SUITES = {
     "choices": (choice_tasks, 30_000, 3),
     "masks": (mask_tasks, 60_000, 3),
     "dependent": (dependent_tasks, 100_000, 5),
+    "samples": (sample_tasks, 100_000, 5),
 }
-_ENVS = {env: arms for tasks, *_ in SUITES.values() for env, arms in tasks.ARMS.items()}
-_ARMS = sorted({arm for arms in _ENVS.values() for arm in arms})
+_ENVS = list(dict.fromkeys(env for tasks, *_ in SUITES.values() for env in tasks.ARMS))
+_ARMS = sorted({a for tasks, *_ in SUITES.values() for arms in tasks.ARMS.values() for a in arms})
 
 
 class Job(NamedTuple):
@@ -59,6 +63,8 @@ def train(job: Job) -> dict[str, Any]:
         curve.append((result["timesteps_total"], result["env_runners"]["episode_return_mean"]))
     run = {"curve": curve, "seconds": time.perf_counter() - start}
     run |= tasks.findings(job.env, algo) if hasattr(tasks, "findings") else {}
+    if goal := getattr(tasks, "GOAL", None):
+        run[f"steps to {goal}"] = next((steps for steps, x in curve if x >= goal), math.inf)
     algo.stop()
     return run
 
@@ -81,7 +87,7 @@ def work(jobs: list[Job], out: pathlib.Path, peer_python: str) -> None:
 def measure(suite: str, args: argparse.Namespace) -> None:
     tasks, steps, seeds = SUITES[suite]
     jobs = [
-        Job(suite, env, arm, seed, args.steps or steps)
+        Job(suite, env, arm, seed, args.steps or getattr(tasks, "STEPS", {}).get(arm, steps))
         for env, arms in tasks.ARMS.items()
         for arm in arms
         for seed in range(args.first_seed, args.first_seed + (args.seeds or seeds))

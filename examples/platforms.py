@@ -3,7 +3,7 @@
 The task is in the manner of Platform, from Masson, Ranchod and Konidaris, "Reinforcement Learning
 with Parameterized Actions" (2016).
 
-python examples/platforms.py [--steps N]
+python examples/platforms.py [--algo sac] [--steps N]
 """
 
 from __future__ import annotations
@@ -80,10 +80,27 @@ def ppo() -> Any:
     return config.training(model={"fcnet_hiddens": [64, 64]})
 
 
-def main(steps: int) -> None:
+def sac() -> Any:
+    from ray.rllib.algorithms.sac import SACConfig
+
+    network = {"fcnet_hiddens": [64, 64]}
+    rates = {f"{name}_learning_rate": 1e-3 for name in ("actor", "critic", "entropy")}
+    config = SACConfig().training(policy_model_config=network, q_model_config=network)
+    config.training(gamma=0.98, tau=0.01, optimization_config=rates, train_batch_size=128)
+    config.training(initial_alpha=0.02)  # small, as the rewards are
+    config.training(num_steps_sampled_before_learning_starts=500)
+    config.training(replay_buffer_config={"type": "MultiAgentReplayBuffer", "capacity": 100_000})
+    return config.reporting(min_time_s_per_iteration=0, min_sample_timesteps_per_iteration=250)
+
+
+ALGORITHMS, STEPS = {"ppo": ppo, "sac": sac}, {"ppo": 100_000, "sac": 5_000}
+
+
+def main(steps: int, algorithm: str = "ppo") -> None:
     import tf_action_dists as tfad
 
-    config = tfad.configure(ppo().environment(Platforms))  # a OneOf needs no keyword
+    config = ALGORITHMS[algorithm]().environment(Platforms)
+    config = tfad.configure(config)  # a OneOf needs no keyword
     algo = config.algo_class(config)
     while (result := algo.train())["timesteps_total"] < steps:
         print(f"{result['env_runners']['episode_return_mean']:.0%} of the way")
@@ -93,5 +110,7 @@ def main(steps: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=100_000)
-    main(parser.parse_args().steps)
+    parser.add_argument("--algo", choices=ALGORITHMS, default="ppo")
+    parser.add_argument("--steps", type=int)
+    args = parser.parse_args()
+    main(STEPS[args.algo] if args.steps is None else args.steps, args.algo)

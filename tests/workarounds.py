@@ -64,6 +64,7 @@ algorithms.cql:_spare_tfp                                       test_cql_builds_
 algorithms.cql:CQL._true_uniform_density -> iter([0])           test_cql_knows_the_density
 algorithms.cql:CQL._with_cloning_phase -> total                 test_cql_learns_and_leaves
 algorithms.dqn:_mask_q_values                                   test_rllibs_explorations_obey
+algorithms.feature_model:_joining -> model_config               test_sac_learns_a_masked_one_of
 algorithms.impala:IMPALA._locked -> function(**kwargs)          test_sampling_waits_for_the_learner
 algorithms.impala:IMPALA._prepare_config                        test_impala_learns_from_all
 algorithms.impala:IMPALA._initialize_loss_from_dummy_batch      test_what_is_accepted_trains
@@ -74,7 +75,7 @@ algorithms.marwil:MARWIL.stats_fn                               test_marwil_repo
 algorithms.ppo:PPO._clip -> pairs                               test_ppo_clips_its_gradient
 algorithms.ppo:PPO._prepare_config                              test_ppos_kl_penalty_can_be
 algorithms.sac:_in_float32 -> q_values(obs,actions)             test_a_fixed_dimension_reaches
-algorithms.sac:_reachable_entropy -> -float(family.size)        test_sacs_entropy_target
+algorithms.entropy_targets:reachable -> -float(family.size)     test_sacs_entropy_target
 algorithms.sac:_with_live_alpha -> cls                          test_sac_learns_and_its_alpha_moves
 algorithms.sac:SAC._apply_to_each_network -> sac_tf_policy.apply_gradients(self,0,0)  test_updates
 algorithms.sac:SAC._masked_target -> self.model.target_entropy  test_algorithms_learn_and_never_take

@@ -45,6 +45,21 @@ TASKS = {
         {"steer": -1.2, "more": ([1, 0], [4])},
     ),
 }
+# With those, the rows of docs/support.md.
+ROWS = TASKS | {
+    "Box, discretized": (spaces.Box(-2, 2, (2,)), "discretized", [-1.2, 1.2]),
+    "MultiDiscrete, 15,625 actions": (spaces.MultiDiscrete([5] * 6), "auto", [0, 3, 1, 4, 2, 0]),
+    "Dict of Boxes": (
+        spaces.Dict(a=spaces.Box(-2, 2, ()), b=spaces.Box(10, 14, (2, 1))),
+        "auto",
+        {"a": 1.2, "b": [[10.8], [13.2]]},
+    ),
+    "Dict, all discrete": (
+        spaces.Dict(a=spaces.Discrete(3, start=1), b=spaces.MultiBinary(2)),
+        "auto",
+        {"a": 3, "b": [1, 0]},
+    ),
+}
 
 
 def split(space, action):
@@ -91,7 +106,7 @@ class Bandit(gym.Env):
 
     def __init__(self, config):
         if "task" in config:
-            self.action_space, _, self.best = TASKS[config["task"]]
+            self.action_space, _, self.best = ROWS[config["task"]]
         else:
             self.action_space, self.best = config["space"], config.get("best")
         self.length = config.get("length", 8) + getattr(config, "vector_index", 0) * config.get(

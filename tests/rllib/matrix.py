@@ -18,13 +18,13 @@ ALGORITHMS = ["PPO", "APPO", "IMPALA", "SAC", "DQN", "CQL", "MARWIL", "BC"]
 
 def outcome(algorithm, task, framework):
     import tf_action_dists as tfad
-    from tests.rllib.envs import TASKS
+    from tests.rllib.envs import ROWS
     from tests.rllib.training import built, learn, task_config
 
     with tempfile.TemporaryDirectory() as folder:
         config = task_config(algorithm, task, framework, folder)
         try:
-            tfad.configure(config, TASKS[task][1])
+            tfad.configure(config, ROWS[task][1])
         except ValueError:
             return "refused"
         with built(config) as algo:
@@ -35,10 +35,10 @@ def outcome(algorithm, task, framework):
 def work(args):
     """One framework, in a process of its own that imports RLlib before TensorFlow."""
     with local_ray():
-        from tests.rllib.envs import TASKS
+        from tests.rllib.envs import ROWS
 
         for algorithm in args.algorithms:
-            for task in args.tasks or TASKS:
+            for task in args.tasks or ROWS:
                 try:
                     result = outcome(algorithm, task, args.worker)
                 except Exception:

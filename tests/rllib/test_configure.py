@@ -166,11 +166,9 @@ def config_of(algorithm, space, **settings):
 @pytest.mark.parametrize(
     ("config", "arguments", "message"),
     [
-        (("SAC", spaces.Tuple([BOX])), {}, "SAC's Q-network"),
-        (("SAC", DISCRETE), {"temperature": 2}, "ignores a temperature"),
         (("SAC", BOX), {"dist": "deterministic"}, "always zero"),
-        (("DQN", BOX), {}, "needs Discrete"),
-        (("CQL", DISCRETE), {}, "bounded 1-D float Box"),
+        (("DQN", BOX), {}, "Give that dist='discretized'"),
+        (("CQL", DISCRETE), {}, "bounded float Boxes, not from Discrete"),
         (("PPO", DISCRETE), {"dist": "beta"}, "Beta cannot serve Discrete"),
         (("PPO", BOX), {"dist": "betta"}, "Did you mean 'beta'"),
         (("PPO", BOX), {"temperature": 2}, "does not apply"),

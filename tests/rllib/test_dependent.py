@@ -245,9 +245,6 @@ def test_configure_refuses_at_once_and_names_the_leaf():
     for message, arguments in wrong.items():
         with pytest.raises(ValueError, match=message):
             army("PPO", **arguments)
-    for algorithm in ("SAC", "DQN"):
-        with pytest.raises(ValueError, match="Discrete"):
-            tfad.configure(small_config(algorithm, space=Army.action_space["tool"]))
     random = small_config("PPO", space=Army.action_space["tool"])
     with pytest.raises(ValueError, match=r"EpsilonGreedy\(1.0\)"):
         tfad.configure(random.env_runners(exploration_config={"type": "Random"}))

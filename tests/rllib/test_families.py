@@ -125,7 +125,6 @@ def test_only_the_chosen_spreads_ignore_the_state(model):
     [
         ("SAC", BOX, "discretized", {}, "have no gradient"),
         ("SAC", BOX, "mixture", {}, "have no gradient"),
-        ("SAC", spaces.Discrete(2), "ordinal", {}, "cannot use ordinal"),
         ("DQN", spaces.Discrete(2), "ordinal", {}, "ordinal does not take"),
         ("CQL", spaces.Box(0, 1, (2,)), "dirichlet", {}, "does not fill"),
         ("PPO", BOX, "discretized", {"exploration": tfad.GaussianNoise(1.0)}, "suits none"),

@@ -136,8 +136,6 @@ def test_what_an_algorithm_cannot_use_is_named():
     rigid = type("Rigid", (Logistic,), {"differentiable": False})
     with pytest.raises(ValueError, match="SAC learns through draws"):
         tfad.configure(task_config("SAC", "Box"), rigid)
-    with pytest.raises(ValueError, match="plain categorical"):
-        tfad.configure(task_config("SAC", "Discrete"), Softmax)
     with pytest.raises(ValueError, match="Q-value per action, which"):
         tfad.configure(task_config("DQN", "Discrete"), type("Own", (Softmax,), {"width": 2}))
     with pytest.warns(UserWarning, match="logistic may leave Box.*clip_actions"):

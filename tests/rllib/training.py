@@ -11,7 +11,7 @@ from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 
 import tf_action_dists as tfad
-from tests.rllib.envs import TASKS, Bandit
+from tests.rllib.envs import ROWS, Bandit
 from tf_action_dists._cli.recipes import build
 
 ALGORITHMS = ["PPO", "APPO", "IMPALA", "SAC", "DQN", "CQL", "MARWIL", "BC"]
@@ -81,7 +81,7 @@ def task_config(algorithm, task, framework="tf", folder=None):
 def write_dataset(folder, task):
     """Episodes whose actions are the best of twelve random ones, in the env's units."""
     env, writer = Bandit({"task": task}), JsonWriter(str(folder), compress_columns=[])
-    cls = tfad.distribution_for(env.action_space, TASKS[task][1])
+    cls = tfad.distribution_for(env.action_space, ROWS[task][1])
     space, rng = env.action_space, np.random.default_rng(0)
     spec = tfad.ActionSpec.from_space(space)
 

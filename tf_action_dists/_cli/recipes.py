@@ -57,7 +57,7 @@ def config_for(
             gamma=0.98,
             initial_alpha=0.2,
             optimization_config=rates,
-            train_batch_size=64,  # gathering a batch takes RLlib longer than learning from it
+            train_batch_size=64,
             num_steps_sampled_before_learning_starts=500,
             policy_model_config=MODEL,
             q_model_config=MODEL,

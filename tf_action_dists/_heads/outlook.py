@@ -32,6 +32,7 @@ from .visits import Visit
 
 MOST_LISTED = 32  # joint values
 _DRAWS = 4  # of the scored steps, for each of those
+_LEAST_LOGP = -200.0  # a case less likely has a weight of exactly zero
 Measure = Callable[[Step, Visit], tf.Tensor]
 
 
@@ -76,9 +77,11 @@ class Cases:
     def outlook(
         self, make: Callable[[tf.Tensor], Distribution], inputs: tf.Tensor, measure: Measure
     ) -> Outlook:
-        """Args:
-        make: gives the head's distribution for some inputs.
-        measure: a further score of each step, which is averaged as its entropy is.
+        """For `[rows, width]` inputs.
+
+        Args:
+            make: gives the head's distribution for some inputs.
+            measure: a further score of each step, which is averaged as its entropy is.
         """
         steps, rows = self._elements.steps, tf.shape(inputs)[0]
         dist, turns = make(_repeat(inputs, self.count)), itertools.count()
@@ -90,22 +93,23 @@ class Cases:
             step = steps[i := next(turns)]
             if i in self.listed:
                 index = tf.tile(np.repeat(self._values[i], self._draws, 0), [rows, 1])
-                action = visit.action_at(index)
+                action, logp = visit.action_at(index), visit.logp_at(index)
                 # Where it does not count, its values share the weight of one case.
-                log_count = math.log(step.count)
-                listed.append(visit.counted(visit.logp_at(index) + log_count) - log_count)
+                listed.append(visit.counted(logp + math.log(step.count)) - math.log(step.count))
+                entropy = -tf.maximum(logp, _LEAST_LOGP)
             elif i in self.relaxed:
                 logits, seed = visit.branch_logits(), noise.as_seed(None)
                 index, relaxed[i] = straight_through(logits, step.leaf.branches, seed)
-                action = visit.action_at(index)
-            else:
-                action = visit.dist.sample()
-            if i in self.scored:
+                action, entropy = visit.action_at(index), visit.dist.entropy()
+            elif i in self.scored:
+                action, entropy = visit.dist.sample(), visit.dist.entropy()
                 logp = visit.counted(visit.dist.logp(action))
                 scored.append(logp - tf.stop_gradient(logp))
-            entropy = visit.dist.entropy() if step.leaf.is_discrete else -visit.dist.logp(action)
-            if not (step.leaf.is_discrete or step.parents):  # so cases differ by choice, not chance
-                action, entropy = self._shared(action), self._shared(entropy)
+            else:
+                action = visit.dist.sample()
+                entropy = -visit.dist.logp(action)
+                if not step.parents:  # so that cases differ by choice, and not by chance
+                    action, entropy = self._shared(action), self._shared(entropy)
             scores[place].append(visit.counted(tf.stack([entropy, measure(step, visit)], 1)))
             return action
 

@@ -19,6 +19,7 @@ from ..fields import Case, Row
 from ..policy import Configured
 from ..types import ActionHead, Array, Config, Nest, SampleBatch, Space
 
+_UNFLATTENED = "_disable_action_flattening"
 _TD_COLUMNS = (
     *(SampleBatch.OBS, SampleBatch.ACTIONS, SampleBatch.REWARDS, SampleBatch.NEXT_OBS),
     *(SampleBatch.TERMINATEDS, "weights"),
@@ -59,6 +60,10 @@ FEED_FORWARD = Row(
 class ValuePolicy(Configured):
     _elements: Elements | None = None  # if RLlib's networks and loss are shown another space
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.config[_UNFLATTENED] = self._given_config[_UNFLATTENED]
+
     @classmethod
     def _suits_rllib(cls, config: Config, head: ActionHead) -> bool:
         """Whether they take the head as it is. The answer is part of the checkpoint format."""
@@ -67,6 +72,8 @@ class ValuePolicy(Configured):
     def _prepare_config(self, config: Config, obs_space: Space) -> None:
         if self._head and not self._suits_rllib(config, self._head):
             self._elements = Elements(self._head)
+            # A lone leaf is never flattened, and RLlib has no flat placeholder for one of bits.
+            config[_UNFLATTENED] |= not self._head.parts[0].leaf.path
         super()._prepare_config(config, obs_space)
 
     @property
