@@ -227,6 +227,7 @@ def test_cql_learns_a_nest_of_boxes(tmp_path):
     [
         ("SAC", PAIR, {"target_entropy": 0.5}, {}, r"mapping from some of \['0', '1'\]"),
         ("SAC", PAIR, {"target_entropy": {"2": 0.5}}, {}, "mapping from some of"),
+        ("SAC", Discrete(2), {"target_entropy": {"action": 0.5}}, {}, "'auto' or a number"),
         ("SAC", PAIR, {"_deterministic_loss": True}, {}, "Leave it False"),
         ("SAC", PAIR, {"model": {"custom_model": SACTFModel}}, {}, "policy_model_config and"),
         ("SAC", Tuple([Box(0, 1)]), {}, {"dist": "von_mises"}, "von_mises's have no gradient"),

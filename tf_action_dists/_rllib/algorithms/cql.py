@@ -14,6 +14,7 @@ import tensorflow as tf
 from ray.rllib.algorithms.cql import CQLConfig, cql, cql_tf_policy
 from ray.rllib.models import ModelCatalog
 
+from ..._distributions.factory import class_for
 from ..._heads import Elements
 from .. import fields
 from ..fields import Row, is_schedule
@@ -97,6 +98,8 @@ class CQL(SAC):
     @classmethod
     def _chosen_targets(cls, config: Config, head: ActionHead) -> list[tuple[float, float]]:
         """It has one alpha, and one target, for the whole action."""
+        if cls._suits_rllib(config, head):
+            return super()._chosen_targets(config, head)
         if (target := config["target_entropy"]) in (None, "auto"):
             return []
         if not isinstance(target, numbers.Real):
@@ -118,8 +121,9 @@ class CQL(SAC):
         def before_init(policy: Policy, obs_space: Space, space: Space, config: Config) -> None:
             # It draws its random actions within the bounds of this space, normalised or not.
             if policy._head:
-                ends = zip(*((leaf.low, leaf.high) for leaf in policy._leaves), strict=True)
-                space = gym.spaces.Box(*(np.concatenate(end, dtype=np.float32) for end in ends))
+                ends = [[leaf.low, leaf.high] for leaf in policy._leaves]
+                low, high = np.concatenate(ends, 1, dtype=np.float32)
+                space = gym.spaces.Box(low, high)
             cql_tf_policy.setup_early_mixins(policy, obs_space, space, config)
 
         return {**super().updates(), "before_init": before_init, "before_loss_init": None}
@@ -160,11 +164,11 @@ class CQL(SAC):
         actions = as_emitted(self._head, self.config, batch[SampleBatch.ACTIONS])
         shown, columns = self.dist_class, actions
         if self._elements:
-            shown = functools.partial(_InColumns, self._elements, self._head_class)
+            shown = functools.partial(_InColumns, self._elements, class_for(self._elements.head))
             columns = self._elements.features(actions)
         with (
             replaced(batch, actions=columns),
-            replaced(vars(self), dist_class=shown),
+            replaced(self.__dict__, dist_class=shown),
             self._true_uniform_density(model),
         ):
             total = cql_tf_policy.cql_loss(self, model, None, batch)

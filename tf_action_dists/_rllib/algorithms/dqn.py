@@ -72,13 +72,8 @@ class DQN(ValuePolicy):
     @classmethod
     def _check_config(cls, config: Config) -> None:
         super()._check_config(config)
-        settings = Settings.of(config)
-        if not settings.name_in(config):
+        if not Settings.of(config).name_in(config):
             raise ValueError("DQN would ignore your custom_action_dist. Remove it, or pass dist=.")
-        if settings.action_mask and config["num_atoms"] > 1 and config["dueling"]:
-            raise ValueError(
-                "Distributional DQN drops masks in its dueling head. Set dueling=False."
-            )
 
     @classmethod
     def _suits_rllib(cls, config: Config, head: ActionHead) -> bool:
@@ -87,6 +82,11 @@ class DQN(ValuePolicy):
     @classmethod
     def _check_head(cls, config: Config, head: ActionHead) -> None:
         is_stock = cls._suits_rllib(config, head)
+        is_masked = Settings.of(config).action_mask
+        if is_stock and is_masked and config["num_atoms"] > 1 and config["dueling"]:
+            raise ValueError(
+                "Distributional DQN drops masks in its dueling head. Set dueling=False."
+            )
         for part in head.parts:
             family = part.family
             if not family.is_finite:
@@ -165,7 +165,8 @@ class DQN(ValuePolicy):
 
     def _prepare_config(self, config: Config, obs_space: Space) -> None:
         super()._prepare_config(config, obs_space)
-        self._layout = self._elements and q_layouts.layout_for(self._elements)
+        if self._elements:
+            self._layout = q_layouts.layout_for(self._elements)
         if self._listing:
             self._head_class = q_layouts.class_of(self._listing)
 
@@ -206,6 +207,10 @@ class DQN(ValuePolicy):
             _carry_mask(model, read_mask)
             if not self._layout:
                 _mask_q_values(model, head)
+
+    @property
+    def _td_errors(self) -> tf.Tensor:
+        return self.q_loss.td_error
 
     def _q_loss(self, model: ModelV2, batch: SampleBatch) -> tf.Tensor:
         if layout := self._layout:

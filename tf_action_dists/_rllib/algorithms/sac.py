@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import numbers
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -103,9 +105,11 @@ class SAC(ValuePolicy):
                 raise ValueError(
                     f"{cls._ALGORITHM} learns through draws, and {part.name}'s have no gradient."
                 )
-        if cls._suits_rllib(config, head):
-            return
         where = _spaces.describe(head.space, ())
+        if cls._suits_rllib(config, head):
+            if isinstance(config["target_entropy"], Mapping):
+                raise ValueError(f"For {where}, target_entropy must be 'auto' or a number.")
+            return
         if config["model"].get("custom_model"):
             raise ValueError(
                 f"For {where}, {cls._ALGORITHM} needs a model class of this package's. Give your "
@@ -118,7 +122,11 @@ class SAC(ValuePolicy):
     @classmethod
     def _chosen_targets(cls, config: Config, head: ActionHead) -> list[tuple[float, float]]:
         """Each entropy target that the user has set, with the most that could be reached."""
-        chosen = entropy_targets.chosen(config["target_entropy"], head)
+        setting = config["target_entropy"]
+        if cls._suits_rllib(config, head):
+            chosen = {0: float(setting)} if isinstance(setting, numbers.Real) else {}
+        else:
+            chosen = entropy_targets.chosen(setting, head)
         return [(target, head.parts[i].family.max_entropy) for i, target in chosen.items()]
 
     @classmethod
@@ -156,7 +164,7 @@ class SAC(ValuePolicy):
         return model
 
     def _initial_alpha(self, alpha: float) -> ArrayLike:
-        return [alpha] * len(self._head.parts)
+        return [alpha] * len(self._leaves)
 
     @functools.cached_property
     def _per_leaf_loss(self) -> PerLeafLoss:

@@ -86,6 +86,11 @@ class ValuePolicy(Configured):
             return actions
         return arrays.cast(codec.to_indices(_spaces.leaf(self.action_space), actions), np.int64)
 
+    @property
+    def _td_errors(self) -> tf.Tensor:
+        """Of the latest loss."""
+        return self.td_error
+
     def _use_own_td_error(self) -> None:
         """RLlib's `compute_td_error` calls the stock loss."""
 
@@ -93,7 +98,7 @@ class ValuePolicy(Configured):
         def errors(*columns: tf.Tensor) -> tf.Tensor:
             batch = dict(zip(_TD_COLUMNS, map(tf.convert_to_tensor, columns), strict=True))
             self._q_loss(self.model, batch)
-            return getattr(self, "q_loss", self).td_error
+            return self._td_errors
 
         def compute_td_error(obs: Nest, actions: Nest, *rest: Array) -> Array:
             if _spaces.children(space := self.action_space) is not None:
