@@ -23,6 +23,7 @@ test_batches_actions_metrics_and_filters_equal_rllibs\[(LSTM, tf2|IMPALA)\]
 test_vtrace_scores_with_our_class\[(tf2-Tuple-True|tf-slate-False)\]
 test_algorithms_learn\[tf2-.*
 test_a_loaded_or_exported_policy_acts_as_in_rollouts\[(attention|image)\]
+test_sac_learns_a_masked_one_of_with_a_target_for_each_leaf\[tf2\]
 test_with_masks_in_other_algorithms_and_without_an_lstms_padding\[(PPO|SAC)-.*
 """
 
