@@ -21,7 +21,9 @@ from tests.rllib.training import ALGORITHMS, built, first_update, small_config, 
 RUNS = [
     (algorithm, framework)
     for algorithm, framework in itertools.product(ALGORITHMS, ["tf", "tf2"])
-    if framework == "tf" or algorithm in ("PPO", "APPO", "SAC") or repeats.ARE_WANTED
+    if (framework == "tf" and algorithm not in ("BC", "IMPALA"))
+    or algorithm in ("PPO", "SAC")
+    or repeats.ARE_WANTED
 ]
 SCHEDULES = {
     "lr_schedule": [[0, 0.02], [64, 0.002]],

@@ -11,7 +11,7 @@ from ray.rllib.utils.spaces.simplex import Simplex
 from scipy import special
 
 import tf_action_dists as tfad
-from tests.rllib.envs import Bandit, Car, Wanderer
+from tests.rllib.envs import Bandit, Car
 from tests.rllib.test_checkpoints import randomize
 from tests.rllib.training import built, learn, small_config, stats, task_config
 from tests.runtimes import opened
@@ -129,27 +129,26 @@ def test_sacs_target_is_the_exact_soft_value():
     assert_allclose(found, np.abs(now - rewards - 0.81 * ~ended * value).mean(0), atol=1e-4)
 
 
+class Shares(Car):
+    def __init__(self, config):
+        Bandit.__init__(self, {"space": Simplex((3,))})
+
+    def reward(self, action):
+        return float(action[1] == 0)
+
+
 def test_sac_keeps_the_target_of_masked_shares_within_reach():
-    class Shares(Car):
-        def __init__(self, config):
-            Bandit.__init__(self, {"space": Simplex((3,))})
-
-        def reward(self, action):
-            return float(action[1] == 0)
-
     with built(tfad.configure(small_config("SAC", env=Shares), action_mask="legal")) as algo:
         result = algo.train()
     assert result["env_runners"]["episode_return_min"] == 8
     assert_allclose(stats(result)["target_entropy"], -1 - np.log(2), atol=1e-3)
 
 
-def test_rllibs_critic_for_a_nested_observation_is_named_as_blind():
-    config = small_config("SAC", env=Wanderer, sees=Tuple([Box(0, 1, (2,))]))
-    with (
-        pytest.warns(UserWarning, match="best action cannot depend"),
-        built(tfad.configure(config)),
-    ):
-        pass
+def test_format_1_keeps_rllibs_critic_which_is_named_as_blind_to_a_nested_observation():
+    config = tfad.configure(small_config("SAC", env=Shares), action_mask="legal")
+    config.tfad["format"] = 1
+    with pytest.warns(UserWarning, match="best action cannot depend"), built(config) as algo:
+        assert type(algo.get_policy().model) is SACTFModel
 
 
 def test_dqn_learns_under_a_joint_mask(framework, tmp_path):

@@ -111,7 +111,8 @@ def _buffer_ignores(case: Case) -> bool:
         "worker_side_prioritization",
         "prioritized_replay_eps",
     }
-    is_stock = isinstance(cls, type) and cls.__mro__[1].__module__.startswith("ray.")
+    homes = (base.__module__.partition(".")[0] for base in getattr(cls, "__mro__", ()))
+    is_stock = next((home for home in homes if home != "tf_action_dists"), None) == "ray"
     return is_stock and case.key not in named | known
 
 

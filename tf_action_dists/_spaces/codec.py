@@ -71,12 +71,13 @@ def convert(x: Array, source: Leaf, target: Leaf) -> Array:
 
 
 def to_features(leaf: Leaf, x: Array) -> Array:
-    """For a Q-network, from `[rows, size]`: floats as they are, and a one-hot for each index."""
+    """For a Q-network, from `[..., size]`: floats as they are, and a one-hot for each index."""
     if not leaf.is_discrete:
         return cast(x, np.float32)
     if leaf.size > 1:
         owners = np.repeat(np.arange(leaf.size), leaf.branches)
-        x = x[:, owners] if arrays.library(x) is np else arrays.library(x).gather(x, owners, axis=1)
+        module = arrays.library(x)
+        x = (np.take if module is np else module.gather)(x, owners, axis=-1)
     positions = np.concatenate([np.arange(n, dtype=arrays.dtype_of(x)) for n in leaf.branches])
     return cast(arrays.library(x).equal(x, positions), np.float32)
 

@@ -110,6 +110,7 @@ class DQN(ValuePolicy):
 
     @classmethod
     def _check_exploration(cls, config: Config, head: ActionHead) -> None:
+        """Also that the space has a layout, on which the exploration depends."""
         if cls._suits_rllib(config, head):
             return super()._check_exploration(config, head)
         layout, rules = q_layouts.layout_for(Elements(head)), Settings.of(config).exploration

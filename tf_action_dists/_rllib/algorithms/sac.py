@@ -94,8 +94,16 @@ class SAC(ValuePolicy):
             return not leaf.path and leaf.kind == "discrete" and family.is_softmax
         width = leaf.size * (2 if leaf.kind == "box" else 1)
         is_custom = any(config[key].get("custom_model") for key in ("model", "policy_model_config"))
-        is_masked = Settings.of(config).action_mask and family.mask_size
-        return len(leaf.shape) == 1 and (is_custom or (family.width == width and not is_masked))
+        return len(leaf.shape) == 1 and (is_custom or family.width == width)
+
+    def _needs_elements(self, config: Config, head: ActionHead) -> bool:
+        """Masked shares do too, for a target that follows the mask. Format 1 had no such mask."""
+        is_stock = config["model"].get("custom_model") or config["_deterministic_loss"]
+        if self._read_mask and not (head.parts[0].leaf.is_discrete or is_stock):
+            self._depends_on_format = True
+            if Settings.of(config).format > 1:
+                return True
+        return super()._needs_elements(config, head)
 
     @classmethod
     def _check_head(cls, config: Config, head: ActionHead) -> None:
@@ -244,7 +252,7 @@ class SAC(ValuePolicy):
             return input_dict["obs_flat"] if is_flat else out, state
 
         mask_outputs(self.model.action_model, head, read_mask)
-        if self._elements:
+        if not self.model.discrete:
             return
         wrap(self.model.action_model, "forward", floored)
         for model in self._models:
@@ -260,7 +268,7 @@ class SAC(ValuePolicy):
         if self._elements:
             return self._per_leaf_loss(self, model, batch)
         target = model.target_entropy
-        if self._read_mask and self.config["target_entropy"] in (None, "auto"):
+        if self._read_mask and model.discrete and self.config["target_entropy"] in (None, "auto"):
             model.target_entropy = self._masked_target(batch[SampleBatch.OBS])
         try:
             with replaced(batch, actions=self._from_zero(batch[SampleBatch.ACTIONS])):

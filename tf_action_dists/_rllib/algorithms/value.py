@@ -69,8 +69,11 @@ class ValuePolicy(Configured):
         """Whether they take the head as it is. The answer is part of the checkpoint format."""
         raise NotImplementedError
 
+    def _needs_elements(self, config: Config, head: ActionHead) -> bool:
+        return not self._suits_rllib(config, head)
+
     def _prepare_config(self, config: Config, obs_space: Space) -> None:
-        if self._head and not self._suits_rllib(config, self._head):
+        if self._head and self._needs_elements(config, self._head):
             self._elements = Elements(self._head)
             # A lone leaf is never flattened, and RLlib has no flat placeholder for one of bits.
             config[_UNFLATTENED] |= not self._head.parts[0].leaf.path
