@@ -19,7 +19,6 @@ from .._numerics.masks import as_allowed, mask_logits
 from .._spaces import Leaf, codec, masks
 from .._types import Array, Nest, Seed, TensorLike
 from .arguments import as_inputs
-from .dependent import mask_shapes
 from .dependent.masking import Mask
 from .distribution import Distribution, Model
 from .elements import Elements
@@ -67,7 +66,7 @@ class Listing:
     def __call__(
         self, inputs: TensorLike, mask: Nest = None, *, validate: bool = False
     ) -> ListedDistribution:
-        return ListedDistribution(self, self.masked(inputs, mask), validate=validate)
+        return ListedDistribution(self.masked(inputs, mask), listing=self, validate=validate)
 
     def groups(self) -> list[Array]:
         """For each step, a number for each action, shared by those that agree up to that step."""
@@ -122,20 +121,17 @@ class Listing:
         return mask_logits(x, total <= tf.reduce_min(total, 1, keepdims=True))
 
     def _masks(self, mask: Nest, batch: shapes.Dims, strict: bool) -> list[tuple[int, Mask]]:
-        head, found = self.head, []
+        head = self.head
         by_leaf = masks.by_leaf(
             head.space, head.mask_sizes, mask, strict=strict, any_shape=bool(head.structure)
         )
-        for part, own in zip(head.parts, self.elements.scopes, strict=True):
-            if part.leaf.path not in by_leaf:
-                continue
-            allowed = as_allowed(by_leaf[part.leaf.path])
-            if head.structure:
-                axes = batch if strict else None
-                found += mask_shapes.read(self.elements.steps, part, own, allowed, axes)
-            else:
-                found.append((own[0], Mask(allowed[..., None, :], ())))
-        return found
+        if head.structure:
+            return head.structure.read_masks(by_leaf, batch if strict else None)
+        return [
+            (i, Mask(as_allowed(by_leaf[part.leaf.path])[..., None, :], ()))
+            for i, part in enumerate(head.parts)
+            if part.leaf.path in by_leaf
+        ]
 
 
 class ListedDistribution(Distribution):
@@ -145,10 +141,10 @@ class ListedDistribution(Distribution):
 
     def __init__(
         self,
-        listing: Listing,
         inputs: TensorLike,
         model: Model = None,
         *,
+        listing: Listing,
         seed: Seed = None,
         validate: bool = False,
     ) -> None:

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .. import _spaces
 from .._distributions.factory import class_for
 from .._heads.gauges import gauges
 from .hooks import PolicyMixin
@@ -74,7 +73,8 @@ class Diagnosed(PolicyMixin):
     @functools.cached_property
     def _measure(self) -> Callable[[Array, Array, Array], Any]:
         def measure(*inputs: tf.Tensor) -> Any:
-            now, before, after = (class_for(self._chooser)(x, self.model) for x in inputs)
+            cls = class_for(self._chooser)
+            now, before, after = (cls(x, self.model) for x in inputs)
             has_kl = all(part.family.stochastic for part in self._head.parts)
             return gauges(now), {"kl": tf.reduce_mean(before.kl(after))} if has_kl else {}
 
@@ -107,7 +107,7 @@ class Diagnosed(PolicyMixin):
         report |= {"leaves": {}, "remarks": []}
         for part, found in zip(self._chooser.parts, each, strict=True):
             found = {key: np.asarray(x) for key, x in found.items()}
-            name = _spaces.path_name(part.leaf.path) or "action"
+            name = part.leaf.name
             report["leaves"][name] = {key: float(x.mean()) for key, x in found.items()}
             for kind, words in _remarks(part.leaf, found) if self._EXPLORES_BY_DRAWING else ():
                 subject = f"The leaf '{name}'" if part.leaf.path else "The action"

@@ -42,7 +42,4 @@ class PartRecorder(PolicyMixin):
             valid = tf.sequence_mask(lengths, tf.shape(entropies)[0] // tf.shape(lengths)[0])
             entropies = tf.boolean_mask(entropies, tf.reshape(valid, [-1]))
         means = tf.reduce_mean(entropies, 0)
-        return {
-            f"entropy_parts/{_spaces.path_name(leaf.path) or 'action'}": means[i]
-            for i, leaf in enumerate(self._leaves)
-        }
+        return {f"entropy_parts/{leaf.name}": means[i] for i, leaf in enumerate(self._leaves)}

@@ -48,6 +48,11 @@ class Leaf:
         return isinstance(other, Leaf) and self._key == other._key
 
     @property
+    def name(self) -> str:
+        """In statistics, reports and settings."""
+        return path_name(self.path) or "action"
+
+    @property
     def shape(self) -> tuple[int, ...]:
         return tuple(int(n) for n in self.space.shape)
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from ..._numerics import ops
 from ..._numerics.masks import as_allowed
-from ..._numerics.shapes import dims
+from ..._numerics.shapes import Dims, dims
 from ..._types import Array, Path, Space
 from ..arguments import width_of
 from ..choice import Part
@@ -45,15 +45,23 @@ class Structure:
         blocks = {i: [next(pieces) for _ in own] for i, own in sizes.items()}
         return blocks, self.masking.tables(next(pieces)) if extra else {}
 
+    def read_masks(
+        self, allowed: Mapping[Path, Array], batch: Dims | None
+    ) -> list[tuple[int, Mask]]:
+        """From the mask of each leaf to those of its steps. `batch` is None for observed ones."""
+        found = []
+        for part, own in zip(self.parts, self.scopes, strict=True):
+            if part.leaf.path in allowed:
+                mask = as_allowed(allowed[part.leaf.path])
+                found += mask_shapes.read(self.steps, part, own, mask, batch)
+        return found
+
     def masked(
         self, x: tf.Tensor, allowed: Mapping[Path, Array], *, is_observed: bool
     ) -> tf.Tensor:
         steps, masking, (blocks, carried) = self.steps, self.masking, self.split(x)
         given = [(i, Mask(masking.unpack(i, t), masking.carried[i])) for i, t in carried.items()]
-        for part, own in zip(self.parts, self.scopes, strict=True):
-            if part.leaf.path in allowed:
-                mask, batch = as_allowed(allowed[part.leaf.path]), dims(x)[:-1]
-                given += mask_shapes.read(steps, part, own, mask, None if is_observed else batch)
+        given += self.read_masks(allowed, None if is_observed else dims(x)[:-1])
         left = {}
         for i, mask in masking.look_ahead(given).items():
             if masking.is_written(i, mask):

@@ -14,7 +14,6 @@ import tensorflow as tf
 from ray.rllib.algorithms.cql import CQLConfig, cql, cql_tf_policy
 from ray.rllib.models import ModelCatalog
 
-from ..._distributions.factory import class_for
 from ..._heads import Elements
 from .. import fields
 from ..fields import Row, is_schedule
@@ -76,6 +75,7 @@ class _InColumns:
 
 class CQL(SAC):
     actor_loss: tf.Tensor
+    _head_class: Stock
     _ALGORITHM = "CQL"
     _stock_stats = cql_tf_policy.cql_stats
     _STOCK_CONFIGS = (CQLConfig,)
@@ -164,7 +164,7 @@ class CQL(SAC):
         actions = as_emitted(self._head, self.config, batch[SampleBatch.ACTIONS])
         shown, columns = self.dist_class, actions
         if self._elements:
-            shown = functools.partial(_InColumns, self._elements, class_for(self._elements.head))
+            shown = functools.partial(_InColumns, self._elements, self._head_class)
             columns = self._elements.features(actions)
         with (
             replaced(batch, actions=columns),

@@ -11,8 +11,9 @@ from ray.rllib.algorithms.dqn import DQNConfig, dqn_tf_policy
 from ray.rllib.algorithms.dqn.distributional_q_tf_model import DistributionalQTFModel
 
 from ... import _spaces
+from ..._distributions.binding import with_arguments
 from ..._exploration.process import Process
-from ..._heads import Branches, Elements, Listing
+from ..._heads import Branches, Elements, ListedDistribution, Listing
 from ..._numerics.masks import as_allowed
 from ..._spaces import masks
 from .. import fields
@@ -169,7 +170,7 @@ class DQN(ValuePolicy):
         if self._elements:
             self._layout = q_layouts.layout_for(self._elements)
         if self._listing:
-            self._head_class = q_layouts.class_of(self._listing)
+            self._head_class = with_arguments(ListedDistribution, {"listing": self._listing})
 
     @property
     def _listing(self) -> Listing | None:

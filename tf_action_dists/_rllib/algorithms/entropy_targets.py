@@ -8,20 +8,15 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from ... import _spaces
 from ..._families import Family
 from ..._heads import Visit
 from ..._numerics import noise
 from ..._numerics.masks import is_allowed
 from ..._numerics.ops import indicator
-from ..types import ActionHead, Leaf
+from ..types import ActionHead
 
 _GAP = 1 + math.log(2)  # for each dimension, between the greatest entropy on [-1, 1] and -1
 DISCRETE_SHARE = 0.25  # of the greatest entropy that the mask leaves
-
-
-def name_of(leaf: Leaf) -> str:
-    return _spaces.path_name(leaf.path) or "action"
 
 
 def _dimensions(family: Family) -> int:
@@ -52,7 +47,7 @@ def automatic(visit: Visit) -> tf.Tensor:
 
 def chosen(setting: object, head: ActionHead) -> dict[int, float]:
     """The targets that `target_entropy` gives, by the place of their leaf."""
-    names = [name_of(part.leaf) for part in head.parts]
+    names = [part.leaf.name for part in head.parts]
     if setting is None or setting == "auto":
         return {}
     if isinstance(setting, numbers.Real) and len(names) == 1:

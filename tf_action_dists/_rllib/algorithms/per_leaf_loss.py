@@ -60,7 +60,7 @@ class PerLeafLoss:
         policy.alpha_value = alpha
         self.stats = {"target_entropy": tf.reduce_sum(targets)}
         for place, part in enumerate(self._elements.head.parts):
-            name = entropy_targets.name_of(part.leaf)
+            name = part.leaf.name
             self.stats[f"alpha_parts/{name}"] = alpha[place]
             self.stats[f"target_entropy_parts/{name}"] = targets[place]
         return policy.actor_loss + tf.add_n(policy.critic_loss) + policy.alpha_loss

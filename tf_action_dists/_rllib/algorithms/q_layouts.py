@@ -17,12 +17,11 @@ from ..._heads import (
     Branches,
     Distribution,
     Elements,
-    ListedDistribution,
     Listing,
     list_actions,
 )
 from ..hooks import wrap
-from ..types import ActionHead, ModelV2, Stock, TensorLike
+from ..types import ActionHead, Stock, TensorLike
 
 Layout = Listing | Branches
 
@@ -46,14 +45,6 @@ def layout_for(elements: Elements) -> Layout:
         if step.part.family.distinct:
             raise ValueError(f"{start} That would not keep the items of {step.part.name} distinct.")
     return Branches(elements)
-
-
-def class_of(listing: Listing) -> type:
-    class Listed(ListedDistribution):
-        def __init__(self, inputs: TensorLike, model: ModelV2 = None, **options: Any) -> None:
-            super().__init__(listing, inputs, model, **options)
-
-    return Listed
 
 
 def choose_from(listing: Listing, exploration: Exploration) -> None:
