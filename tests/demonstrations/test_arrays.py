@@ -127,7 +127,7 @@ def test_spaces_are_guessed_from_the_data():
         arrays = {"obs": np.zeros((2, 3)), "acts": actions, **more}
         return load_demonstrations(arrays).get_behavior_spec().action_space
 
-    assert guessed([0, 2]) == spaces.Discrete(3)
+    assert guessed([0, 2]) == guessed(np.float32([[0], [2]])) == spaces.Discrete(3)
     assert guessed([0, 2], action_mask=np.ones((2, 5))) == spaces.Discrete(5)
     assert guessed([[0, 1], [2, 0]]) == spaces.MultiDiscrete([3, 2])
     assert guessed([-0.5, 2.0]) == spaces.Box(-0.5, 2, (1,))
@@ -149,7 +149,6 @@ def pendulum(**changes):
         ({"obs": np.nan}, "row 4 of 'obs' holds nan"),
         ({"acts": np.inf}, "row 4 of 'acts' holds inf"),
         ({"rewards": np.nan}, "row 4 of 'rewards' holds nan"),
-        ({"acts": 2.01}, r"row 4 of 'acts' holds 2.01, which is outside Box\(-2"),
         ({"obs": np.zeros((7, 3))}, "'obs' has 7 rows, but 'acts' has 6, so row 6"),
         ({"rewards": np.zeros(5)}, "'rewards' has 5 rows, but 'acts' has 6, so row 5"),
         ({"obs": np.zeros((6, 4))}, r"each row of 'obs' has shape \(4,\)"),

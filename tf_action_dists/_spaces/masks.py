@@ -51,7 +51,7 @@ def by_leaf(
     if any(x.shape == () for x in pieces):
         raise ValueError(f"The mask for {where} is a single value. It needs an entry per choice.")
     allowed = arrays.concat(pieces)
-    # A released program's observation may hold a stand-in under the key of its shares.
+    # A stored policy may observe a stand-in under the key of its shares, which once took no mask.
     is_spare = not strict and path and all(x.kind == "simplex" for x in leaves(space))
     if is_spare and not any_shape and allowed.shape[-1] != needed:
         warnings.warn(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -27,6 +28,20 @@ def walk(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
     else:
         for key, part in parts.items():
             yield from walk(part, (*path, key))
+
+
+def map_boxes(function: Callable[[gym.spaces.Box], Space], space: Space) -> Space:
+    """The space with `function(box)` for each Box. It is the same object if no Box changes."""
+    if isinstance(space, gym.spaces.Box):
+        return function(space)
+    parts = children(space) or {}
+    found = {key: map_boxes(function, part) for key, part in parts.items()}
+    if all(found[key] is part for key, part in parts.items()):
+        return space
+    nest: Any = copy.copy(space)
+    is_dict = isinstance(space, gym.spaces.Dict)
+    nest.spaces = {key: found[key] for key in nest.spaces} if is_dict else tuple(found.values())
+    return nest
 
 
 def leaves(space: Space) -> list[Leaf]:

@@ -62,7 +62,7 @@ def split(records: Records, c: Columns, alignment: str, spec: BehaviorSpec) -> E
         c.continuous[acted], c.discrete[acted], c.mask[t],
     )  # fmt: skip
     ends = np.flatnonzero(steps.done | (after != np.append(t[1:], -1))) + 1
-    finals = [x[after[ends - 1]] for x in c.obs]
+    finals = [np.asarray(x[after[ends - 1]]) for x in c.obs]
     trajectories = [
         trajectory_of(steps.rows(slice(start, end)), [x[i] for x in finals], spec)
         for i, (start, end) in enumerate(zip([0, *ends[:-1]], ends, strict=True))

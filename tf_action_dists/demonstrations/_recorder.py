@@ -6,19 +6,20 @@ import contextlib
 import json
 import os
 import pathlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import tree
 
 from .._action_tuple import ActionSpec, ActionTuple
 from .._files import draft_of
 from . import _messages
+from ._masks import flat_mask
 from ._reader import read_action_spec
 from ._records import Records
 from ._spec import encode_observation, observation_leaves, space_to_json
+from ._tables import Named, Tree
 
 
 def record_demonstrations(
@@ -71,6 +72,14 @@ def _atomically(target: pathlib.Path) -> Iterator[Any]:
         raise IsADirectoryError(f"{target} is a folder. Name a .demo file.")
     with draft_of(target) as draft, draft.open("xb") as file:
         yield file
+
+
+def _as_one_row(mask: Tree) -> Tree:
+    if isinstance(mask, (tuple, list)) and not all(map(np.isscalar, mask)):
+        mask = dict(enumerate(mask))
+    if isinstance(mask, Mapping):
+        return {key: _as_one_row(part) for key, part in mask.items() if part is not None}
+    return np.asarray(mask)[None]
 
 
 class _Writer:
@@ -128,13 +137,10 @@ class _Writer:
                 raise ValueError(
                     f"action_mask={self._mask_key!r} is in neither the observation nor the info."
                 )
-            parts = tree.flatten(source[self._mask_key])
-            mask = np.concatenate([np.ravel(part) for part in parts])
+            masks = Named(self._mask_key, _as_one_row(source[self._mask_key]))
             # The format has no place for a dependent leaf's mask, but the observation holds it.
-            is_flat = mask.size == sum(self.spec.discrete_branches)
-            is_partial = tree.is_nested(source[self._mask_key]) or np.ndim(parts[0]) > 1
-            if is_flat or not (self._in_obs and is_partial):
-                pair.info.action_mask.extend((mask <= 0).tolist())
+            if (mask := flat_mask(self.spec, masks, is_observed=self._in_obs)) is not None:
+                pair.info.action_mask.extend((~mask[0]).tolist())
         pair.action.continuous.extend(action.continuous.ravel().tolist())
         pair.action.discrete.extend(action.discrete.ravel().tolist())
         try:  # write nothing that the reader would refuse

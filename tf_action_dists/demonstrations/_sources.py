@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 
 from .. import _names
-from . import _minari, _tables
+from . import _minari, _npz, _tables
 from ._arrays import ArrayProvider, Spaces
 from ._local import LocalDemonstrationProvider, files_in
 from ._provider import DemonstrationProvider
@@ -77,7 +77,7 @@ def as_provider(
             own[1] if spaces[1] is None else spaces[1],
         )
     elif files:
-        title, tables = str(source), [_tables.from_npz(file, mask) for file in files]
+        title, tables = str(source), [_npz.read(file, mask) for file in files]
     elif isinstance(source, Mapping):
         title = "The arrays"
         tables = [_tables.from_arrays(title, source, mask)]

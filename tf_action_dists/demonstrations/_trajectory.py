@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import tree
 
 from .. import _spaces
 from .._action_tuple import ActionSpec, ActionTuple, join_columns
 from .._spaces import one_of
 from .._spaces.provisos import Proviso, counted, of_one_ofs
+from ._observations import Rows, expanded, joined
 from ._spec import BehaviorSpec
 
 
@@ -31,7 +31,7 @@ class DemonstrationExperience(NamedTuple):
 class Columns(NamedTuple):
     """A row per step."""
 
-    obs: list[np.ndarray]
+    obs: list[Rows]
     reward: np.ndarray
     done: np.ndarray
     interrupted: np.ndarray
@@ -43,11 +43,13 @@ class Columns(NamedTuple):
         return Columns([x[index] for x in self.obs], *(x[index] for x in self[1:]))  # type: ignore[index]
 
 
-def join(trajectories: Sequence[DemonstrationTrajectory]) -> Columns:
+def join(trajectories: Sequence[DemonstrationTrajectory], *, with_obs: bool = True) -> Columns:
     columns = [t._columns for t in trajectories if len(t)]
     if not columns:
         raise ValueError("The demonstrations hold no steps. A provider is empty once popped.")
-    return tree.map_structure(lambda *parts: np.concatenate(parts), *columns)
+    obs, *rest = zip(*columns, strict=True)
+    parts = zip(*obs, strict=True) if with_obs else ()
+    return Columns(list(map(joined, parts)), *map(np.concatenate, rest))
 
 
 def counted_columns(
@@ -82,7 +84,8 @@ def learnable(
     """The indices of the steps that a policy can learn from, and a note on the others, if any."""
     is_finite = np.ones(len(c.reward), bool)
     for x in c.obs:
-        is_finite &= np.isfinite(x).all(tuple(range(1, x.ndim)))
+        if isinstance(x, np.ndarray) and x.dtype.kind == "f":
+            is_finite &= np.isfinite(x).all(tuple(range(1, x.ndim)))
     faults = {
         "take an action that their mask forbids": breaks_mask(c, spec, provisos) & is_masked,
         "have an observation that is not finite": ~is_finite,
@@ -117,7 +120,7 @@ class DemonstrationTrajectory:
             actions = [zero, *map(ActionTuple, c.continuous[:, None], c.discrete[:, None])]
             self._steps = [
                 DemonstrationExperience(
-                    [x[t] for x in c.obs],
+                    [expanded(x[t]) for x in c.obs],
                     reward,
                     bool(c.done[t]),
                     actions[t + 1],
@@ -150,9 +153,10 @@ class DemonstrationTrajectory:
         from ray.rllib.policy.sample_batch import SampleBatch
 
         c, steps = self._columns, len(self)
-        final = [x[-1] for x in c.obs] if self.final_obs is None else self.final_obs
+        seen = list(map(expanded, c.obs))
+        final = [x[-1] for x in seen] if self.final_obs is None else self.final_obs
         obs = flat_observations(
-            [np.concatenate([x, [y]]) for x, y in zip(c.obs, final, strict=True)], steps + 1
+            [np.concatenate([x, [y]]) for x, y in zip(seen, final, strict=True)], steps + 1
         )
         actions = self._flat_actions(c)
         return SampleBatch(
@@ -194,7 +198,8 @@ def side_by_side(leaves: list[np.ndarray]) -> np.ndarray:
     return np.hstack([x.reshape(len(x), math.prod(x.shape[1:])) for x in leaves], dtype=np.float32)
 
 
-def flat_observations(parts: list[np.ndarray], steps: int) -> np.ndarray:
+def flat_observations(rows: Sequence[Rows], steps: int) -> np.ndarray:
     """The only non-empty observation as it is; several joined into vectors; none as a zero."""
-    parts = [x for x in parts if math.prod(x.shape[1:])] or [np.zeros((steps, 1), np.float32)]
+    parts = [x for x in map(expanded, rows) if math.prod(x.shape[1:])]
+    parts = parts or [np.zeros((steps, 1), np.float32)]
     return parts[0] if len(parts) == 1 else side_by_side(parts)
