@@ -1,5 +1,6 @@
 """Every family in LiteRT and ONNX Runtime, against TensorFlow. No Ray."""
 
+import contextlib
 import functools
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy import special, stats
 
 import tf_action_dists as tfad
 from tests.runtimes import opened
-from tf_action_dists._export import formats, formulas, frozen, lowering
+from tf_action_dists._export import formats, formulas, frozen, lowering, trial
 from tf_action_dists._names import NAMES
 from tf_action_dists._numerics.ops import PORTABLE
 from tf_action_dists._spaces.masks import flat_sizes
@@ -28,7 +29,6 @@ CHOICES = {
     "bins": (BOX, "discretized"),
     "bits": (BITS, "bernoulli"),
     "few": (BITS, ("subset", {"k": 2})),
-    "level": (spaces.Discrete(5, start=-2), "ordinal"),
     "one": (spaces.Discrete(4), ("categorical", {"temperature": 0.5})),
     "ragged": (spaces.MultiDiscrete([3, 4, 2]), "multi_categorical"),
     "rough": (spaces.MultiDiscrete([2, 3] * 6), "auto"),
@@ -41,6 +41,7 @@ DEPENDENT = {
     "b": (spaces.Discrete(4), "auto"),
     "c": (BOX, "auto"),
     "d": (spaces.MultiDiscrete([2, 3]), "autoregressive"),
+    "level": (spaces.Discrete(5, start=-2), "ordinal"),
 }
 GROUPS = {
     "floats": (FLOATS, {}),
@@ -48,13 +49,17 @@ GROUPS = {
     "dependent": (DEPENDENT, {"given": {"b": "a"}, "only_if": {"c": {"a": [0, 1]}}}),
 }
 ROWS = 4000
+SLACK = {"Exp": 1e-37, "Sigmoid": 2e-7, "Tanh": 2e-7}  # These are the runtimes' own kernels.
 each_format = pytest.mark.parametrize("format", ["tflite", "onnx"])
 
 
-def converted(format, specs, function):
+def lowered_from(specs, function):
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        (graph,) = frozen.from_session(session, specs, function)
-    return opened(format, getattr(formats, format)(lowering.lower(graph)))
+        return lowering.lower(*frozen.from_session(session, specs, portable(function)))
+
+
+def converted(format, lowered):
+    return opened(format, getattr(formats, format)(lowered))
 
 
 def test_no_family_is_left_out():
@@ -65,7 +70,7 @@ def test_no_family_is_left_out():
 
 @functools.cache
 def case(group):
-    """A head, its function, two batches of inputs, and TensorFlow's results for the second."""
+    """A head's lowered graph, two batches of inputs, and a function for TensorFlow's results."""
     leaves, rules = GROUPS[group]
     space = spaces.Dict({key: space for key, (space, _) in leaves.items()})
     head = tfad.ActionHead(space, {key: dist for key, (_, dist) in leaves.items()}, **rules)
@@ -98,16 +103,16 @@ def case(group):
         given = {x: feeds[key] for key, x in (inputs | actions).items() if key in feeds}
         return session.run({name: fetches[name] for name in names}, given)
 
-    return function, feeds, alike, reference
+    specs = {key: tf.TensorSpec([None, x.shape[1]]) for key, x in feeds.items()}
+    return lowered_from(specs, function), feeds, alike, reference
 
 
 @pytest.mark.xdist_group("formats")
 @each_format
 @pytest.mark.parametrize("group", GROUPS)
 def test_families_act_and_draw_as_in_tensorflow(group, format):
-    function, feeds, alike, reference = case(group)
-    specs = {key: tf.TensorSpec([None, x.shape[1]]) for key, x in feeds.items()}
-    run, keys = converted(format, specs, portable(function)), list(GROUPS[group][0])
+    lowered, feeds, alike, reference = case(group)
+    run, keys = converted(format, lowered), list(GROUPS[group][0])
     for rows in (slice(None), slice(1)):
         given = {key: x[rows] for key, x in feeds.items()}
         found = run(**given)
@@ -135,6 +140,29 @@ def test_families_act_and_draw_as_in_tensorflow(group, format):
         assert np.abs(np.subtract(*ranks)).max() < 0.16 and (ours != later).any()
 
 
+@pytest.mark.parametrize("fault", [None, "logp", "masked logp", "draw", "one NaN"])
+def test_the_trial_run_finds_a_runtime_that_is_wrong(fault):
+    def function(x, mask):
+        d = tfad.ActionHead(spaces.Discrete(4))(x, mask)
+        return {"action": d.sample(), "logp": d.sampled_action_logp()}
+
+    lowered = lowered_from(dict.fromkeys(["x", "mask"], tf.TensorSpec([None, 4])), function)
+
+    def run(feeds):
+        (noise,) = (op for op in lowered.graph.get_operations() if op.type == "RandomUniform")
+        with tf.compat.v1.Session(graph=lowered.graph) as session:
+            given = {lowered.inputs[name]: x for name, x in feeds.items()}
+            found = session.run(lowered.outputs | {trial.NOISE: noise.outputs[0]}, given)
+        found["logp"] += {"logp": 0.1, "masked logp": (feeds["mask"] <= 0).any(1)}.get(fault, 0)
+        found["logp"][0] *= np.nan if fault == "one NaN" else 1
+        found["action"] *= fault != "draw"
+        return found
+
+    refusal = pytest.raises(ValueError, match=r"It computes another (logp|action)")
+    with refusal if fault else contextlib.nullcontext():
+        trial.try_out(lowered, "It", run)
+
+
 def portable(function):
     def scoped(*inputs):
         with tf.name_scope(PORTABLE):
@@ -150,12 +178,15 @@ def test_formulas_against_scipy(format):
         "BesselI0e": (special.i0e, 0, 1e8),
         "Erf": (special.erf, -6, 6),
         "Erfc": (special.erfc, -9, 9),
+        "Exp": (np.exp, -1e30, 80),
         "Expm1": (np.expm1, -30, 30),
         "Lgamma": (special.gammaln, 3, 1e6),
         "Log1p": (np.log1p, -0.99, 1e9),
+        "Sigmoid": (special.expit, -1e30, 1e30),
         "Softplus": (lambda x: np.logaddexp(0, x), -80, 200),
+        "Tanh": (np.tanh, -1e30, 1e30),
     }
-    spread = np.r_[-np.geomspace(1e-9, 1e9, 2000), 0, np.geomspace(1e-9, 1e9, 2000)]
+    spread = np.r_[-1e30, -np.geomspace(1e-9, 1e9, 2000), 0, np.geomspace(1e-9, 1e9, 2000), 1e30]
     x = np.float32([np.clip(spread, *ends) for _, *ends in oracles.values()]).T
 
     def function(x):
@@ -163,6 +194,8 @@ def test_formulas_against_scipy(format):
         extra = {"Atan2": [tf.cos(columns["Atan2"])]}
         return {op: formulas.BY_OP[op](y, *extra.get(op, [])) for op, y in columns.items()}
 
-    found = converted(format, {"x": tf.TensorSpec([None, len(oracles)])}, function)(x=x)
+    found = converted(format, lowered_from({"x": tf.TensorSpec([None, len(oracles)])}, function))(
+        x=x
+    )
     for column, (op, (oracle, *_)) in zip(np.float64(x.T), oracles.items(), strict=True):
-        assert_allclose(found[op], oracle(column), rtol=1e-5, err_msg=op)
+        assert_allclose(found[op], oracle(column), rtol=1e-5, atol=SLACK.get(op, 0), err_msg=op)

@@ -4,43 +4,21 @@ from __future__ import annotations
 
 import collections
 import copy
+import functools
 import re
 import tempfile
 import warnings
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tensorflow.lite.python import schema_py_generated as schema
 from tensorflow.lite.tools import flatbuffer_utils
 
 from .._extras import require
-from .frozen import Frozen, save, tf1
+from .frozen import Frozen, save
+from .trial import NOISE, Arrays, try_out
 
-Arrays = dict[str, np.ndarray]
 _OPSET = 17
-
-
-def _try_out(lowered: Frozen, runtime: str, run: Callable[[Arrays], Arrays]) -> None:
-    """A file that converts may still lack a kernel for some type or shape, or compute wrongly."""
-    rng, feeds = np.random.default_rng(0), {}
-    for name, x in lowered.inputs.items():
-        values = rng.normal(size=[8, *x.shape[1:]]) * x.dtype.is_floating
-        feeds[name] = values.astype(x.dtype.as_numpy_dtype)
-    try:
-        found = run(feeds)
-    except Exception as error:  # the runtimes' classes have no common base
-        raise NotImplementedError(f"what {runtime} refuses ({error})") from error
-    if any(op.type == "RandomUniform" for op in lowered.graph.get_operations()):
-        return
-    with tf1.Session(graph=lowered.graph) as session:
-        expected = session.run(lowered.outputs, {lowered.inputs[k]: x for k, x in feeds.items()})
-    for name, value in expected.items():
-        agree = np.isclose(found[name], value, 0.01, 0.01, equal_nan=True).reshape(8, -1).all(1)
-        # A few rows may be ties, and a narrow density magnifies rounding.
-        if agree.sum() < 6 and name != "logp":
-            raise ValueError(f"{runtime} computes another {name} than TensorFlow. Use savedmodel.")
 
 
 def _with_own_memory(content: bytes) -> bytes:
@@ -86,13 +64,26 @@ def tflite(lowered: Frozen) -> bytes:
                 raise
             raise NotImplementedError(", ".join(sorted(set(names)))) from error
 
-    def run(feeds: Arrays) -> Arrays:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that the interpreter has moved to LiteRT
-            return tf.lite.Interpreter(model_content=content).get_signature_runner()(**feeds)
-
-    _try_out(lowered, "TFLite's interpreter", run)
+    try_out(lowered, "TFLite's interpreter", functools.partial(_run_tflite, content))
     return content
+
+
+def _run_tflite(content: bytes, feeds: Arrays) -> Arrays:
+    model = flatbuffer_utils.convert_bytearray_to_object(content)
+    (graph,) = model.subgraphs
+    drawn = [
+        op.outputs[0]
+        for op in graph.operators
+        if model.operatorCodes[op.opcodeIndex].builtinCode == schema.BuiltinOperator.RANDOM_UNIFORM
+    ]
+    graph.outputs = [*graph.outputs, *drawn]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that the interpreter has moved to LiteRT
+        interpreter = tf.lite.Interpreter(
+            model_content=flatbuffer_utils.convert_object_to_bytearray(model)
+        )
+    found = interpreter.get_signature_runner()(**feeds)
+    return found | ({NOISE: interpreter.get_tensor(int(drawn[0]))} if drawn else {})
 
 
 def check_onnx_is_installed() -> None:
@@ -107,7 +98,7 @@ def _as_where(graph: object, node: Any, *_: object) -> None:
 
 def onnx(lowered: Frozen) -> bytes:
     import onnxruntime
-    from onnx import defs
+    from onnx import defs, helper
     from tf2onnx import tfonnx
 
     # Not `tf2onnx.convert`, whose optimisers take many seconds. A runtime has its own.
@@ -127,10 +118,16 @@ def onnx(lowered: Frozen) -> bytes:
         each.type.tensor_type.shape.dim[0].dim_param = "batch"
     content = model.SerializeToString()
 
-    def run(feeds: Arrays) -> Arrays:
-        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-        needed = {each.name: feeds[each.name] for each in session.get_inputs()}
-        return dict(zip(lowered.outputs, session.run(list(lowered.outputs), needed), strict=True))
+    drawn = [x.output[0] for x in model.graph.node if x.op_type.startswith("RandomUniform")]
+    names = {name: name for name in lowered.outputs} | ({NOISE: drawn[0]} if drawn else {})
+    model.graph.output.extend(map(helper.make_empty_tensor_value_info, drawn))
 
-    _try_out(lowered, "ONNX Runtime", run)
+    def run(feeds: Arrays) -> Arrays:
+        session = onnxruntime.InferenceSession(
+            model.SerializeToString(), providers=["CPUExecutionProvider"]
+        )
+        needed = {each.name: feeds[each.name] for each in session.get_inputs()}
+        return dict(zip(names, session.run(list(names.values()), needed), strict=True))
+
+    try_out(lowered, "ONNX Runtime", run)
     return content

@@ -1,4 +1,4 @@
-"""Ops that TFLite or ONNX lacks, from ops that both have, to about float32's precision."""
+"""Ops that TFLite or ONNX lacks or gets wrong, from sound ones, to about float32's precision."""
 
 from __future__ import annotations
 
@@ -14,6 +14,9 @@ from .._numerics.special import HALF_LOG_2PI, stirling_above_one
 from .._types import Array
 
 _SMALL = 0.125  # below which a series of seven terms is exact in float32
+# Beyond this, exp(-x), sigmoid and tanh are constant in float32. On some processors XNNPACK's
+# kernels give NaN for far larger arguments, such as a masked logit.
+_SATURATED = 110.0
 
 
 def _series(x: tf.Tensor, coefficients: Sequence[float], otherwise: tf.Tensor) -> tf.Tensor:
@@ -23,16 +26,24 @@ def _series(x: tf.Tensor, coefficients: Sequence[float], otherwise: tf.Tensor) -
     return tf.where(is_small, total, otherwise)
 
 
+def exp(x: tf.Tensor) -> tf.Tensor:
+    return tf.exp(tf.maximum(x, -_SATURATED))
+
+
+def _saturating(function: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
+    return function(tf.minimum(tf.maximum(x, -_SATURATED), _SATURATED))
+
+
 def log1p(x: tf.Tensor) -> tf.Tensor:
     return _series(x, [(-1) ** n / (n + 1) for n in range(7)], tf.math.log(1 + x))
 
 
 def expm1(x: tf.Tensor) -> tf.Tensor:
-    return _series(x, [1 / math.factorial(n + 1) for n in range(7)], tf.exp(x) - 1)
+    return _series(x, [1 / math.factorial(n + 1) for n in range(7)], exp(x) - 1)
 
 
 def softplus(x: tf.Tensor) -> tf.Tensor:
-    return tf.maximum(x, 0.0) + log1p(tf.exp(-tf.abs(x)))
+    return tf.maximum(x, 0.0) + log1p(exp(-tf.abs(x)))
 
 
 def _interpolated(
@@ -92,11 +103,14 @@ BY_OP: dict[str, Callable[..., tf.Tensor]] = {
     "BesselI0e": bessel_i0e,
     "Erf": erf,
     "Erfc": erfc,
+    "Exp": exp,
     "Expm1": expm1,
     "IsFinite": lambda x: tf.abs(x) <= x.dtype.max,
     "IsNan": lambda x: tf.not_equal(x, x),
     "Lgamma": lgamma,
     "Log1p": log1p,
     "Reciprocal": lambda x: 1 / x,
+    "Sigmoid": functools.partial(_saturating, tf.sigmoid),
     "Softplus": softplus,
+    "Tanh": functools.partial(_saturating, tf.tanh),
 }
