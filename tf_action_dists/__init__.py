@@ -6,5 +6,9 @@ loads neither TensorFlow nor Ray.
 
 import lazy_loader
 
+from . import _moved
+
+_moved.install()
+
 __getattr__, __dir__, _names_and_modules = lazy_loader.attach_stub(__name__, __file__)
 __all__ = sorted(set(_names_and_modules) - {"demonstrations", "testing"})

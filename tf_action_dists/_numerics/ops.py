@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework.ops import gradient_registry
 
 from .._spaces.arrays import constant as _constant
 from .._types import Scalar, TensorLike
@@ -51,7 +53,24 @@ def with_gradient(
     def attach(value: tf.Tensor, *sources: tf.Tensor) -> Any:
         return value, lambda upstream: (None, *backward(tf.convert_to_tensor(upstream)))
 
-    return attach(value, *sources)
+    result = attach(value, *sources)
+    if not tf.executing_eagerly():
+        _free_with_graph(result.op)
+    return result
+
+
+def _free_with_graph(op: tf.Operation) -> None:
+    """Make the graph the owner of this op's custom gradient.
+
+    TensorFlow keeps each gradient function in a global registry for good. The function refers to
+    tensors, so their whole graph would never be freed.
+    """
+    name, registry = op.get_attr("_gradient_op_type").decode(), gradient_registry._registry
+    gradient = registry[name]["type"]
+    op.graph.tfad_gradients = [*getattr(op.graph, "tfad_gradients", ()), gradient]
+    weak = weakref.proxy(gradient)
+    registry[name]["type"] = lambda op, *upstream: weak(op, *upstream)
+    weakref.finalize(gradient, registry.pop, name, None)
 
 
 def pass_through(value: tf.Tensor, source: tf.Tensor) -> tf.Tensor:

@@ -13,7 +13,7 @@ from ray.rllib.models.tf import tf_action_dist as stock
 from .. import _names
 from .._distributions.binding import SHELLS
 from .._exploration import process
-from .._families import AUTOMATIC, LARGEST_BOUND, Family, built_in
+from .._families import AUTOMATIC, Family, built_in
 from .._heads import Recipe, head_for
 from .fields import Row
 from .observations import MaskReader
@@ -214,12 +214,7 @@ class Adapter:
             found += [f"{key} has no effect: it does not apply to {names}." for key in unused]
         for part in head.parts:
             leaf, is_kept = part.leaf, part.family.bounded or config["clip_actions"]
-            if leaf.rllib_clips and np.max(leaf.unit) > LARGEST_BOUND:
-                found.append(
-                    f"normalize_actions stretches [-1, 1] over {leaf}, so the env gets only huge "
-                    "actions. Set it to False, or make the bounds infinite."
-                )
-            elif (
+            if (
                 not (leaf.is_discrete or leaf.rllib_clips or is_kept)
                 and np.isfinite([leaf.low, leaf.high]).any()
             ):

@@ -1,4 +1,4 @@
-"""What our algorithm classes add to RLlib's. Under `Tuner("PPO")` only the policies are ours."""
+"""What our algorithm classes add to RLlib's."""
 
 from __future__ import annotations
 
@@ -11,10 +11,13 @@ from ray.rllib.evaluation.rollout_worker import RolloutWorker
 
 from . import env_masks
 from .diagnosis import Diagnosed
+from .envs import id_and_creator
 from .health import Watched
 from .observations import original
 from .one_of import EnvActions
+from .patches import learner_thread
 from .runner import adapt_runner
+from .runner_failures import RunnerWatch
 from .settings import Settings
 from .types import AlgorithmConfig, Nest, Policy
 
@@ -28,14 +31,19 @@ def _diagnosis(policy: Policy, name: str) -> tuple[str, object]:
     return name, isinstance(policy, Diagnosed) and policy._diagnosis()
 
 
-class CorrectedAlgorithm(EnvActions):
-    reports_diagnosis = True
+class CorrectedAlgorithm(EnvActions, RunnerWatch):
+    _get_env_id_and_creator = staticmethod(id_and_creator)
 
     def setup(self, config: AlgorithmConfig) -> None:
         # A format-1 checkpoint names no runner. The config is frozen by now.
         self.config.__dict__["env_runner_cls"] = adapt_runner(self.config.env_runner_cls)
         self.config.__dict__["algo_class"] = type(self)  # RLlib has put its own back
         super().setup(config)
+
+    def cleanup(self) -> None:
+        if learner := getattr(self, "_learner_thread", None):
+            learner_thread.stop(learner)
+        super().cleanup()
 
     def step(self) -> Any:
         try:

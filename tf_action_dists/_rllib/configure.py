@@ -19,9 +19,8 @@ from .._exploration import process
 from .._families import REGISTERED
 from .._heads import choice
 from .._heads.rules import as_rules
-from .._spaces.one_of import as_tuples
 from ..demonstrations._sources import Demonstrations
-from . import classes, env_masks, offline, own_classes, searches
+from . import action_spaces, classes, env_masks, offline, own_classes, searches
 from .adapter import Adapter
 from .audit import audit
 from .envs import make_env
@@ -29,6 +28,7 @@ from .old_stack import use_old_stack
 from .patches.keras_choice import refuse_keras_3
 from .patches.model_config import with_recipe
 from .policy import Configured
+from .ranges import check_ranges
 from .registry import register
 from .runner import adapt_runner
 from .settings import FORMAT, KEY, OWN_EXPLORATION, Settings
@@ -256,6 +256,7 @@ def _check(config: AlgorithmConfig, adapter: type[Adapter]) -> list[str]:
     settings = Settings.of(config)
     if isinstance(config.model.get("custom_model"), type):
         refuse_keras_3(config.model["custom_model"])
+    check_ranges(config.to_dict())
     messages = audit(adapter, config.to_dict(), None, None).warnings
     if config.evaluation_config:
         evaluation = config.get_evaluation_config_object()
@@ -265,7 +266,8 @@ def _check(config: AlgorithmConfig, adapter: type[Adapter]) -> list[str]:
     (specs, remarks), parts, heads = _peek(config), [], []
     messages += remarks
     for spec in specs:
-        own, spaces = spec.policy_class, (spec.observation_space, as_tuples(spec.action_space))
+        own = spec.policy_class
+        spaces = spec.observation_space, action_spaces.for_policy(spec.action_space, spec.config)
         translated, found, _ = audit(own, spec.config.to_dict(), *spaces)
         messages += found
         if head := own._head_for(translated, *spaces):

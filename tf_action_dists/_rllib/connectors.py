@@ -19,6 +19,7 @@ from .hooks import PolicyMixin, wrap
 from .observations import filters
 from .patches.filtered_masks import spare_mask
 from .patches.key_order import keep_key_order
+from .patches.observation_bounds import allow_any_value
 from .types import Nest, Policy, Stock
 
 
@@ -31,6 +32,7 @@ class CorrectedConnectors(PolicyMixin):
     def agent_connectors(self, connectors: ConnectorPipeline | None) -> None:
         if connectors is not None:
             keep_key_order(connectors, self.observation_space)
+            allow_any_value(connectors)
             _keep_filters(self, connectors)
             for each in connectors[SyncedFilterAgentConnector] if self._read_mask else ():
                 spare_mask(each.filter, self.observation_space, self._read_mask.key)

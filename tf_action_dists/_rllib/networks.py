@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .. import _spaces
+from . import standardizing
 from .hooks import PolicyMixin, wrap
 from .observations import MaskReader
 from .patches import free_log_std, previous_actions
@@ -76,6 +77,8 @@ class AdaptedNetworks(PolicyMixin):
         for model in self._models:
             actor = getattr(model, "action_model", model)
             free_log_std.install(actor, head, of_all=self._frees_log_std)
+            if Settings.of(self.config).standardizes:
+                standardizing.install(model, self.observation_space)
             if self._helps_previous_actions:
                 previous_actions.install(model, self._leaves)
         if self._read_mask:

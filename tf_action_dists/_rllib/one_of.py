@@ -5,25 +5,26 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.connectors.connector import ConnectorPipeline
 from ray.rllib.policy.sample_batch import DEFAULT_POLICY_ID
 from ray.rllib.utils.typing import ActionConnectorDataType
 
 from .. import _spaces
 from .._spaces import codec, one_of
-from .hooks import PolicyMixin, wrap
+from .hooks import wrap
 from .types import Config, Nest, Policy, Space, Stock
 
 # RLlib saves a policy's space as a plain Tuple, so its config says which ones stand for a OneOf.
 _PATHS = "tfad_one_of"
 
 
-def policy_space(space: Space, config: Config) -> Space:
+def as_tuples(space: Space, config: Config) -> Space:
     return one_of.as_tuples(space, [tuple(path) for path in config.get(_PATHS) or ()])
 
 
 def note(space: Space) -> Config:
-    """What a policy's config must hold, for `policy_space` to restore this space."""
+    """What a policy's config must hold, for `as_tuples` to restore this space."""
     paths = [list(path) for path, _ in one_of.find(space)]
     return {_PATHS: paths} if paths else {}
 
@@ -41,7 +42,7 @@ def convert_last(connectors: ConnectorPipeline, space: Space) -> None:
     wrap(connectors.connectors[-1], "transform", transform)
 
 
-class EnvActions(PolicyMixin):
+class EnvActions(Algorithm):
     """For an algorithm class, whose own calls pass by the connectors."""
 
     def compute_single_action(self, *args: object, **kwargs: Any) -> Any:

@@ -16,7 +16,7 @@ from ray.rllib.policy.view_requirement import ViewRequirement
 from .._distributions.factory import class_for
 from .._exploration.process import Process
 from .._heads import has_fixed_dimension, validation
-from . import named, one_of
+from . import action_spaces, named, one_of
 from .adapter import Adapter, limits_log_std
 from .audit import audit
 from .connectors import CorrectedConnectors
@@ -28,7 +28,7 @@ from .hooks import wrap
 from .networks import AdaptedNetworks
 from .observations import MaskReader
 from .parts import LOGP_PARTS, PartRecorder
-from .patches import key_order, stock_exploration
+from .patches import key_order, quiet_summaries, stock_exploration
 from .patches.keras_choice import refuse_keras_3
 from .patches.log_likelihoods import InEnvUnits
 from .patches.own_seed import give_own_seed
@@ -40,6 +40,7 @@ from .types import ActionHead, Config, SampleBatch, Space
 _PREPARED = "tfad_prepared"  # marks a policy's own config, which has been audited and altered
 
 key_order.install()  # on import, which is all that unpickling a checkpoint does before it is needed
+quiet_summaries.install()
 
 
 def _fill_in_numbers(config: Config) -> None:
@@ -76,10 +77,11 @@ class Configured(
     ) -> None:
         self._given_config = dict(config) if isinstance(config, dict) else config.to_dict()
         named.install(Settings.of(self._given_config).own_classes())
-        as_tuples = one_of.policy_space(action_space, self._given_config)
-        config = self._resolve(self._given_config, observation_space, as_tuples)
+        self._given_space = action_space
+        own_space = action_spaces.for_policy(action_space, self._given_config)
+        config = self._resolve(self._given_config, observation_space, own_space)
         if self._head:
-            action_space = as_tuples
+            action_space = own_space
             config |= one_of.note(action_space)
         self._records_parts = Settings.of(config).record_parts
         self._diagnoses = bool(self._head) and Settings.of(config).diagnose
@@ -126,6 +128,7 @@ class Configured(
             head is not None
             and (
                 has_fixed_dimension(space)
+                or action_spaces.has_huge_bounds(self._given_space)
                 or any(model.get("free_log_std") for model in models)
                 or limits_log_std(config)
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import gymnasium as gym
 import numpy as np
@@ -15,6 +16,8 @@ from ..demonstrations._trajectory import Columns, flat_observations, side_by_sid
 from .observations import original
 from .settings import Settings
 from .types import Leaf, Nest, Policy, Space
+
+_VALUES_PER_CHUNK = 2**22
 
 
 def with_mask(spec: BehaviorSpec, key: str) -> gym.Space:
@@ -69,6 +72,12 @@ class Translator:
                 [obs[:, : self._mask_at], full_mask(c, self._spec), obs[:, self._mask_at :]]
             )
         return obs.reshape(-1, *self._policy.observation_space.shape)
+
+    def observation_chunks(self, c: Columns) -> Iterator[np.ndarray]:
+        """As floats, all of them at once could take hundreds of times the recording's memory."""
+        rows = max(_VALUES_PER_CHUNK // math.prod(self._policy.observation_space.shape), 1)
+        for start in range(0, len(c.reward), rows):
+            yield self.observations(c.rows(slice(start, start + rows)))
 
     def actions(self, c: Columns) -> list[np.ndarray]:
         """An array per leaf, in the policy's units. Values past a bound count as on it."""

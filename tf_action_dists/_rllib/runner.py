@@ -6,6 +6,7 @@ import functools
 import warnings
 from typing import Any
 
+from ray.rllib.evaluation import rollout_worker
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
 from ray.rllib.offline.input_reader import InputReader
 from ray.rllib.policy.policy import PolicySpec
@@ -26,7 +27,6 @@ def _masking(creator: Stock, name: str) -> Stock:
 class Runner(RolloutWorker):
     """Finds masks, samples in batches, configures later policies, and knows files' units."""
 
-    converts_files = True
     input_reader: InputReader
 
     def __init__(self, *, env_creator: Stock, **kwargs: Any) -> None:
@@ -38,13 +38,6 @@ class Runner(RolloutWorker):
         file_units.note_units(self)
         if self.worker_index == 0 and not self.config.in_evaluation:
             self._warn_of_unused_rules()
-            is_ours = hasattr(self.config.algo_class, "reports_diagnosis")
-            if Settings.of(self.config).diagnose and not is_ours:
-                warnings.warn(
-                    "diagnose=True is not honoured by RLlib's own algorithm class. Give Tune "
-                    "config.algo_class in place of the algorithm's name.",
-                    stacklevel=1,
-                )
         speaks = self.worker_index == min(1, self.num_workers) and not self.config.in_evaluation
         if speaks and mask is None and Settings.of(config).format > 1:
             for message in env_masks.unused(self.env, self.config.model, may_reset=False):
@@ -52,6 +45,17 @@ class Runner(RolloutWorker):
         is_online = self.sampler is not None and self.input_reader is self.sampler
         if is_online and Settings.of(self.config).fast:
             self.input_reader = BatchedSampler(self)
+
+    def sample(self, **kwargs: object) -> Any:
+        # Callbacks are given this global, which another runner may have taken or cleared.
+        rollout_worker._global_worker = self
+        return super().sample(**kwargs)
+
+    def stop(self) -> None:
+        super().stop()
+        # RLlib keeps the latest runner in a global, which would keep its policies alive.
+        if rollout_worker.get_global_worker() is self:
+            rollout_worker._global_worker = None
 
     def _warn_of_unused_rules(self) -> None:
         """`configure` refuses these if it knows the spaces."""

@@ -104,7 +104,7 @@ class DurableState(PolicyMixin):
             type(self),
             {**self._given_config, KEY: {**self._given_config[KEY], "format": saved}},
             self.observation_space,
-            self.action_space,
+            self._given_space,
             worker_index=self.config.get("worker_index", 0),
             seed=session and session.graph.seed,
         )
@@ -135,6 +135,8 @@ class DurableState(PolicyMixin):
             words.append(f"action_mask={mask!r}")
         if Settings.of(config).normalize_values:
             words.append("normalize_values=True")
+        if Settings.of(config).standardizes:
+            words.append("a clone's standardised observations")
         return ", ".join(words)
 
     def _warn_of_other_classes(self, saved: Config) -> None:

@@ -25,8 +25,6 @@ from .recordings import Translator, full_mask
 from .settings import Settings
 from .types import Policy, SampleBatch
 
-_VALUES_PER_CALL = 2**22
-
 
 def _policy_of(given: Policy) -> Policy:
     return given.get_policy() if hasattr(given, "get_policy") else unwrapped(given)
@@ -81,11 +79,11 @@ class Scorer:
         )
 
     def _inputs(self, c: Columns) -> np.ndarray:
-        policy, obs = self._policy, self._translator.observations(c)
+        policy = self._policy
         timestep = policy.global_timestep
         before = int(timestep)
         inputs = []
-        for chunk in np.array_split(obs, min(len(obs), 1 + obs.size // _VALUES_PER_CALL)):
+        for chunk in self._translator.observation_chunks(c):
             for each in observations.filters(policy):
                 chunk = np.stack([each(row, update=False) for row in chunk])
             batch = SampleBatch({SampleBatch.OBS: chunk})

@@ -19,7 +19,8 @@ KEY = "tfad"  # the config attribute; checkpoints hold it as plain data
 OWN_EXPLORATION = "tfad_own_exploration"  # in an evaluation_config that has an exploration_config
 # Format 2 builds other networks or classes than format 1 for `free_log_std` beyond one Gaussian,
 # for `rl_module(model_config=...)` and `log_std_clip_param`, and for a Box with a fixed dimension.
-FORMAT = 2
+# Format 3 takes an action's bound beyond ±1e37 for infinity.
+FORMAT = 3
 
 
 @dataclasses.dataclass
@@ -34,6 +35,7 @@ class Settings:
     diagnose: bool = False
     fast: bool = True
     normalize_values: bool = False
+    standardizes: bool = False  # whether the model shifts and scales its observations
     own: dict[str, own_classes.Stored] = dataclasses.field(default_factory=dict)  # by their names
     format: int = 1  # also for a stock config, whose networks are those of format 1
 
@@ -59,10 +61,7 @@ class Settings:
         return settings
 
     def to_dict(self) -> dict[str, Any]:
-        # So that earlier versions can read the rest.
-        unsaid = {"own": {}, "fast": True, "given": [], "only_if": []}
-        unsaid |= {"normalize_values": False, "diagnose": False}
-        return {k: v for k, v in vars(self).items() if k not in unsaid or v != unsaid[k]}
+        return dict(vars(self))
 
     @property
     def rules(self) -> dict[str, list[Rule]]:

@@ -161,7 +161,7 @@ class CQL(SAC):
 
     def _q_loss(self, model: ModelV2, batch: SampleBatch) -> tf.Tensor:
         self.cur_iter = self.config["bc_iters"]  # so the stock loss is past its cloning phase
-        actions = as_emitted(self._head, self.config, batch[SampleBatch.ACTIONS])
+        actions = as_emitted(self._head, batch[SampleBatch.ACTIONS])
         shown, columns = self.dist_class, actions
         if self._elements:
             shown = functools.partial(_InColumns, self._elements, self._head_class)

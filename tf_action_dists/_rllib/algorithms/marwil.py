@@ -70,6 +70,6 @@ class MARWIL(GradientPolicy):
         return stats
 
     def loss(self, model: ModelV2, dist_class: Stock, train_batch: SampleBatch) -> Any:
-        actions = as_emitted(self._head, self.config, train_batch[SampleBatch.ACTIONS])
+        actions = as_emitted(self._head, train_batch[SampleBatch.ACTIONS])
         with replaced(train_batch, actions=actions):
             return super().loss(model, dist_class, train_batch)

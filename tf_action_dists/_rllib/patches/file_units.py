@@ -25,6 +25,7 @@ from ..hooks import wrap
 from ..types import AlgorithmConfig, Policy, SampleBatch, Stock
 
 NORMALIZED = "actions_normalized"  # a column in stored files
+_FAR = 5  # Few of a policy's normalised actions lie further from zero.
 
 
 def note_units(worker: RolloutWorker) -> None:
@@ -113,15 +114,19 @@ def _convert(batch: SampleBatch, policy: Policy, config: AlgorithmConfig, floats
 def _looks_normalized(x: np.ndarray, env: _spaces.Leaf, normal: _spaces.Leaf) -> bool:
     """For a file that RLlib's sampler wrote with no note, and that is declared in the env's units.
 
-    RLlib reads an int Box back as its sampler wrote it, and a float Box as declared.
+    The sampler wrote the policy's units, unless `normalize_actions` was off, which is rare.
     """
+    flat = x.reshape(-1, env.size)
     if env.kind == "int_box":
-        flat = x.reshape(-1, env.size)
         return bool(((flat >= normal.low) & (flat <= normal.high)).all())
-    if not np.array_equal([env.low, env.high], [normal.low, normal.high]):
-        warnings.warn(
-            f"The input comes from RLlib's sampler, but is read as being in the units of {env}. If "
-            "normalize_actions was on, set offline_data(actions_in_input_normalized=True).",
-            stacklevel=1,
-        )
-    return False
+    if np.array_equal([env.low, env.high], [normal.low, normal.high]):
+        return False
+    if ((flat >= env.low) & (flat <= env.high)).all() and np.median(np.abs(flat)) > _FAR:
+        return False
+    warnings.warn(
+        f"The input comes from RLlib's sampler, so its actions for {env} are read as normalised. "
+        "To confirm that, set offline_data(actions_in_input_normalized=True). If they were sampled "
+        "with normalize_actions=False, set that here too.",
+        stacklevel=1,
+    )
+    return True

@@ -1,0 +1,36 @@
+"""The action space that a policy works on, given the env's."""
+
+from __future__ import annotations
+
+import gymnasium as gym
+import numpy as np
+
+from .. import _spaces
+from .._families import LARGEST_BOUND
+from . import one_of
+from .settings import Settings
+from .types import Config, Space
+
+
+def _opened(box: gym.spaces.Box) -> gym.spaces.Box:
+    """Envs write the largest float for "no bound". RLlib would stretch [-1, 1] over that range."""
+    ends = np.array([box.low, box.high], np.float64)
+    is_huge = np.isfinite(ends) & (
+        ends * np.reshape([-1, 1], [2, *[1] * box.low.ndim]) > LARGEST_BOUND
+    )
+    if not is_huge.any():
+        return box
+    low = np.where(is_huge[0], -np.inf, box.low).astype(box.dtype)
+    high = np.where(is_huge[1], np.inf, box.high).astype(box.dtype)
+    return gym.spaces.Box(low, high, dtype=low.dtype.type)
+
+
+def has_huge_bounds(space: Space) -> bool:
+    space = one_of.as_tuples(space, {})
+    return _spaces.map_boxes(_opened, space) is not space
+
+
+def for_policy(space: Space, config: Config) -> Space:
+    """It has a Tuple for each OneOf, and infinity for each bound that stands for it."""
+    space = one_of.as_tuples(space, config)
+    return _spaces.map_boxes(_opened, space) if Settings.of(config).format > 2 else space
