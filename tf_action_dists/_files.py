@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import glob
 import os
 import pathlib
+import shutil
 import tempfile
 from collections.abc import Iterator
 
@@ -27,7 +29,7 @@ def draft_of(target: pathlib.Path) -> Iterator[pathlib.Path]:
     """
     target.parent.mkdir(parents=True, exist_ok=True)
     with _naming(target):
-        scratch = tempfile.TemporaryDirectory(".partial", ".", target.parent)
+        scratch = tempfile.TemporaryDirectory(".partial", _prefix(target), target.parent)
     with scratch, _naming(target):
         draft = pathlib.Path(scratch.name, "draft")
         yield draft
@@ -47,10 +49,44 @@ def _naming(target: pathlib.Path) -> Iterator[None]:
         raise
 
 
+def _prefix(target: pathlib.Path) -> str:
+    return f".{target.name[:50]}."
+
+
+def set_aside(folder: pathlib.Path) -> pathlib.Path:
+    """Where a folder lies for the instant in which its successor takes its name."""
+    return folder.with_name(f".{folder.name}.previous")
+
+
 def _move(draft: pathlib.Path, target: pathlib.Path) -> None:
-    """No system swaps two folders portably, so an existing one is updated file by file."""
-    if draft.is_dir() and target.is_dir():
-        for child in draft.iterdir():
-            _move(child, target / child.name)
-    else:
+    """No system swaps two folders portably, so the old one steps aside until the new one is in."""
+    if not (draft.is_dir() and target.is_dir()):
         os.replace(draft, target)
+    elif not any(target.iterdir()):  # It may be the working directory, or a mount.
+        for child in draft.iterdir():
+            os.replace(child, target / child.name)
+    else:
+        try:
+            os.replace(target, set_aside(target))
+            os.replace(draft, target)
+        finally:
+            _settle(target)
+
+
+def _settle(target: pathlib.Path) -> None:
+    if not (old := set_aside(target)).exists():
+        return
+    if not target.exists():
+        os.replace(old, target)
+        return
+    for child in old.iterdir():  # What a user has put there stays.
+        if not (target / child.name).exists():
+            os.replace(child, target / child.name)
+    shutil.rmtree(old)
+
+
+def recover(target: pathlib.Path) -> None:
+    """Tidy up after a writer of `target` that was killed. No other may be writing it."""
+    _settle(target)
+    for draft in target.parent.glob(f"{glob.escape(_prefix(target))}*.partial"):
+        shutil.rmtree(draft)

@@ -6,26 +6,35 @@ import os
 import pathlib
 import re
 
-from . import _names
+from . import _files, _names
 
 LAST, BEST = "checkpoint", "best-checkpoint"  # a later run in the same folder adds -2, -3, ...
 POLICY_FILE, ALGORITHM_FILE = "policy_state.pkl", "algorithm_state.pkl"
-_NAME = re.compile(rf"({LAST}|{BEST})(?:-(\d+))?")
+# A run that was killed while it replaced a checkpoint has left the old one set aside.
+_NAME = re.compile(rf"\.?({LAST}|{BEST})(-\d+)?(\.previous)?")
 
 
 def _is_checkpoint(path: pathlib.Path) -> bool:
     return any((path / name).is_file() for name in (POLICY_FILE, ALGORITHM_FILE))
 
 
+def run_suffix(checkpoint: pathlib.Path) -> str:
+    """That of the files of a checkpoint's run."""
+    found = _NAME.fullmatch(checkpoint.name)
+    return (found and found[2]) or ""
+
+
 def suffix_of(checkpoint: pathlib.Path) -> str | None:
     """That of its run's files, if it is the last checkpoint of a run."""
     found = _NAME.fullmatch(checkpoint.name)
-    return checkpoint.name.removeprefix(LAST) if found and found[1] == LAST else None
+    return run_suffix(checkpoint) if found and found[1] == LAST else None
 
 
 def find_checkpoint(given: str | os.PathLike[str], *, best: bool = True) -> pathlib.Path:
     """`given` itself if it is one; else the best or the last of the folder's latest run."""
     path = pathlib.Path(given).expanduser()
+    if not path.exists() and _files.set_aside(path).exists():
+        path = _files.set_aside(path)
     if not path.exists():
         beside = [p for p in path.parent.glob("*") if p.is_dir() and not p.name.startswith(".")]
         raise FileNotFoundError(f"{path} does not exist.{_names.hint(path, map(str, beside))}")
@@ -34,7 +43,7 @@ def find_checkpoint(given: str | os.PathLike[str], *, best: bool = True) -> path
     if _is_checkpoint(path):
         return path.absolute()
     ranks = {
-        child: (int(found[2] or 1), (found[1] == BEST) == best)
+        child: (-int(found[2] or -1), (found[1] == BEST) == best, not found[3])
         for child in path.glob("*")
         if (found := _NAME.fullmatch(child.name)) and _is_checkpoint(child)
     }

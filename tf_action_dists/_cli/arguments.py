@@ -12,6 +12,7 @@ from .text import shown
 from .values import at_least, distribution, one_of, setting
 
 ALGORITHMS = ("ppo", "appo", "impala", "sac", "dqn")
+EPISODES = 10
 _RUN = "a run's folder, or a checkpoint"
 
 
@@ -24,8 +25,7 @@ class _Parser(argparse.ArgumentParser):
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         found, rest = super().parse_known_args(args, namespace)
         if flag := next((word.partition("=")[0] for word in rest if word.startswith("-")), None):
-            listed = [action for action in self._actions if action.help != argparse.SUPPRESS]
-            flags = [action.option_strings[-1] for action in listed if action.option_strings]
+            flags = [x.option_strings[-1] for x in self._actions if x.option_strings]
             self.error(_names.unknown("flag", flag, flags))
         return found, rest
 
@@ -56,7 +56,13 @@ def _add_train(train: _Parser) -> None:
         metavar="KEY=VALUE",
         help="a config field or a distribution's option, such as gamma=0.98; may be repeated",
     )
-    add("--se", dest="seed", type=at_least(0), help=argparse.SUPPRESS)  # it once meant only --seed
+    add(
+        "--episodes",
+        type=at_least(0),
+        default=EPISODES,
+        metavar="N",
+        help=f"greedy episodes that choose the best checkpoint; 0 keeps none (default: {EPISODES})",
+    )
     add("--env-runners", type=at_least(0), metavar="N", help="processes that sample (default: 0)")
     add(
         "--initial-std",
@@ -75,7 +81,9 @@ def _add_train(train: _Parser) -> None:
 def _add_evaluate(evaluate: _Parser) -> None:
     add = evaluate.add_argument
     add("--env", metavar="ENV", help="a Gymnasium id (default: the one it was trained on)")
-    add("--episodes", type=at_least(1), default=10, metavar="N", help="(default: 10)")
+    add(
+        "--episodes", type=at_least(1), default=EPISODES, metavar="N", help=f"(default: {EPISODES})"
+    )
     add("--seed", type=at_least(0), default=0, metavar="N", help="(default: 0)")
     add(
         "--max-steps",

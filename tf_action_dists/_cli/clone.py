@@ -15,6 +15,7 @@ from ..demonstrations import BehaviorSpec, DemonstrationProvider, DemonstrationT
 from ..demonstrations._spec import provenance
 from ..demonstrations._trajectory import Columns, join, learnable, trajectory_of
 from . import envs, picture
+from .arguments import EPISODES
 from .evaluate import FIRST_SEED
 from .inspect import load, returns_of
 from .outputs import Outputs
@@ -22,9 +23,10 @@ from .recipes import build
 from .report import baseline, report
 from .run import Ruined, running, warnings_shown
 from .selection import Average, merit
+from .text import figure
 
 _BATCH, _STEPS_PER_CHECK, _FEWEST_STEPS = 128, 25, 10
-_SECONDS_BETWEEN_SAVES, _EPISODES = 30, 10
+_SECONDS_BETWEEN_SAVES = 30
 
 
 class _Part(DemonstrationProvider):
@@ -56,9 +58,12 @@ def run(args: argparse.Namespace) -> int:
     with running(outputs) as (terminal, stop):
         from ray.rllib.algorithms.bc import BCConfig
 
+        from .._rllib import standardizing
         from .._rllib.configure import configure
         from .._rllib.recipe import free_spread
+        from .._rllib.recordings import Translator
         from .._rllib.scoring import Scorer
+        from .._rllib.settings import KEY
 
         # With layers of its own, the critic of a later run cannot spoil the clone.
         model = {"fcnet_hiddens": [64, 64], "vf_share_layers": False}
@@ -71,10 +76,11 @@ def run(args: argparse.Namespace) -> int:
         # a bound. Those steps then take all of the gradient, and the rest pass for noise.
         source, options = _Part(spec, train), free_spread(spec.action_space, dist, 0.3, {})
         with warnings_shown(terminal.file):
-            algo = build(
-                configure(config, dist, action_mask=mask, demonstrations=source, **options)
-            )
+            configure(config, dist, action_mask=mask, demonstrations=source, **options)
+            config[KEY]["standardizes"] = True
+            algo = build(config)
         policy, curve, stop.is_patient = algo.get_policy(), [], True
+        standardizing.fit(policy, lambda: Translator(policy, spec).observation_chunks(train))
         score, best, state = Scorer(policy, spec), -math.inf, policy.get_state()
         average = Average()
 
@@ -116,7 +122,7 @@ def run(args: argparse.Namespace) -> int:
         print(played)
         ended = steps.done[np.cumsum(list(map(len, episodes))) - 1]
         if (returns := returns_of(episodes)[ended]).any():
-            print(f"The demonstrations' mean return is {returns.mean():.2f}.")
+            print(f"The demonstrations' mean return is {figure(returns.mean(), 2)}.")
     print(
         f"Trained on {cuts[1]} steps, kept the weights that did best on {cuts[2] - cuts[1]}, "
         f"held out {n - cuts[2]}."
@@ -152,4 +158,4 @@ def _played(env_id: str, outputs: Outputs) -> object:
 
     policy = load_policy(outputs.checkpoint)
     with envs.make(env_id) as env:
-        return play(fitted(env, policy), policy, _EPISODES, FIRST_SEED)
+        return play(fitted(env, policy), policy, EPISODES, FIRST_SEED)

@@ -1,4 +1,4 @@
-"""The returns of a run: which was the best, and whether the gain has been lost."""
+"""The training returns of a run, and whether their gain has been lost."""
 
 from __future__ import annotations
 
@@ -35,15 +35,13 @@ class Curve:
         self.points: list[Point] = []
         self.best: Point | None = None
 
-    def add(self, point: Point | None) -> bool:
-        """Say whether it is the best so far."""
+    def add(self, point: Point | None) -> None:
         if point is None:
-            return False
+            return
         self.points.append(point)
         # The mean of a few lucky episodes must not stay the best for ever.
         if self.best is None or math.isinf(self.best.error) or point.mean >= self.best.mean:
             self.best = point
-        return self.best is point
 
     @property
     def has_collapsed(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from typing import Any
 
 import gymnasium as gym
 
@@ -24,6 +25,19 @@ def make(env_id: str, **arguments: object) -> gym.Env:
         if arguments and isinstance(error, TypeError):
             raise ValueError(f"Cannot make {env_id}: {error}") from None
         raise RuntimeError(f"Cannot make {env_id}: {error}") from error
+
+
+def of_policy(config: dict[str, Any], env_id: str | None = None, **more: object) -> gym.Env:
+    """The env that a policy with this config was trained in, unless another is named."""
+    from .._rllib.envs import make_env
+
+    env = env_id or config["env"]
+    arguments = (dict(config["env_config"]) if env == config["env"] else {}) | more
+    if isinstance(env, str) and (
+        env_id or ":" in env or "." not in env
+    ):  # else it is the path of a class
+        return make(env, **arguments)
+    return make_env({**config, "env_config": arguments})
 
 
 def spaces_of(env_id: str, **arguments: object) -> tuple[gym.Space, gym.Space]:

@@ -10,11 +10,11 @@ import gymnasium as gym
 import numpy as np
 
 from .. import _spaces
-from .._rllib import env_masks
+from .._rllib import action_spaces, env_masks
 from .._rllib.loading import LoadedPolicy, unwrapped
 from .._rllib.observations import original
 from .._rllib.settings import Settings
-from .._spaces import one_of
+from .text import figure
 
 _MOST_STEPS = 10_000  # of an episode without a limit: a greedy policy may go round for ever
 
@@ -27,11 +27,13 @@ class Played(NamedTuple):
 
     def __str__(self) -> str:
         returns, n = self.returns, len(self.returns)
-        error = f" ± {returns.std(ddof=1) / math.sqrt(n):.2f} (standard error)" if n > 1 else ""
+        mean, low, high = (figure(x, 2) for x in (returns.mean(), returns.min(), returns.max()))
+        if n > 1:
+            mean += f" ± {figure(returns.std(ddof=1) / math.sqrt(n), 2)} (standard error)"
         episodes = f"{n} {'exploring' if self.explore else 'greedy'} episode{'s' * (n > 1)}"
         lines = [
-            f"Mean return {returns.mean():.2f}{error} over {episodes}.",
-            f"Returns ran from {returns.min():.2f} to {returns.max():.2f}, and the mean length was "
+            f"Mean return {mean} over {episodes}.",
+            f"Returns ran from {low} to {high}, and the mean length was "
             f"{self.lengths.mean():.1f} steps.",
         ]
         if self.cut_off:
@@ -46,7 +48,7 @@ def fitted(env: gym.Env, loaded: LoadedPolicy) -> gym.Env:
     policy = unwrapped(loaded)
     if getattr(env, "possible_agents", None) or not isinstance(env, gym.Env):
         raise ValueError("evaluate needs an env with a single agent. Use tfad.load_policy.")
-    ours, theirs = policy.action_space, one_of.as_tuples(env.action_space)
+    ours, theirs = policy.action_space, action_spaces.for_policy(env.action_space, policy.config)
     if not _is_within(ours, theirs):
         raise ValueError(f"The policy acts in {ours}, but the env takes {env.action_space}.")
     observed, mask = original(policy.observation_space), Settings.of(policy.config).action_mask
@@ -80,9 +82,13 @@ def play(
     *,
     explore: bool = False,
     most_steps: int | None = None,
+    enough_steps: float = math.inf,
     watch: Callable[[gym.Env], object] = lambda env: None,
 ) -> Played:
-    """Episode i is reset with `seed + i`, so that two policies meet the same ones."""
+    """Episode i is reset with `seed + i`, so that two policies meet the same ones.
+
+    No further episode begins once they have taken `enough_steps` in all.
+    """
     has_limit = env.spec is not None and env.spec.max_episode_steps
     limit = most_steps or (math.inf if has_limit else _MOST_STEPS)
     returns, lengths, cut_off = np.zeros(episodes), np.zeros(episodes, int), 0
@@ -97,4 +103,6 @@ def play(
             lengths[i] += 1
             watch(env)
         cut_off += not is_over
-    return Played(returns, lengths, cut_off, explore)
+        if lengths.sum() >= enough_steps:
+            break
+    return Played(returns[: i + 1], lengths[: i + 1], cut_off, explore)

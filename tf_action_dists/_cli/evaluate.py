@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-from typing import Any
-
-import gymnasium as gym
 
 from .. import _runs
 from . import envs
@@ -29,7 +26,13 @@ def run(args: argparse.Namespace) -> int:
         from .episodes import fitted, play
 
         state = checkpoints.policy_state(checkpoint, args.policy)
-        with contextlib.closing(_env(args, state["policy_spec"]["config"])) as env:
+        config, drawing = (
+            state["policy_spec"]["config"],
+            {"render_mode": "rgb_array"} if video else {},
+        )
+        if (args.env or config["env"]) is None:
+            raise ValueError(f"{args.path} was not trained in an env. Name one with --env.")
+        with contextlib.closing(envs.of_policy(config, args.env, **drawing)) as env:
             policy = LoadedPolicy(checkpoints.policy_from(state, args.seed))
             played = play(
                 fitted(env, policy),
@@ -38,22 +41,9 @@ def run(args: argparse.Namespace) -> int:
                 FIRST_SEED * (1 + args.seed),
                 explore=args.explore,
                 most_steps=args.max_steps,
-                **({"watch": video.add} if video else {}),
+                watch=video.add if video else lambda env: None,
             )
         print(played, f"Checkpoint: {shown(checkpoint)}", sep="\n")
         if video:
             print(f"Video:      {shown(video.save())}")
     return 0
-
-
-def _env(args: argparse.Namespace, config: dict[str, Any]) -> gym.Env:
-    from .._rllib.envs import make_env
-
-    env = args.env or config["env"]
-    if env is None:
-        raise ValueError(f"{args.path} was not trained in an env. Name one with --env.")
-    arguments = dict(config["env_config"]) if env == config["env"] else {}
-    arguments |= {"render_mode": "rgb_array"} if args.video else {}
-    if isinstance(env, str) and (args.env or "." not in env):  # else it is the path of a class
-        return envs.make(env, **arguments)
-    return make_env({**config, "env_config": arguments})

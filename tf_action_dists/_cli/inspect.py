@@ -58,7 +58,9 @@ def _check_recording(
 
 
 def returns_of(episodes: Sequence[DemonstrationTrajectory]) -> np.ndarray:
-    return np.array([join([episode]).reward.sum(dtype=float) for episode in episodes])
+    return np.array(
+        [join([episode], with_obs=False).reward.sum(dtype=float) for episode in episodes]
+    )
 
 
 def _origin(provider: DemonstrationProvider) -> list[tuple[str, str]]:
@@ -75,7 +77,7 @@ def _origin(provider: DemonstrationProvider) -> list[tuple[str, str]]:
 def run(args: argparse.Namespace) -> int:
     provider = load(args)
     spec, episodes = provider.get_behavior_spec(), provider.pop_trajectories()
-    c, actions = join(episodes), spec.action_spec
+    c, actions = join(episodes, with_obs=False), spec.action_spec
     returns, done, truncated = returns_of(episodes), c.done.sum(), c.interrupted.sum()
     guess = " (guessed from the data; --env gives the real one)" * getattr(
         provider, "is_guessed", 0

@@ -54,6 +54,11 @@ def _end_ray() -> None:
 def local_ray(num_cpus: int = 1) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as home:
         real = {key: os.environ.get(key) for key in ("HOME", "USERPROFILE")}
+        # Only Ray's own services keep the scratch home. Its workers run the user's env.
+        for_workers = {key: value or os.path.expanduser("~") for key, value in real.items()}
+        # Ray writes its token under the home folder, where the workers would then not find it.
+        token = os.path.join(home, ".ray", "auth_token")
+        for_workers["RAY_AUTH_TOKEN_PATH"] = os.environ.get("RAY_AUTH_TOKEN_PATH", token)
         os.environ.update(loopback_environment(home), TF_USE_LEGACY_KERAS="1")
         try:
             import ray
@@ -66,6 +71,7 @@ def local_ray(num_cpus: int = 1) -> Iterator[None]:
                 log_to_driver=False,
                 logging_level=logging.ERROR,
                 object_store_memory=2**28,
+                runtime_env={"env_vars": for_workers},
             )
         finally:
             for key, value in real.items():

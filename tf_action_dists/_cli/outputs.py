@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import _runs
-from .._files import draft_of
-from .progress import Record
+from .._files import draft_of, recover
+from .record import Record, journal_of
 from .text import shown
 
 
@@ -40,17 +40,20 @@ class Outputs:
         self.checkpoint, self.best = (folder / f"{n}{suffix}" for n in (_runs.LAST, _runs.BEST))
         self.plot, self.log = folder / f"curve{suffix}.png", folder / f"log{suffix}.txt"
         self.table, self.events = folder / f"progress{suffix}.csv", folder / f"events{suffix}"
+        self.journal = journal_of(self.checkpoint)
         self._lock = folder / f".lock{suffix}"
-        return [self.checkpoint, self.best, self.plot, self.table, self.events]
+        return [self.checkpoint, self.best, self.plot, self.table, self.events, self.journal]
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """Keep `--resume` from joining a run that is still going."""
+        """Keep `--resume` from joining a run that is still going, and tidy up after a kill."""
         import filelock
 
         try:
             with filelock.FileLock(self._lock, timeout=0):
                 try:
+                    for path in (self.checkpoint, self.best, self.plot, self.table, self.journal):
+                        recover(path)
                     yield
                 finally:
                     with contextlib.suppress(OSError):

@@ -11,6 +11,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
 from .. import _names
 from .._families import built_in
+from .._rllib.ranges import check_ranges
 from .values import Value
 
 _KEYWORDS: dict[str, Value] = {
@@ -101,6 +102,7 @@ class Overrides:
                 else:
                     below[name] = copy.copy(known[name])
                     below = below[name]
+            check_ranges(changed)
             config.update_from_dict(changed)
             fields = config.to_dict()
 

@@ -1,9 +1,8 @@
-"""A row of figures for each iteration: in the checkpoint, in a CSV file and for TensorBoard."""
+"""A row of figures for each iteration: in a journal, in a CSV file and for TensorBoard."""
 
 from __future__ import annotations
 
 import csv
-import dataclasses
 import json
 import math
 import numbers
@@ -14,41 +13,7 @@ from .._files import draft_of
 from .curve import Point
 
 Row = dict[str, float]
-_FILE, _FORMAT = "run.json", 1
-_FIRST = ("steps", "seconds", "mean_return", "standard_error", "episode_length")
-
-
-@dataclasses.dataclass
-class Record:
-    """What `--resume` needs besides RLlib's files. It lies among them, so the two always agree."""
-
-    planned: int = 0  # the steps over which the learning rate falls
-    has_own_rate: bool = False
-    warm_up: int = 0  # the steps that a replay buffer gathered before the first update
-    returns: list[float] = dataclasses.field(default_factory=list)  # those of the latest mean
-    rows: list[Row] = dataclasses.field(default_factory=list)
-
-    @classmethod
-    def read(cls, checkpoint: pathlib.Path) -> Record:
-        if not (file := checkpoint / _FILE).exists():
-            return cls()
-        try:
-            stored = json.loads(file.read_bytes())
-            if (found := stored.pop("format")) > _FORMAT:
-                raise ValueError(f"it has format {found}. Upgrade tf-action-dists")
-            return cls(**stored)
-        except (ValueError, KeyError, TypeError) as error:
-            raise ValueError(f"Cannot read {file}: {error}.") from None
-
-    def write(self, checkpoint: pathlib.Path) -> None:
-        (checkpoint / _FILE).write_text(json.dumps({"format": _FORMAT, **vars(self)}))
-
-    def write_table(self, path: pathlib.Path) -> None:
-        names = list(dict.fromkeys([*_FIRST, *(name for row in self.rows for name in row)]))
-        with draft_of(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.DictWriter(file, names)
-            writer.writeheader()
-            writer.writerows(self.rows)
+_FIRST = ("steps", "seconds", "mean_return", "standard_error", "episode_length", "greedy_return")
 
 
 def row_of(result: dict[str, Any], point: Point | None, seconds: float) -> Row:
@@ -76,18 +41,51 @@ def point_of(row: Row) -> Point | None:
     return Point(int(row["steps"]), row["mean_return"], row.get("standard_error", math.inf))
 
 
-class Events:
-    """For TensorBoard. Those after `start` that an earlier, killed run left are withdrawn."""
+class Progress:
+    """Rows are appended, so that an iteration costs the same however many came before."""
 
-    def __init__(self, folder: pathlib.Path, start: int) -> None:
+    def __init__(
+        self, rows: list[Row], journal: pathlib.Path, table: pathlib.Path, events: pathlib.Path
+    ) -> None:
+        """The files begin anew with `rows`, without any later ones that a killed run left."""
         from tensorboardX import SummaryWriter
 
-        self._writer = SummaryWriter(str(folder), purge_step=start + 1 if start else None)
+        self.rows, self._journal, self._table = rows, journal, table
+        self._columns: list[str] = []  # of the table; none while it lacks rows
+        is_new = not events.exists()
+        self._events = SummaryWriter(
+            str(events), purge_step=int(rows[-1]["steps"]) + 1 if rows else None
+        )
+        for row in rows if is_new else ():
+            self._add_event(row)
+        with draft_of(journal) as draft:
+            draft.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
     def add(self, row: Row) -> None:
+        """`row` is already the last of `rows`."""
+        with self._journal.open("a") as file:
+            file.write(json.dumps(row) + "\n")
+        self._add_event(row)
+        self._events.flush()
+        try:
+            if row.keys() <= set(self._columns) and self._table.exists():
+                with self._table.open("a", encoding="utf-8", newline="") as file:
+                    csv.DictWriter(file, self._columns).writerow(row)
+            else:
+                self._rewrite_table()
+        except PermissionError:  # A spreadsheet may hold it open, on Windows.
+            self._columns = []
+
+    def _rewrite_table(self) -> None:
+        self._columns = list(dict.fromkeys([*_FIRST, *(name for row in self.rows for name in row)]))
+        with draft_of(self._table) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.DictWriter(file, self._columns)
+            writer.writeheader()
+            writer.writerows(self.rows)
+
+    def _add_event(self, row: Row) -> None:
         for name in row.keys() - {"steps"}:
-            self._writer.add_scalar(name, row[name], row["steps"])
-        self._writer.flush()
+            self._events.add_scalar(name, row[name], row["steps"])
 
     def close(self) -> None:
-        self._writer.close()
+        self._events.close()

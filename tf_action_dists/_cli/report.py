@@ -11,6 +11,7 @@ from .._action_tuple import ActionSpec, ActionTuple, LogProbsTuple
 from .._spaces import one_of
 from ..demonstrations import Scores
 from ..demonstrations._trajectory import Columns, counted_columns
+from .text import figure
 
 _USUAL, _NEAR = (
     0.9,
@@ -64,11 +65,11 @@ def report(spec: ActionSpec, train: Columns, c: Columns, scores: Scores) -> str:
     errors = np.sqrt([_mean((s.greedy.continuous - c.continuous) ** 2, floats) for s in both])
     hits = np.array([_mean(s.greedy.discrete == c.discrete, branches) for s in both])
     has_logp = not is_idle.all() or len(spec.discrete_branches)
-    rows = [("log-likelihood per step", *(x.mean() for x in logps))] if has_logp else []
-    rows += [(f"continuous {i}: RMS error", *pair) for i, pair in enumerate(errors.T)]
-    rows += [(f"branch {i}: accuracy", *pair) for i, pair in enumerate(hits.T)]
+    rows = [("log-likelihood per step", logps[0].mean(), logps[1].mean())] if has_logp else []
+    rows += [(f"continuous {i}: RMS error", a, b) for i, (a, b) in enumerate(errors.T)]
+    rows += [(f"branch {i}: accuracy", a, b) for i, (a, b) in enumerate(hits.T)]
     lines = [f"{'Held-out steps':28}{'policy':>10}{'baseline':>10}"]
-    lines += [f"{label:28}{ours:10.3f}{theirs:10.3f}" for label, ours, theirs in rows]
+    lines += [f"{label:28} {figure(a, 3):>9} {figure(b, 3):>9}" for label, a, b in rows]
     if is_idle.any():
         names = ", ".join(map(str, np.flatnonzero(is_idle)))
         lines.append(f"Nearly constant, and so left out of the log-likelihood: continuous {names}.")
@@ -84,5 +85,7 @@ def report(spec: ActionSpec, train: Columns, c: Columns, scores: Scores) -> str:
     if has_logp and not (is_further or misses_more):
         gain = logps[0] - logps[1]
         error = gain.std() / math.sqrt(len(gain))
-        lines.append(f"Gain: {gain.mean():.3f} ± {error:.3f} nats per step (standard error)")
+        lines.append(
+            f"Gain: {figure(gain.mean(), 3)} ± {figure(error, 3)} nats per step (standard error)"
+        )
     return "\n".join(lines)

@@ -6,6 +6,7 @@ import argparse
 import pathlib
 from typing import Any
 
+import psutil
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.policy.policy import PolicySpec
 
@@ -16,10 +17,20 @@ from .._types import Dist
 from . import envs
 from .arguments import ALGORITHMS
 from .overrides import Overrides
-from .progress import Record
 from .recipes import DEFAULT_STEPS, FINE_TUNING_RATE, build, config_for
+from .record import Record
 
 _SUCCESSORS = {"bc": "ppo", "marwil": "ppo", "cql": "sac"}  # of the offline algorithms
+_RUNNER_BYTES = 2**29  # TensorFlow and RLlib alone take more
+
+
+def _check_memory(config: AlgorithmConfig) -> None:
+    runners = (config.num_env_runners or 0) + (config.evaluation_num_env_runners or 0)
+    if runners > (most := psutil.virtual_memory().total // _RUNNER_BYTES):
+        raise ValueError(
+            f"num_env_runners={runners} is too many: each takes over 0.5 GiB, so this machine's "
+            f"memory holds at most {most}."
+        )
 
 
 class Start:
@@ -63,7 +74,11 @@ class Start:
 
     def _finished(self, config: AlgorithmConfig, *dist: Dist) -> AlgorithmConfig:
         runners, count = config.num_env_runners, config.num_envs_per_env_runner
+        config.fault_tolerance(
+            delay_between_env_runner_restarts_s=0, env_runner_restore_timeout_s=300
+        )
         self._overrides.apply(config)
+        _check_memory(config)
         self.record.has_own_rate |= self._overrides.sets("lr", "lr_schedule")
         if not self._overrides.sets("num_envs_per_env_runner"):  # share them out
             total = count * max(runners, 1)

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import math
 import pathlib
 import sys
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import _runs
 from . import envs, picture
-from .curve import Curve, point_at
+from .curve import Curve, Point, point_at
 from .outputs import Outputs
-from .progress import Events, Record, point_of, row_of
+from .progress import Progress, point_of, row_of
+from .record import Record
 from .run import Ruined, running, warnings_shown
+from .text import figure
+
+if TYPE_CHECKING:
+    from .best import Best
 
 
 def run(args: argparse.Namespace) -> int:
@@ -24,40 +30,45 @@ def run(args: argparse.Namespace) -> int:
         envs.spaces_of(args.env)  # a mistyped id need not wait for TensorFlow
     outputs = _outputs(args, source)
     with running(outputs) as (terminal, stop), outputs.held():
+        from .best import Best
         from .starts import Start
 
+        if source and not source.exists():  # It had been set aside, and has now got its name back.
+            source = outputs.checkpoint
         with warnings_shown(terminal.file):
             start = Start(args, source)
-        training = _Training(start.algo, outputs, start.record, start.done)
         steps, stop.is_patient = start.goal - start.done, True
+        best = Best(outputs, args.episodes, start.done, start.goal, terminal.file)
+        training = _Training(start.algo, outputs, start.record, best)
         try:
-            training.begin(source if args.resume else None)
+            training.begin(source, is_resumed=bool(args.resume))
             with contextlib.suppress(KeyboardInterrupt), terminal.bar(steps) as bar:
                 while bar.n < steps and not stop.signal:
                     done = training.iterate() - start.done
-                    if points := training.curve.points:
-                        bar.set_postfix_str(f"mean return {points[-1].mean:.1f}", False)
+                    if training.latest:
+                        bar.set_postfix_str(f"mean return {figure(training.latest.mean)}", False)
                     bar.update(min(done, steps) - bar.n)
+                if stop.signal and training.latest:
+                    best.consider(start.done + bar.n, now=True)
         finally:
             training.end()
-    curve = training.curve
     ending = f"in {time.monotonic() - began:.0f} s{' (interrupted)' if stop.signal else ''}"
-    if not curve.points:
-        print(f"No episode ended, {ending}.")
-    else:
-        last = curve.points[-1]
+    if last := training.latest:
         clipped = " of clipped rewards" if start.algo.config.clip_rewards else ""
-        print(f"Mean return {last.mean:.1f}{clipped} after {last.steps:,} steps, {ending}.")
-    if best := curve.best:
-        print(f"The best was {best.mean:.1f}, after {best.steps:,} steps.")
+        print(f"Mean return {figure(last.mean)}{clipped} after {last.steps:,} steps, {ending}.")
+    else:
+        print(f"No episode ended, {ending}.")
+    if best.score > -math.inf:
+        print(f"The best greedy return was {figure(best.score)}, after {best.steps:,} steps.")
     print(*training.remarks, outputs, sep="\n")
-    if curve.has_collapsed:
+    has_collapsed = bool(last and last.steps > best.steps and training.curve.has_collapsed)
+    if has_collapsed:
+        advice = " Use the best checkpoint." * outputs.best.exists()
         print(
-            "tf-action-dists: error: the policy lost all that it had learned. Use the best "
-            "checkpoint.",
+            f"tf-action-dists: error: the policy lost all that it had learned.{advice}",
             file=sys.stderr,
         )
-    return stop.exit_code or int(curve.has_collapsed)
+    return stop.exit_code or int(has_collapsed)
 
 
 def _outputs(args: argparse.Namespace, source: pathlib.Path | None) -> Outputs:
@@ -71,27 +82,32 @@ def _outputs(args: argparse.Namespace, source: pathlib.Path | None) -> Outputs:
     return Outputs(args.out, label)
 
 
+def _remarks(result: dict[str, Any]) -> list[str]:
+    return [remark for each in result.get("diagnosis", {}).values() for remark in each["remarks"]]
+
+
 class _Training:
-    def __init__(self, algo: Any, outputs: Outputs, record: Record, done: int) -> None:
-        self._algo, self._outputs, self._record = algo, outputs, record
-        self._events, self.curve = Events(outputs.events, done), Curve()
+    """Its `latest` is the mean return, once an episode has ended in this process."""
+
+    def __init__(self, algo: Any, outputs: Outputs, record: Record, best: Best) -> None:
+        self._algo, self._outputs, self._record, self._best = algo, outputs, record, best
+        self._progress = Progress(record.rows, outputs.journal, outputs.table, outputs.events)
         self._zero = time.monotonic() - (record.rows[-1]["seconds"] if record.rows else 0)
-        self._earlier = record.returns
+        self._earlier, self.curve = record.returns, Curve()
+        self.latest: Point | None = None
         self.remarks: list[str] = []
 
-    def begin(self, resumed: pathlib.Path | None) -> None:
+    def begin(self, source: pathlib.Path | None, *, is_resumed: bool) -> None:
         outputs = self._outputs
         for row in self._record.rows:
             self.curve.add(point_of(row))
-        if resumed and resumed != outputs.checkpoint:  # its history comes along
-            for row in self._record.rows:
-                self._events.add(row)
-            suffix = _runs.suffix_of(resumed)
-            if suffix is not None and (best := resumed.with_name(_runs.BEST + suffix)).is_dir():
-                outputs.keep_as_best(best)
-        if not outputs.best.exists():
-            self.curve.best = None
         outputs.save(self._algo, self._record)
+        if source and not is_resumed:
+            self._best.begin_with(outputs.checkpoint)
+        elif source and source != outputs.checkpoint:
+            suffix = _runs.suffix_of(source)
+            if suffix is not None and (best := source.with_name(_runs.BEST + suffix)).is_dir():
+                self._best.begin_with(best)
 
     def iterate(self) -> int:
         """Train once, and save only if that went well. So the checkpoint is always a sound one."""
@@ -109,21 +125,25 @@ class _Training:
         new = list(map(float, result["env_runners"]["hist_stats"]["episode_reward"]))
         window = max(self._algo.config.metrics_num_episodes_for_smoothing, len(new))
         self._record.returns = (self._earlier + new)[-window:]
-        if self.curve.add(point := point_at(result["timesteps_total"], self._record.returns)):
-            outputs.keep_as_best(outputs.checkpoint)  # the weights that earned this return
-        self._record.rows.append(row := row_of(result, point, time.monotonic() - self._zero))
-        self.remarks = [r for each in result.get("diagnosis", {}).values() for r in each["remarks"]]
+        steps, self.remarks = result["timesteps_total"], _remarks(result)
+        self.latest = point_at(steps, self._record.returns) if new else None
+        self.curve.add(self.latest)
+        self._record.rows.append(row := row_of(result, self.latest, time.monotonic() - self._zero))
         outputs.save(self._algo, self._record)
-        self._events.add(row)
-        with contextlib.suppress(PermissionError):  # a spreadsheet may hold it open, on Windows
-            self._record.write_table(outputs.table)
-        return result["timesteps_total"]
+        try:
+            if self.latest and (score := self._best.consider(steps)) is not None:
+                row["greedy_return"] = score
+        finally:
+            self._progress.add(row)
+        return steps
 
     def end(self) -> None:
         config = self._algo.config
         name = type(self._algo).__name__.lower()
         try:
-            self._events.close()
+            self._progress.close()
+            self._best.close()
+            self._record.write_history(self._outputs.checkpoint)
             title = f"{getattr(config.env, '__name__', config.env)}: {name}, {config.tfad['dist']}"
             panels = picture.panels_of(self._record.rows)
             picture.draw(self._outputs.plot, title, "env steps", panels)

@@ -1,8 +1,6 @@
 """The commands, one after another, as a user would chain them."""
 
-import csv
 import pathlib
-import pickle
 import re
 import struct
 
@@ -12,30 +10,33 @@ import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose
 from PIL import Image
+from scipy import stats
 from tensorboardX.proto.event_pb2 import Event
 
 import tf_action_dists as tfad
+from tests.command.runs import QUICK, rows_of, state_in
 from tests.rllib.envs import Bandit
 from tests.runtimes import opened
 from tf_action_dists._cli.evaluate import FIRST_SEED
 from tf_action_dists._cli.outputs import Outputs
 
-QUICK = ["--set", "train_batch_size=128", "--set", "min_sample_timesteps_per_iteration=128"]
-QUICK += ["--set", "num_epochs=2"]
+# In so short a run no episode ends, so its best checkpoint is the policy that it started from.
+NO_EPISODE = [*QUICK, "--steps", 128, "--set", "num_envs_per_env_runner=32"]
 
 
 class Aim(Bandit):
-    """The best action is the observation plus 11."""
+    """The best action is a number from -1 to 1, which the observation shows, plus 11."""
 
     observation_space = spaces.Box(-1, 1, (1,))
 
-    def __init__(self, nested=False):
+    def __init__(self, nested=False, shift=0, scale=1):
+        self.shift, self.scale = shift, scale
         box = spaces.Box(10, 12, (1,))
         super().__init__({"space": spaces.Dict(a=box, b=spaces.Discrete(3)) if nested else box})
 
     def observe(self):
         self.obs = np.float32(self.np_random.uniform(-1, 1, 1))
-        return self.obs
+        return self.shift + self.scale * self.obs
 
     def reward(self, action):
         return -abs(
@@ -44,11 +45,8 @@ class Aim(Bandit):
 
 
 gym.register("Aim-v0", Aim)
-
-
-def rows_of(file):
-    with open(file) as table:
-        return [{k: float(v) for k, v in row.items() if v} for row in csv.DictReader(table)]
+FAR = {"shift": 1000, "scale": 0.1}  # far outside the declared bounds
+gym.register("FarAim-v0", Aim, kwargs=FAR)
 
 
 def events_in(folder, tag):
@@ -63,13 +61,13 @@ def events_in(folder, tag):
 
 
 def config_in(checkpoint):
-    return pickle.loads(pathlib.Path(checkpoint, "algorithm_state.pkl").read_bytes())["config"]
+    return state_in(checkpoint)["config"]
 
 
 def test_train_resume_evaluate_and_export_with_taxis_mask(command):
     train = ["train", "Taxi-v3", "--mask", "action_mask", "--set", "gamma=0.98", *QUICK]
     done = command(*train, "--set", "env_config.max_episode_steps=8", "--steps", 256, "--out", "a")
-    assert done.out.startswith("Mean return -8.0 after 256 steps") and "warning" not in done.err
+    assert done.out.startswith("Mean return -8.00 after 256 steps") and "warning" not in done.err
     before, first = rows_of("a/progress.csv"), config_in("a/checkpoint")
     assert "after 512 steps" in command("train", "--resume", "a", "--steps", 256).out
     rows, config = rows_of("a/progress.csv"), config_in("a/checkpoint")
@@ -99,6 +97,10 @@ def test_train_resume_evaluate_and_export_with_taxis_mask(command):
         (["train", "Taxi-v3", "--set", "model.fcnet_hidens=[8]"], "mean 'model.fcnet_hiddens'"),
         (["train", "Taxi-v3", "--set", "gamma=0,98"], "gamma"),
         (["train", "Taxi-v3", "--set", "temperature=hot"], "must be a number"),
+        (["train", "Taxi-v3", "--set", "lr=-0.001"], "lr needs .* at least 0, not -0.001"),
+        (["train", "--resume", "a", "--set", "num_epochs=0"], "num_epochs needs .* from 1"),
+        (["train", "Taxi-v3", "--set", "fcnet_hiddens=[100000,100000]"], "hiddens.*the limit"),
+        (["train", "Taxi-v3", "--env-runners", "60000"], "num_env_runners=60000 is too many"),
         (["evaluate", "a", "--env", "CartPole-v1"], "but the env takes Discrete"),
         (["evaluate", "b"], "b does not exist"),
         (["evaluate", "a", "--video", "a.avi"], ".gif, .mp4"),
@@ -121,7 +123,7 @@ def test_init_from_takes_the_classes_model_and_filter(command):
     done = command("train", "Aim-v0", *nest, *options, *QUICK, "--set", "kl_target=1", "--out", "a")
     assert "warning: kl_target=1 is not honoured" in done.err
     assert rows_of("a/progress.csv")[0]["learner/cur_lr"] == pytest.approx(0.02)
-    command("train", "--init-from", "a/checkpoint", *QUICK, "--steps", 128, "--out", "b")
+    command("train", "--init-from", "a/checkpoint", *NO_EPISODE, "--out", "b")
     source, start = tfad.load_policy("a/checkpoint"), tfad.load_policy("b/best-checkpoint")
     for obs in np.float32([[-0.9], [0.0], [0.9]]):
         assert_allclose(start(obs)["a"], source(obs)["a"], rtol=1e-6)
@@ -130,28 +132,32 @@ def test_init_from_takes_the_classes_model_and_filter(command):
     assert {"spread/a", "on_bound/a", "entropy/b"} < set(rows_of("b/progress.csv")[0])
 
 
-def test_a_clone_of_arrays_is_scored_in_its_env_and_starts_a_run(command):
+def test_a_clone_of_far_observations_is_scored_in_its_env_exported_and_starts_a_run(command):
     obs = np.random.default_rng(0).uniform(-1, 1, (400, 1))
     np.savez(
         "expert.npz",
-        obs=obs,
+        obs=1000 + 0.1 * obs,
         acts=obs + 11,
         rews=np.full(400, -0.125),
         dones=np.arange(400) % 8 == 7,
     )
     assert "guessed from the data" in command("inspect", "expert.npz").out
-    out = command("clone", "expert.npz", "--env", "Aim-v0", "--steps", 300, "--out", "a").out
-    assert "demonstrations' mean return is -1.00" in out
+    done = command("clone", "expert.npz", "--env", "FarAim-v0", "--steps", 300, "--out", "a")
+    out = done.out
+    assert "in 400 rows, 'obs' lies outside" in done.err and "mean return is -1.00" in out
     assert command("evaluate", "a").out.splitlines()[0] == out.splitlines()[0]
 
-    policy, env, returns = tfad.load_policy("a"), Aim(), np.zeros(10)
+    policy, env, returns = tfad.load_policy("a"), Aim(**FAR), np.zeros(10)
     for i in range(10):
         env.reset(seed=FIRST_SEED + i)
-        returns[i] = sum(env.step(policy(env.obs))[1] for _ in range(8))
-    error = returns.std(ddof=1) / np.sqrt(10)
-    assert out.startswith(f"Mean return {returns.mean():.2f} ± {error:.2f}") and returns.mean() > -2
+        returns[i] = sum(env.step(policy(1000 + 0.1 * env.obs))[1] for _ in range(8))
+    mean, error = map(float, re.match(r"Mean return (\S+) ± (\S+)", out).groups())
+    assert_allclose([mean, error], [returns.mean(), stats.sem(returns)], rtol=5e-3)
+    assert mean > -0.5
 
-    command("train", "Aim-v0", "--init-from", "a", *QUICK, "--steps", 128, "--out", "b")
-    assert_allclose(tfad.load_policy("b")([0.5]), policy([0.5]), rtol=1e-6)
+    command("export", "a", "--out", "a.onnx")
+    sent = opened("onnx", pathlib.Path("a.onnx"))(observation=[[1000.05]])["action"][0]
+    command("train", "FarAim-v0", "--init-from", "a", *NO_EPISODE, "--out", "b")
+    assert_allclose([sent, tfad.load_policy("b")([1000.05])], [policy([1000.05])] * 2, rtol=1e-5)
     assert "Use --init-from" in command("train", "--resume", "a", code=2).err
     assert "The source acts in" in command("train", "Pendulum-v1", "--init-from", "a", code=2).err

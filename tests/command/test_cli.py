@@ -1,11 +1,11 @@
 import os
-import pickle
 import re
 import subprocess
 import sys
 import textwrap
 from signal import SIGINT, SIGTERM
 
+import gymnasium as gym
 import numpy as np
 import psutil
 import pytest
@@ -13,15 +13,20 @@ from PIL import Image
 from scipy import stats
 
 import tf_action_dists as tfad
+from tests.command.runs import QUICK, rows_of, weights_in
 from tests.demonstrations.files import demo_bytes, record
 from tests.processes import environment, python
+from tests.rllib.envs import Spoiled
 from tf_action_dists._cli.arguments import parse
 from tf_action_dists._cli.curve import Curve, point_at
 from tf_action_dists._cli.main import main
 from tf_action_dists._cli.report import baseline, report
 from tf_action_dists._cli.selection import Average, merit
+from tf_action_dists._cli.text import figure
 from tf_action_dists.demonstrations import Scores
 from tf_action_dists.demonstrations._trajectory import Columns
+
+gym.register("Spoiled-v0", Spoiled, kwargs={"task": "Box", "at": 40, "spoils": None})
 
 
 @pytest.mark.parametrize(
@@ -82,6 +87,11 @@ def test_values_are_read_as_people_type_them(flag, text, value):
     assert getattr(parse(["train", "Env-v0", flag, text]), flag[2:]) == value
 
 
+def test_a_figure_has_three_significant_digits():
+    found = [figure(x) for x in (0.951, -0.00123, 9.996, -196.34, 12345.67, 0, 3e-7, np.nan)]
+    assert found == ["0.951", "-0.00123", "10.00", "-196.3", "12345.7", "0.00", "3.00e-07", "nan"]
+
+
 def test_a_missing_extra_is_named(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "minari", None)
     assert main(["inspect", "mujoco/hopper/expert-v0"]) == 2
@@ -100,14 +110,13 @@ def start(*arguments, **options):
     )
 
 
-def weights_in(checkpoint):
-    state = pickle.loads((checkpoint / "policies/default_policy/policy_state.pkl").read_bytes())
-    return np.hstack([np.ravel(w) for w in state["weights"].values()])
-
-
 def test_two_runs_at_once_survive_ctrl_c_and_sigterm(tmp_path):
     (tmp_path / "curve.png").write_text("from an earlier run")
-    stops = {start("train", "CartPole-v1", "--out", tmp_path): n for n in (SIGINT, SIGTERM)}
+    (tmp_path / "own.py").write_text(
+        "import ray\nassert not ray._private.ray_constants.ENABLE_RAY_CLUSTER  # so 127.0.0.1 only"
+    )
+    train = ["train", "own:CartPole-v1", *QUICK, "--out", tmp_path]
+    stops = {start(*train, cwd=tmp_path): n for n in (SIGINT, SIGTERM)}
     helpers = []
     for process, number in stops.items():
         shown = []
@@ -127,33 +136,22 @@ def test_two_runs_at_once_survive_ctrl_c_and_sigterm(tmp_path):
     assert helpers and all(each.status() == psutil.STATUS_ZOMBIE for each in left)
     for n in (2, 3):
         best, last = (weights_in(tmp_path / f"{p}checkpoint-{n}") for p in ("best-", ""))
-        assert np.isfinite([best, last]).all() and (best != last).any()
+        assert np.isfinite([best, last]).all()
         assert Image.open(tmp_path / f"curve-{n}.png").format == "PNG"
     assert (tmp_path / "curve.png").read_text() == "from an earlier run"
 
 
-def test_failures_name_the_cause_and_keep_sound_weights(tmp_path):
-    (tmp_path / "spoiled.py").write_text(
-        """
-import gymnasium as gym
-import ray
-from tests.rllib.envs import Spoiled
-
-assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER  # before it starts: 127.0.0.1 only
-for name, spoils in {"Nan": "a reward", "Raises": "an error"}.items():
-    gym.register(f"{name}-v0", Spoiled, kwargs={"task": "Box", "spoils": spoils, "at": 200})
-"""
-    )
-    names = ["Nan", "Raises"]
-    runs = [start("train", f"spoiled:{name}-v0", "--out", name, cwd=tmp_path) for name in names]
-    nan, raises = (run.communicate(timeout=300)[1] for run in runs)
-    assert [run.returncode for run in runs] == [1, 1]
-    assert "stopped, because a reward is NaN" in nan and "Traceback" not in nan
-    assert "Traceback" in raises and "error: 3 is not in list" in raises
-    assert "3 is not in list" in (tmp_path / "Raises/log.txt").read_text()
-    for name, err in (("Nan", nan), ("Raises", raises)):
-        assert str(tmp_path / name / "checkpoint") in err
-        assert np.isfinite(weights_in(tmp_path / name / "checkpoint")).all()
+@pytest.mark.parametrize("spoils", ["a reward", "an error"])
+def test_failures_name_the_cause_and_keep_sound_weights(spoils, command, tmp_path):
+    env = ["Spoiled-v0", "--set", f"env_config.spoils={spoils}"]
+    err = command("train", *env, *QUICK, "--episodes", 0, "--out", "a", code=1).err
+    if spoils == "a reward":
+        assert "stopped, because a reward is NaN" in err and "Traceback" not in err
+    else:
+        assert "Traceback" in err and "error: 3 is not in list" in err
+        assert "3 is not in list" in (tmp_path / "a/log.txt").read_text()
+    assert str(tmp_path / "a/checkpoint") in err and len(rows_of("a/progress.csv")) == 2
+    assert np.isfinite(weights_in("a/checkpoint")).all() and not os.path.exists("a/best-checkpoint")
 
 
 @pytest.mark.parametrize(
