@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import pathlib
 import tempfile
@@ -6,25 +7,22 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests import haste, repeats
+from tests import haste
 from tf_action_dists._cli.local_ray import local_ray, loopback_environment
 
 ROOT = pathlib.Path(__file__).parents[1]
+_MATHEMATICS = ("distributions", "exploration", "heads")
 
 # Every process that the tests start inherits this, so no Ray looks beyond 127.0.0.1.
 _home = tempfile.TemporaryDirectory()
 os.environ.update(loopback_environment(_home.name), TF_CPP_MIN_LOG_LEVEL="3")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
-haste.collect_less_often()
+haste.before_imports()
 
 # RLlib switches TensorFlow's v2 behaviour off if it is the first to import it. The suite runs
-# with TensorFlow first; test_processes.py runs part of it again the other way round.
-if os.environ.get("TFAD_TEST_RLLIB_FIRST"):
-    import ray.rllib  # noqa: F401
-else:
-    import tensorflow  # noqa: F401
-haste.skip_op_stacks()
+# with TensorFlow first, and test_processes.py checks the other order.
+import tensorflow  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -37,17 +35,40 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    """Tests that share traced kernels go to one worker."""
     for item in items:
-        if repeats.is_repeat(item.name) and not repeats.ARE_WANTED:
-            item.add_marker(pytest.mark.skip(reason="a repeat: set TFAD_TEST_REPEATS=1"))
+        if item.path.parent.name in _MATHEMATICS:
+            item.add_marker(pytest.mark.xdist_group("mathematics"))
     # Tests that start processes are long. Run last, they would leave one worker idle.
-    items.sort(
-        key=lambda item: (
-            item.path.name not in ("test_processes.py", "test_cli.py")
-            or item.path.parent != ROOT / "tests"
-        )
-    )
+    items.sort(key=lambda item: item.path.name not in ("test_processes.py", "test_cli.py"))
+    haste.after_imports()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _forget_kernels(request):
+    """The package keeps its latest 1,024 traced kernels, and these tests fill that cache."""
+    yield
+    if request.path.parent.name in _MATHEMATICS:
+        from tf_action_dists._heads import batch
+
+        batch._kernel.cache_clear()
+        for kernels in batch._in_use.values():
+            kernels.traced.clear()
+        gc.collect()
+
+
+@pytest.fixture(autouse=True)
+def _grappler(request):
+    """Rewriting a policy's graph takes longer than these short runs do.
+
+    It stays on for the mathematics, where it can change a result, and where compiling is tested.
+    """
+    path = request.path
+    is_spared = path.parent.name in ("command", "rllib", "stored") and "compiling" not in path.name
+    with haste.without_grappler() if is_spared else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -58,6 +79,22 @@ def ray_started():
     program.CALLS_BEFORE_COMPILING = int(os.environ.get("TFAD_TEST_COMPILE_AFTER", 10_000))
     with local_ray(num_cpus=2):
         yield
+
+
+@pytest.fixture
+def untraced_kernels(monkeypatch):
+    """Eager heads run op by op. That is quicker for a call or two, and leaves no cached kernel."""
+    from tf_action_dists._heads.batch import Batch
+
+    monkeypatch.setattr(Batch, "run", lambda self, job, *args: job(self, *args))
+
+
+@pytest.fixture
+def op_by_op():
+    """No function is traced."""
+    tensorflow.config.run_functions_eagerly(True)
+    yield
+    tensorflow.config.run_functions_eagerly(False)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import tree
 MODES = ["eager", "function", "graph"]
 
 
-def run(mode, function, *arrays):
+def run(mode, function, *arrays, autograph=False):
     """Outside eager mode and XLA, the first axis of every argument has an unknown size."""
     arrays = [np.asarray(a) for a in arrays]
     shapes = [[None, *a.shape[1:]][: a.ndim] for a in arrays]
@@ -19,9 +19,9 @@ def run(mode, function, *arrays):
             return session.run(function(*holders), dict(zip(holders, arrays, strict=True)))
     if mode == "function":
         specs = [tf.TensorSpec(s, a.dtype) for a, s in zip(arrays, shapes, strict=True)]
-        function = tf.function(function, input_signature=specs)
+        function = tf.function(function, input_signature=specs, autograph=autograph)
     elif mode == "xla":
-        function = tf.function(function, jit_compile=True)
+        function = tf.function(function, jit_compile=True, autograph=autograph)
     return tree.map_structure(np.asarray, function(*map(tf.constant, arrays)))
 
 

@@ -13,7 +13,7 @@ from gymnasium import spaces
 from ray.rllib.algorithms.ppo import PPOConfig
 
 import tf_action_dists as tfad
-from tests import workarounds
+from tests import faults, workarounds
 from tf_action_dists._names import FAMILIES
 
 SOURCE = pathlib.Path(tfad.__file__).parent
@@ -65,6 +65,12 @@ def test_each_workaround_has_a_place_and_a_test():
     assert patches <= places
     for place, test in workarounds.TESTS.items():
         assert workarounds.find(place) and workarounds.path_of(test)
+
+
+def test_each_plausible_fault_has_a_place_and_a_test():
+    for fault in faults.FAULTS.values():
+        assert (SOURCE / fault.module).read_text().count(fault.right) == 1, fault
+        assert pathlib.Path(faults.__file__).parent.joinpath(fault.tests.split()[0]).exists()
 
 
 @pytest.mark.parametrize("name", PUBLIC)

@@ -1,10 +1,15 @@
 """What depends on the state of a whole process: imports, Keras, and the manual's examples."""
 
 import re
+import runpy
+import sys
 
-from tests import repeats
+import pytest
+import tensorflow as tf
+
+from tests import haste
 from tests.conftest import ROOT
-from tests.processes import python, script
+from tests.processes import script
 
 
 def examples(*pages):
@@ -16,17 +21,35 @@ def examples(*pages):
     return code if hasattr(AlgorithmConfig, "build_algo") else code.replace("build_algo", "build")
 
 
-def test_the_manuals_examples_run(tmp_path):
+@pytest.mark.parametrize(
+    "pages",
+    [
+        "distributions families dependent-actions hybrid-actions exploration",
+        "rllib",
+        "demonstrations learning",
+    ],
+)
+def test_the_manuals_examples_run(pages, tmp_path, monkeypatch, ray_started):
     """Other tests run the README's, and those of action-head.md and extending.md."""
-    names = "distributions families dependent-actions hybrid-actions exploration rllib"
-    names += " demonstrations learning"
-    pages = [f"docs/{name}.md" for name in names.split()]
-    assert script(examples(*pages) + "\nprint('finished')", cwd=tmp_path).endswith("finished\n")
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "manual"}
+    with haste.without_grappler():
+        exec(examples(*(f"docs/{name}.md" for name in pages.split())), names)
+    running = [
+        x for x in names.values() if hasattr(x, "env_runner_group") and not isinstance(x, type)
+    ]
+    for algo in running:
+        algo.stop()
+    tf.random.set_seed(None)
+    assert running or "head" in names
 
 
-def test_a_head_needs_no_ray_and_changes_nothing():
+def test_imports_stay_light_and_a_head_needs_no_ray_and_changes_nothing():
     before = """
 import os, pickle, sys
+import tf_action_dists as tfad, tf_action_dists.demonstrations, tf_action_dists._cli.main
+tfad.ActionSpec(1, (2,)).to_space()
+assert not {"ray", "tensorflow"} & set(sys.modules)
 import tensorflow as tf
 def state():
     return dict(os.environ), tf.executing_eagerly(), tf.keras.layers.Layer, sys.meta_path[:]
@@ -37,62 +60,35 @@ tfad.EpsilonGreedy(0.5)(pickle.loads(pickle.dumps(head))(tf.zeros([1, head.width
 from examples.keras_loop import train
 returns = train(updates=8)
 assert sum(returns[-20:]) > 1.5 * sum(returns[:20])
-print("ray" in sys.modules, state() == before)
+print("ray" in sys.modules, state() == before, end=" ")
+for name in tfad.__all__:
+    getattr(tfad, name)
+tfad.register(), tfad.register()
+print(sys.modules["ray"].is_initialized(), tf.executing_eagerly())
 """
     code = before + examples("docs/action-head.md") + after
-    assert script(code).splitlines()[-1] == "False True"
+    assert script(code).splitlines()[-1] == "False True False True"
 
 
-def test_the_readmes_example_trains_with_remote_runners(tmp_path):
-    code = "import ray; ray.init(num_cpus=3, include_dashboard=False)\n" + examples("README.md")
-    assert script(
-        code + "\nprint('steps', algo._counters['num_env_steps_trained'])", cwd=tmp_path
-    ).count("steps 4000")
-
-
-def test_graph_mode_with_rllib_imported_first():
-    tests = [
-        f"tests/distributions/test_{name}.py" for name in ("conformance", "discrete", "continuous")
-    ]
-    selection = "graph and not (differences or unbiased or mpmath or whole_range or types)"
-    if not repeats.ARE_WANTED:
-        selection += " and not (nan_stays or empty_batch)"
-    done = python(
-        "-m",
-        "pytest",
-        "-n0",
-        "-q",
-        *tests,
-        "-k",
-        selection,
-        cwd=ROOT,
-        TFAD_TEST_RLLIB_FIRST="1",
-    )
-    assert re.search(r"\d{3} passed", done.stdout)
-
-
-def test_light_imports_stay_light():
-    code = """
-        import sys
-        import tf_action_dists as tfad, tf_action_dists.demonstrations, tf_action_dists._cli.main
-        tfad.ActionSpec(1, (2,)).to_space()
-        print(sorted({"ray", "tensorflow"} & set(sys.modules)))
-        for name in tfad.__all__:
-            getattr(tfad, name)
-        tfad.register(), tfad.register()
-        import ray, tensorflow
-        print(ray.is_initialized(), tensorflow.executing_eagerly())
-    """
-    assert script(code).splitlines() == ["[]", "False True"]
+def test_the_readmes_example_trains_with_remote_runners(ray_started):
+    exec(examples("README.md"), names := {})
+    algo = names["algo"]
+    assert algo.env_runner_group.num_healthy_remote_workers() == 2
+    algo.stop()
+    assert algo._counters["num_env_steps_trained"] == 4000
 
 
 def test_a_process_that_loaded_keras_3_is_saved_or_told(tmp_path):
+    """It also imports RLlib first, which switches eager mode and v2 control flow off."""
     code = """
         from ray.rllib.algorithms.dqn import DQNConfig
         from ray.rllib.models.tf.fcnet import FullyConnectedNetwork
         import keras, pathlib, pytest, sys, tensorflow as tf
         import tf_action_dists as tfad
         from tests.rllib.training import built, small_config
+
+        from tests.distributions import test_conformance as contract
+        import tests.haste; tests.haste.after_imports()
 
         class Early(FullyConnectedNetwork):
             def __init__(self, *args):
@@ -107,6 +103,9 @@ def test_a_process_that_loaded_keras_3_is_saved_or_told(tmp_path):
                 assert algo.get_weights()["default_policy"]
                 path = pathlib.Path(sys.argv[1], type(algo).__name__)
                 tfad.export_policy(algo.get_policy(), path, format="tflite")  # with eager mode off
+        for case in contract.SOME:
+            contract.test_a_graph_takes_nan_zero_padding_no_rows_and_actions_of_unknown_shape(case)
+            contract.test_graph_draw_is_shared_between_cond_branches(case)
         if keras.__version__.startswith("3"):
             config = small_config("PPO", task="Box").training(model={"custom_model": Early})
             with pytest.raises(RuntimeError, match="Dense from Keras 3.*TF_USE_LEGACY_KERAS=1"):
@@ -119,19 +118,19 @@ def test_a_process_that_loaded_keras_3_is_saved_or_told(tmp_path):
     assert "finished" in script(code, tmp_path)
 
 
-def test_the_speed_benchmark_runs_and_never_falls_back_to_the_cpu(tmp_path):
-    arguments = [
-        "benchmarks/speed.py",
-        "--cases",
-        "multi_ragged",
-        "--modes",
-        "graph",
-        "--rounds",
-        "1",
-        "--out",
-        tmp_path,
-    ]
-    assert "| multi_ragged | graph | learn | 4096 |" in python(*arguments, cwd=ROOT).stdout
+def test_the_speed_benchmark_runs_and_never_falls_back_to_the_cpu(tmp_path, monkeypatch, capsys):
+    def benchmark(*more):
+        arguments = ["--cases", "multi_ragged", "--modes", "graph", "--rounds", "1", *more]
+        monkeypatch.setattr(sys, "argv", ["speed.py", *arguments, "--out", str(tmp_path)])
+        runpy.run_path(str(ROOT / "benchmarks/speed.py"), run_name="__main__")
+
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.setattr(
+        tf.config, "set_visible_devices", lambda *_: None
+    )  # It is too late for that.
+    benchmark()
+    assert "| multi_ragged | graph | learn | 4096 |" in capsys.readouterr().out
     assert {path.name for path in tmp_path.iterdir()} == {"speed.json", "speed.png"}
-    done = python(*arguments, "--device", "gpu", cwd=ROOT, check=False, CUDA_VISIBLE_DEVICES="")
-    assert done.returncode == 1 and "sees no GPU" in done.stderr
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda *_: [])
+    with pytest.raises(SystemExit, match="sees no GPU"):
+        benchmark("--device", "gpu")

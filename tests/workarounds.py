@@ -7,34 +7,32 @@ A method that extends RLlib's is removed. Any other function is made to return w
 """
 
 import ast
-import concurrent.futures
 import importlib.metadata
-import os
-import pathlib
-import shutil
-import subprocess
 import sys
-import tempfile
 
-ROOT = pathlib.Path(__file__).parents[1]
+from tests.mutants import ROOT, all_fail, fails
 
 _TABLE = """
 patches.dense_network:with_buildable_model -> model_config      test_only_images_that_rllib_can
 patches.file_units:note_units                                   test_what_output_wrote_reads_back
 patches.file_units:convert_for_policies                         test_what_output_wrote_reads_back
-patches.file_units:_looks_normalized -> False                   test_an_int_box_that_stock_rllib
+patches.file_units:_looks_normalized -> False                   test_what_stock_rllib_wrote
 patches.filtered_masks:spare_mask                               test_a_filter_spares_the_mask
+patches.foreign_algorithms:install                              test_a_users_algorithm_class
 patches.free_log_std:install                                    test_free_log_std_frees_exactly
 patches.graph_restore:install                                   test_restore_in_a_fresh_process
 patches.keras_choice:use_tf_keras                               test_a_process_that_loaded_keras_3
 patches.key_order:keep_key_order                                test_algorithms_learn_and_never_take
 patches.key_order:install                                       test_ppo_learns_on_the_fast_path
+patches.learner_thread:stop                                     test_a_stopped_algorithm_and
 patches.log_likelihoods:InEnvUnits.compute_log_likelihoods      test_log_likelihoods_of_the_envs
 patches.model_config:with_recipe -> model_config                test_the_width_follows_the_nest
+patches.observation_bounds:allow_any_value                      test_a_clone_of_far_observations
 patches.own_seed:give_own_seed                                  test_seeded_agents_draw
 patches.previous_actions:declare_flat                           test_what_is_accepted_trains
 patches.previous_actions:install                                test_what_is_accepted_trains
 patches.previous_actions:_as_taken -> values                    test_an_lstm_takes_the_envs
+patches.quiet_summaries:install                                 test_a_leaf_left_out_of_the_mask
 patches.shuffling:Shuffled.learn_on_loaded_batch                test_each_epoch_shuffles
 patches.stock_exploration:correct                               test_rllibs_explorations_obey
 patches.stock_exploration:space_to_show -> head.space           test_rllibs_noise_stays_around
@@ -44,11 +42,12 @@ algorithm:CorrectedAlgorithm._sync_filters_if_needed            test_evaluation_
 algorithm:CorrectedAlgorithm.compute_single_action              test_evaluation_keeps_its_own
 connectors:_keep_filters                                        test_restore_keeps_the_configs_own
 connectors:CorrectedConnectors._retyped -> action               test_a_fixed_dimension_reaches
+envs:id_and_creator -> Algorithm._get_env_id_and_creator(env,config)  test_a_runners_env_has
 networks:_accept_whole_nests                                    test_what_is_accepted_trains
 networks:_keep_one_hots                                         test_what_is_accepted_trains
 old_stack:_move_batch_size                                      test_sac_trains_on_batches
 old_stack:_fix_types                                            test_rewards_are_clipped
-one_of:convert_last                                             test_v_trace_learns
+one_of:convert_last                                             test_v_trace_learns_in_tf2
 one_of:note -> {}                                               test_ppo_learns_on_the_fast_path
 one_of:EnvActions.compute_single_action                         test_ppo_learns_on_the_fast_path
 policy:Configured.learn_on_batch                                test_a_replayed_batch_serves
@@ -57,6 +56,7 @@ policy:_fill_in_numbers                                         test_settings_of
 recorded_actions:as_emitted -> actions                          test_what_output_wrote_reads_back
 patches.whole_batches:install                                   test_the_training_step_asks_once
 replay:_searchable -> cls                                       test_sac_trains_on_batches
+runner:Runner.stop                                              test_a_stopped_algorithm_and
 saved_state:DurableState._durable_class -> type(self).__bases__[-1]  test_restore_in_a_fresh
 saved_state:_save_starts                                        test_restore_in_a_fresh_process
 algorithms.appo:APPO.loss                                       test_the_behaviour_logp_weighs
@@ -101,7 +101,7 @@ def path_of(test):
     """The pytest id of the test with this name, or of the only one whose name begins so."""
     found = {
         node.name: f"{path.relative_to(ROOT)}::{node.name}"
-        for path in (*ROOT.glob("tests/rllib/test_*.py"), ROOT / "tests/test_processes.py")
+        for path in (*ROOT.glob("tests/[rc]*/test_*.py"), ROOT / "tests/test_processes.py")
         for node in ast.parse(path.read_text()).body
         if getattr(node, "name", "").startswith(test)
     }
@@ -109,28 +109,19 @@ def path_of(test):
     return path
 
 
-def outcome_without(place):
-    with tempfile.TemporaryDirectory() as folder:
-        root = pathlib.Path(folder, "copy")
-        shutil.copytree(ROOT, root, ignore=shutil.ignore_patterns(".*", "runs", "build"))
+def is_needed(place):
+    def edit(root):
         path, tree, owner, node = find(place, root)
         if place not in _STAND_INS and f"super().{node.name}(" in ast.unparse(node):
             owner.body[owner.body.index(node)] = ast.Pass()
         else:
             node.body = ast.parse(f"return {_STAND_INS.get(place)}").body
         path.write_text(ast.unparse(tree))
-        command = [sys.executable, "-m", "pytest", "-n0", "-xq", "--tb=line", path_of(TESTS[place])]
-        env = {**os.environ, "TFAD_TEST_REPEATS": "1"}
-        done = subprocess.run(command, cwd=root, env=env, capture_output=True, text=True)
-    failure = next((line for line in done.stdout.splitlines() if line.startswith("E ")), "")
-    word = {0: "PASSES", 1: "fails"}.get(done.returncode, "DOES NOT RUN")
-    print(f"Without {place}, its test {word}. {failure[:120]}", flush=True)
-    return done.returncode
+
+    return fails(f"Without {place}", edit, path_of(TESTS[place]))
 
 
 if __name__ == "__main__":
-    chosen = [place for place in TESTS if any(word in place for word in sys.argv[1:] or [""])]
-    if not importlib.metadata.version("ray").startswith("2.40."):
-        chosen = [place for place in chosen if place not in _ONLY_RAY_2_40_NEEDS]
-    with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        sys.exit(set(pool.map(outcome_without, chosen)) != {1})
+    is_oldest = importlib.metadata.version("ray").startswith("2.40.")
+    places = [place for place in TESTS if is_oldest or place not in _ONLY_RAY_2_40_NEEDS]
+    sys.exit(not all_fail(is_needed, places))

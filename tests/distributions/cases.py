@@ -369,6 +369,10 @@ CASES = [
     bound("multi_action", NEST, 9, Nest),
 ]
 
+# The others vary a size or a layout, which the oracles check more cheaply.
+_VARIANTS = "wide_categorical even equal_runs many_runs one_bit slate_table dirichlets multi_action"
+FAMILY_CASES = [case for case in CASES if case.name not in _VARIANTS.split()]
+
 
 def row(nest, index):
     return tree.map_structure(lambda x: np.asarray(x)[index], nest)

@@ -105,17 +105,12 @@ def test_extreme_inputs_are_sound(space, dist):
     x = np.float32(list(itertools.product([-60, -1, 0, 60], repeat=head.width)))
     x = tf.constant(np.tile(x, (1 + 1000 // len(x), 1)))
 
-    def scores(x):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
         d = head(x, seed=0)
-        return d.logp(tf.stop_gradient(d.sample())), d.entropy(), d.kl(head(x[::-1]))
-
-    @tf.function
-    def everything(x):
-        d = head(x, seed=0)
-        through = with_gradient(lambda x: tf.add_n(scores(x)), x)[1]
-        return d.sample(), d.deterministic_sample(), scores(x), through
-
-    draws, greedy, (logp, entropy, kl), gradient = everything(x)
+        scores = d.logp(tf.stop_gradient(d.sample())), d.entropy(), d.kl(head(x[::-1]))
+    draws, greedy, (logp, entropy, kl) = d.sample(), d.deterministic_sample(), scores
+    gradient = tape.gradient(scores, x)
     assert np.abs([logp, entropy]).max() < 1e6
     assert np.isfinite(kl).all() and np.isfinite(gradient).all()
     assert all(map(space.contains, np.unique([*draws.numpy(), *greedy.numpy()], axis=0)))
@@ -128,7 +123,7 @@ def test_a_mixtures_greedy_action_is_its_highest_peak(space):
     axis = np.linspace(-3, 5, 161)
     grid = np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 1, 2)
     d = head(x)
-    highest = np.max(head(x[None]).logp(grid), 0)
+    highest = np.vstack([head(x[None]).logp(part) for part in np.array_split(grid, 8)]).max(0)
     assert (d.logp(d.deterministic_sample()) > highest - 1e-3).numpy().all()
 
 

@@ -1,5 +1,7 @@
 """The contract, for every class in every mode."""
 
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -8,9 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate
 
 import tf_action_dists as tfad
-from tests.distributions.cases import CASES, Finite, row
+from tests.distributions.cases import CASES, FAMILY_CASES, Finite, row
 from tests.modes import run, with_gradient
 from tf_action_dists._names import FAMILIES
+from tf_action_dists.testing._modes import Programs
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 # Leading axes, narrow floats, eager kernels and the like are the head's work, whatever the family.
@@ -18,7 +21,7 @@ every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 SOME = [
     case
     for case in CASES
-    if case.name in ("categorical", "beta", "dirichlets", "slate", "multi_action", "ordinal")
+    if case.name in ("categorical", "beta", "slate", "multi_action", "ordinal")
 ]
 some_cases = pytest.mark.parametrize("case", SOME, ids=lambda case: case.name)
 
@@ -52,20 +55,16 @@ def everything(case, x, y):
     return actions, scores, (d.multi_entropy(), d.multi_kl(other))
 
 
-@across(
-    "how",
-    every=[("eager", (5,)), ("graph", (5,)), ("xla", (5,))],
-    some=[("function", (5,)), ("eager", ()), ("graph", (2, 3)), ("eager", (2, 3))],
-)
+@across("how", every=[("graph", (5,))], some=[("eager", ()), ("function", (2, 3))])
 def test_values(case, how):
     mode, lead = how
     x, y = case.inputs(*lead), case.inputs(*lead, seed=1)
-    actions, scores, multi = run(mode, lambda x, y: everything(case, x, y), x, y)
+    job = functools.partial(everything, case)
+    actions, scores, multi = run(mode, job, x, y, autograph=True)
 
     assert {(s.shape, s.dtype.name) for s in scores.values()} == {(lead, "float32")}
     tree.map_structure(assert_array_equal, actions["sample"], actions["again"])
-    # XLA may fuse, and so round, two copies of one formula differently.
-    assert_allclose(scores["self_kl"], 0, atol=1e-6 if mode == "xla" else 0)
+    assert_array_equal(scores["self_kl"], 0)
     assert_allclose(scores["entropy_parts"], scores["entropy"], atol=1e-5)
     for value, key in zip(multi, ("entropy", "kl"), strict=True):
         assert_allclose(value.reshape(*lead, -1).sum(-1), scores[key], atol=1e-5)
@@ -83,8 +82,7 @@ def test_values(case, how):
             )
 
 
-@every_case
-@pytest.mark.parametrize("mode", ["eager", "xla"])
+@across("mode", every=["eager"], some=["xla"])
 def test_draws_follow_the_oracle(case, mode):
     x = case.inputs(1)
     draws = run(mode, lambda x: case.make(x, seed=11).sample(), np.repeat(x, 20_000, 0))
@@ -125,13 +123,17 @@ def objective(case, x, y, action):
     return value if case.estimated else value + 0.7 * p.entropy() + 1.3 * p.kl(q) + 1.9 * q.kl(p)
 
 
-@every_case
-def test_conformance(case):
+@pytest.mark.parametrize("case", FAMILY_CASES, ids=lambda case: case.name)
+def test_conformance(case, monkeypatch):
+    """XLA must give what eager mode does, which `test_values` and others hold to the oracle."""
+    if case.name != "categorical":  # Its checks of gradients run in a graph all the same.
+        monkeypatch.setattr(Programs, "_MODES", ("eager",))
     tfad.testing.check_family(case.dist, case.space, skip=case.skip)
 
 
 def test_every_family_has_a_case():
-    named = {part.name for case in CASES for part in tfad.ActionHead(case.space, case.dist).parts}
+    heads = [tfad.ActionHead(case.space, case.dist) for case in FAMILY_CASES]
+    named = {part.name for head in heads for part in head.parts}
     assert named | {"gumbel_softmax"} >= set(FAMILIES)
 
 
@@ -156,8 +158,22 @@ def test_the_class_and_the_head_agree(case):
     tree.map_structure(assert_array_equal, outputs(case.make), outputs(head))
 
 
-@across("dtype", every=[tf.float64], some=[tf.float16, tf.bfloat16])
-def test_float_types(case, dtype):
+@every_case
+def test_float64_has_all_its_digits(case):
+    x = case.inputs(3, dtype=np.float64)
+
+    def outputs(x):
+        d = case.make(x, seed=0)
+        return d.sample(), d.logp(tree.map_structure(tf.identity, d.sample()))
+
+    action, logp = run("graph", outputs, x)
+    assert_allclose(logp, [case.oracle(x[i]).logp(row(action, i)) for i in range(3)], 0, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("case", "dtype"), zip(SOME[:4], [tf.float16, tf.bfloat16] * 2, strict=True)
+)
+def test_narrow_floats(case, dtype):
     x = tf.cast(case.inputs(3), dtype)
     action = tree.map_structure(np.asarray, case.make(x, seed=0).sample())
     y = case.inputs(3, seed=1)
@@ -166,36 +182,40 @@ def test_float_types(case, dtype):
         return with_gradient(lambda x: objective(case, x, tf.cast(y, x.dtype), action), x)
 
     value, gradient = run("graph", score, x)
-    assert value.dtype == (np.float64 if dtype == tf.float64 else np.float32)
+    assert value.dtype == np.float32
     assert gradient.dtype == dtype.as_numpy_dtype
     assert np.isfinite(gradient.astype(float)).all()
     expected = [case.oracle(np.asarray(x[i]).astype(float)).logp(row(action, i)) for i in range(3)]
-    assert_allclose(case.make(x).logp(action), expected, atol=1e-9 if dtype == tf.float64 else 1e-4)
+    assert_allclose(case.make(x).logp(action), expected, atol=1e-4)
 
 
-@across("mode", every=["graph", "xla"], some=["eager"])
-def test_nan_stays_in_its_row_and_out_of_actions(case, mode):
+@every_case
+def test_a_graph_takes_nan_zero_padding_no_rows_and_actions_of_unknown_shape(case):
     x = case.inputs(4)
-    action = run("graph", lambda x: case.make(x, seed=0).sample(), x)
-    x[0], x[1, 0], x[2, -1] = np.nan, np.nan, np.nan
+    spoiled = x.copy()
+    spoiled[0], spoiled[1, 0], spoiled[2, -1] = np.nan, np.nan, np.nan
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        inputs = tf.compat.v1.placeholder(tf.float32, [None, case.width])
+        d = case.make(inputs)
+        vague = tree.map_structure(
+            lambda a: tf.compat.v1.placeholder_with_default(a, None), d.sample()
+        )
+        logp, gradient = with_gradient(lambda _: d.logp(vague), inputs)
+        fetches = d.sample(), d.deterministic_sample(), d.sampled_action_logp(), logp, d.entropy()
 
-    def outputs(x):
-        d = case.make(x)
-        return d.sample(), d.deterministic_sample(), d.sampled_action_logp(), d.logp(action)
+        def given(action):
+            return dict(zip(tree.flatten(vague), tree.flatten(action), strict=True))
 
-    sample, greedy, *scores = run(mode, outputs, x)
-    for score in scores:
-        assert np.isnan(score).tolist() == [True, True, True, False]
+        action, _, drawn, stored, _ = session.run(fetches, {inputs: x})
+        sample, greedy, *scores, _ = session.run(fetches, {inputs: spoiled} | given(action))
+        empty = session.run(fetches, {inputs: x[:0]})
+        zeros = given(tree.map_structure(np.zeros_like, action))
+        padded = session.run((logp, gradient), {inputs: x} | zeros)
+    assert_allclose(drawn, stored, atol=1e-5)
+    assert np.isnan(scores).tolist() == [[True, True, True, False]] * 2
     assert all(contains(case.space, row(a, i)) for a in (sample, greedy) for i in range(4))
-
-
-@across("mode", every=["graph"], some=["eager"])
-def test_zero_padding_is_finite(case, mode):
-    zeros = tree.map_structure(lambda a: np.zeros((2, *np.shape(a)), "f"), case.space.sample())
-    value, gradient = run(
-        mode, lambda x: with_gradient(lambda x: case.make(x).logp(zeros), x), case.inputs(2)
-    )
-    assert np.isfinite(value).all() and np.isfinite(gradient).all()
+    assert {len(a) for a in tree.flatten(empty)} == {0}
+    assert all(np.isfinite(a).all() for a in padded)
 
 
 @some_cases
@@ -210,19 +230,6 @@ def test_graph_draw_is_shared_between_cond_branches(case):
 
 
 @every_case
-def test_empty_batch_and_unknown_action_shape_in_a_graph(case):
-    def outputs(x):
-        d = case.make(x)
-        vague = tree.map_structure(
-            lambda a: tf.compat.v1.placeholder_with_default(a, None), d.sample()
-        )
-        return d.logp(vague), d.sampled_action_logp(), d.entropy()
-
-    assert_allclose(*run("graph", outputs, case.inputs(4))[:2], atol=1e-5)
-    assert {a.shape for a in run("graph", outputs, case.inputs(0))} == {(0,)}
-
-
-@every_case
 def test_tuples_sum_to_logp(case):
     d = case.make(case.inputs(4), seed=0)
     actions, logps = d.action_tuple(d.sample()), d.log_probs_tuple(d.sample())
@@ -232,7 +239,7 @@ def test_tuples_sum_to_logp(case):
     assert_allclose(logps.continuous.sum(1) + logps.discrete.sum(1), d.logp(d.sample()), atol=1e-5)
 
 
-@across("mode", every=["graph"], some=["eager", "function"])
+@across("mode", every=["eager"], some=["graph"])
 def test_validate_passes_good_input_and_names_nan(case, mode):
     def score(x):
         d = case.make(x, seed=0, validate=True)

@@ -19,7 +19,6 @@ def slate(x, k, **options):
     return tfad.SlateMultiCategorical(x, action_space=space, **options)
 
 
-@pytest.mark.parametrize("masked", [-INF, FMIN, -1e9])
 @pytest.mark.parametrize(
     "make",
     [
@@ -29,7 +28,7 @@ def slate(x, k, **options):
         lambda x: tfad.MultiCategorical(tf.pad(x, [[0, 0], [0, 1]]), None, [3, 1]),
     ],
 )
-def test_masked_entropy_and_kl(mode, masked, make):
+def test_masked_entropy_and_kl(mode, make):
     def scores(x, y):
         return (
             with_gradient(lambda x: 1.01 * make(x).entropy(), x),
@@ -37,10 +36,13 @@ def test_masked_entropy_and_kl(mode, masked, make):
             with_gradient(lambda y: make(x).kl(make(y)), y),
         )
 
-    results = run(mode, scores, f32([0, 1, masked]), f32([1, 1, masked]))
-    assert_allclose([v[0] for v, _ in results], [1.01 * 0.582203, 0.110944, 0.110944], atol=1e-6)
-    for _, gradient in results:
-        assert gradient[0, 2] == 0 and np.isfinite(gradient).all() and gradient[0, 0] != 0
+    x, y = (f32(*([first, 1, masked] for masked in (-INF, FMIN, -1e9))) for first in (0, 1))
+    results = run(mode, scores, x, y)
+    for (value, gradient), expected in zip(
+        results, [1.01 * 0.582203, 0.110944, 0.110944], strict=True
+    ):
+        assert_allclose(value, expected, atol=1e-6)
+        assert not gradient[:, 2].any() and np.isfinite(gradient).all() and gradient[:, 0].all()
 
 
 @pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16, tf.float32, tf.float64], ids=str)
@@ -168,33 +170,32 @@ def test_slate_of_ten_from_ten_thousand(mode):
     assert_allclose(logp, np.log(taken / left).sum(1), rtol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("x", "y"),
-    [
-        ([0.5, -1, 1.5, 0], [0, 0.5, -1, 1]),
-        ([0.5, -INF, 1.5, -INF], [0, -INF, -1, -INF]),
-        ([0.5, -INF, -INF, -INF], [0, 0.5, -1, 1]),
-        ([0.5, -1, 1.5, 0], [-INF] * 4),
-    ],
-    ids=["free", "too few allowed", "only ours masked", "theirs all masked"],
-)
-def test_slate_estimates_and_their_gradients_are_unbiased(mode, x, y):
+def test_slate_estimates_and_their_gradients_are_unbiased(mode):
     def outputs(x, y):
         return (
             slate(x, 3, seed=1).sample(),
-            with_gradient(lambda x: slate(x, 3, seed=1).entropy(), x),
-            with_gradient(lambda x: slate(x, 3, seed=1).kl(slate(y, 3)), x),
+            *with_gradient(lambda x: slate(x, 3, seed=1).entropy(), x),
+            *with_gradient(lambda x: slate(x, 3, seed=1).kl(slate(y, 3)), x),
         )
 
-    oracle, x, y = plackett_luce(3), np.array(x), np.array(y)
-    draws, *results = run(mode, outputs, *(np.tile(f32(v), (40_000, 1)) for v in (x, y)))
-    possible = Finite({s: p for s, p in oracle(x).table.items() if p})
-    assert possible.fit(draws[:4000]) > 1e-3
-    exact = [lambda x: oracle(x).entropy(), lambda x: oracle(x).kl(oracle(y))]
-    for (value, gradient), f in zip(results, exact, strict=True):
-        assert_allclose(value.mean(), f(x), atol=0.015)
-        slopes = [(f(x + h) - f(x - h)) / 2e-5 for h in 1e-5 * np.eye(4)]
-        assert_allclose(gradient.mean(0), slopes, atol=0.015)
+    pairs = np.array(
+        [
+            ([0.5, -1, 1.5, 0], [0, 0.5, -1, 1]),
+            ([0.5, -INF, 1.5, -INF], [0, -INF, -1, -INF]),  # too few allowed
+            ([0.5, -INF, -INF, -INF], [0, 0.5, -1, 1]),  # only ours masked
+            ([0.5, -1, 1.5, 0], [-INF] * 4),  # theirs all masked
+        ]
+    )
+    oracle = plackett_luce(3)
+    found = run(mode, outputs, *np.repeat(np.float32(pairs), 40_000, 0).swapaxes(0, 1))
+    for (x, y), draws, *results in zip(pairs, *(np.split(a, 4) for a in found), strict=True):
+        possible = Finite({s: p for s, p in oracle(x).table.items() if p})
+        assert possible.fit(draws[:4000]) > 1e-3
+        exact = [lambda x: oracle(x).entropy(), lambda x, y=y: oracle(x).kl(oracle(y))]
+        for value, gradient, f in zip(results[::2], results[1::2], exact, strict=True):
+            assert_allclose(value.mean(), f(x), atol=0.015)
+            slopes = [(f(x + h) - f(x - h)) / 2e-5 for h in 1e-5 * np.eye(4)]
+            assert_allclose(gradient.mean(0), slopes, atol=0.015)
 
 
 def test_gumbel_softmax(mode):

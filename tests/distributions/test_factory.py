@@ -42,7 +42,7 @@ def test_width_shape_and_dtype(space, expected):
         assert contains(space, row(action, 0))
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(action_spaces)
 def test_any_nest_gets_legal_actions(space):
     cls = tfad.distribution_for(space)

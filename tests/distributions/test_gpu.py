@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -10,15 +12,16 @@ from tests.modes import run, with_gradient
 
 CLIPPED = Case("clipped", tfad.distribution_for(spaces.Box(0, 1, (2,))), 4, None, None)
 every_case = pytest.mark.parametrize("case", [*CASES, CLIPPED], ids=lambda case: case.name)
+kernels_of = functools.cache(kernels.get_registered_kernels_for_op)
 
 
 def act_and_learn(case, x):
-    def loss(x):
-        d = case.make(x, seed=0)
-        return d.logp(d.sample()) + d.entropy() + case.make(2 * x, seed=0).kl(d)
-
-    d = case.make(x)
-    return with_gradient(loss, x), d.sample(), d.sampled_action_logp(), d.deterministic_sample()
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        d = case.make(x)
+        loss = d.logp(d.sample()) + d.entropy() + d.kl(d)
+    gradient = tape.gradient(loss, x, unconnected_gradients="zero")
+    return (loss, tf.convert_to_tensor(gradient)), d.sampled_action_logp(), d.deterministic_sample()
 
 
 def ops_without_gpu_kernel(build):
@@ -35,7 +38,7 @@ def ops_without_gpu_kernel(build):
     return {
         (op.type, *(t.dtype.name for t in op.inputs))
         for op in graph.get_operations()
-        if not any(fits(k, op) for k in kernels.get_registered_kernels_for_op(op.type).kernel)
+        if not any(fits(k, op) for k in kernels_of(op.type).kernel)
     }
 
 

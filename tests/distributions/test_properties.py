@@ -3,15 +3,16 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from tests.distributions.cases import CASES, row
+from tests.distributions.cases import FAMILY_CASES, row
 from tests.distributions.test_conformance import contains
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", FAMILY_CASES, ids=lambda case: case.name)
+@settings(max_examples=25)
 @given(data=st.data(), scale=st.sampled_from([1, 20, 1000]))
 def test_finite_inputs_give_legal_actions_and_finite_scores(case, data, scale):
     values = arrays(np.float32, (2, 2, case.width), elements=st.floats(-scale, scale, width=32))

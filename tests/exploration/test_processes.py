@@ -10,7 +10,7 @@ from scipy import special, stats
 import tf_action_dists as tfad
 from tests.distributions.cases import row
 from tests.distributions.test_conformance import contains
-from tests.modes import MODES, f32, run
+from tests.modes import f32, run
 
 OU = tfad.OrnsteinUhlenbeck
 
@@ -28,8 +28,9 @@ def test_ou_variance_autocorrelation_and_independence():
     assert abs(np.corrcoef(last.T)[0, 1]) < 0.05  # agents
 
 
-@pytest.mark.parametrize("mode", [*MODES, "xla"])
-@pytest.mark.parametrize("shape", [(2,), (2, 1), (2, 1, 1, 1)], ids=str)
+@pytest.mark.parametrize(
+    ("mode", "shape"), [("eager", (2,)), ("graph", (2, 1)), ("xla", (2, 1, 1, 1))], ids=str
+)
 def test_is_init_restarts_its_rows_before_the_step(mode, shape):
     def second_step(x, is_init):
         process = OU(theta=0.5, mu=4, sigma=0, dt=1, x0=2, scale=10)

@@ -90,8 +90,7 @@ def test_bad_input_names_the_leaf_and_the_cause(call, message):
         call()
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize(("mode", "rows"), [("eager", 1), ("graph", 3)])
 def test_several_draws(mode, rows):
     def outputs(x):
         d = HEAD(x, {"gear": GEAR}, seed=1)

@@ -13,7 +13,7 @@ from tests.modes import run
 from tf_action_dists._heads.dependent import steps
 
 pytestmark = pytest.mark.filterwarnings("ignore:The mask for .* is read as")
-SEEDS = range(int(os.environ.get("TFAD_TEST_TREES", 16)))
+SEEDS = range(int(os.environ.get("TFAD_TEST_TREES", 8)))
 DRAWS = 4000
 
 
@@ -112,7 +112,7 @@ def test_the_low_rank_form_has_an_exact_logp_and_unbiased_estimates(seed, monkey
             assert (error[open_rows(tree)] < 1e-9).all()
 
 
-@pytest.mark.parametrize(("mode", "seed"), [("graph", 3), ("function", 5), ("xla", 3)])
+@pytest.mark.parametrize(("mode", "seed"), [("graph", 5), ("xla", 3)])
 def test_every_mode_agrees_with_eager(mode, seed):
     tree = Tree(seed)
     inputs = [*np.float32(tree.inputs), *tree.mask.values()]

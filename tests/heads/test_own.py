@@ -14,6 +14,7 @@ import tf_action_dists as tfad
 from tests.modes import MODES, f32, run, with_gradient
 from tests.own import Laplace, Logistic, Softmax
 from tf_action_dists.testing import check_family
+from tf_action_dists.testing._modes import Programs
 
 LINE, GEAR = spaces.Box(-np.inf, np.inf, (2,)), spaces.Discrete(3, start=-1)
 SPACE = spaces.Dict(gear=GEAR, move=spaces.Box(-9, 9, (2,)))
@@ -163,12 +164,12 @@ def test_registering_the_same_class_again_is_harmless_and_a_lost_seed_is_named()
     ("dist", "space", "skip"),
     [
         (Softmax, GEAR, []),
-        (tfad.Beta, spaces.Box(2, 5, (1,)), ["gradients"]),
+        (tfad.Beta, spaces.Box(2, 5, (1,)), ["shapes", "seeds", "gradients"]),
         # Its bounds hold mass, and its entropy and KL are the normal's.
         (
             "diag_gaussian",
             spaces.Box(f32(-1, 0, 2), f32(1, np.inf, 2)),
-            ["entropy", "kl", "gradients"],
+            ["entropy", "kl", "shapes", "seeds", "gradients"],
         ),
     ],
 )
@@ -193,7 +194,8 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("check", FAULTS)
-def test_each_check_finds_its_fault(check):
+def test_each_check_finds_its_fault(check, monkeypatch):
+    monkeypatch.setattr(Programs, "_MODES", ("eager",))
     faulty, others = type("Faulty", (Logistic,), FAULTS[check]), [*FAULTS, "masks", "xla"]
     others.remove(check)
     with pytest.raises(AssertionError, match=f"\n{check}: (The|In|Not equal|Two seeds)"):

@@ -3,7 +3,7 @@ import tensorflow as tf
 
 
 @pytest.fixture(autouse=True)
-def _ray(ray_started):
+def _ray(ray_started, untraced_kernels):
     yield
     tf.random.set_seed(None)  # RLlib sets it for the whole process
 

@@ -96,6 +96,8 @@ def as_array(leaf):
 
 def check_action(space, action):
     as_arrays = tree.map_structure(as_array, action)
+    if isinstance(space, spaces.OneOf):  # whose index must be a scalar
+        as_arrays = action[0], as_arrays[1]
     assert space.contains(as_arrays), f"{action!r} is not in {space}"
 
 
@@ -174,6 +176,33 @@ class Car(Bandit):
     def reward(self, action):
         assert action["gear"] != 0
         return super().reward(action)
+
+
+class Tools(gym.Env):
+    """The sign that it shows says which tool pays, and how to set it. The third is masked."""
+
+    action_space = spaces.OneOf(
+        [spaces.Box(0, 4, (1,)), spaces.Discrete(3, start=1), spaces.Discrete(2)]
+    )
+    observation_space = spaces.Dict(sign=spaces.Box(-1, 1, (1,)), legal=spaces.MultiBinary(8))
+
+    def __init__(self, config=None):
+        self.steps = 0
+
+    def observe(self):
+        self.sign = self.np_random.choice([-1, 1])
+        return {"sign": np.float32([self.sign]), "legal": np.int8([1, 1, 0, 1, 1, 1, 1, 1])}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observe(), {}
+
+    def step(self, action):
+        assert action in self.action_space and action[0] != 2
+        tool, x = action
+        reward = (x == 3) * (self.sign < 0) if tool else (1 - abs(x[0] - 3) / 3) * (self.sign > 0)
+        self.steps += 1
+        return self.observe(), float(reward), self.steps % 8 == 0, False, {}
 
 
 class Spoiled(Bandit):

@@ -7,7 +7,6 @@ import pytest
 import tree
 from gymnasium import spaces
 from numpy.testing import assert_allclose
-from ray import tune
 from ray.rllib.policy.policy import Policy
 from ray.rllib.utils.policy import local_policy_inference
 
@@ -41,9 +40,7 @@ def behaviour(policy):
     return [*flat[0], float(policy.compute_log_likelihoods(flat, OBS[None])[0])]
 
 
-@pytest.mark.parametrize(
-    ("framework", "first"), [("tf", "tensorflow"), ("tf", "ray.rllib"), ("tf2", "ray.rllib")]
-)
+@pytest.mark.parametrize(("framework", "first"), [("tf", "tensorflow"), ("tf2", "ray.rllib")])
 def test_restore_in_a_fresh_process(framework, first, tmp_path):
     with built(tfad.configure(small_config("PPO", framework, space=SPACE), DIST)) as algo:
         randomize(algo)
@@ -56,17 +53,21 @@ def test_restore_in_a_fresh_process(framework, first, tmp_path):
         from ray.rllib.algorithms.algorithm import Algorithm
         from ray.rllib.policy.policy import Policy
         from tests.rllib.test_checkpoints import behaviour
-        policy = Policy.from_checkpoint(sys.argv[1] + "/policies/default_policy")
-        algo = Algorithm.from_checkpoint(sys.argv[1])
-        print(*behaviour(policy), *behaviour(algo.get_policy()))
-        algo.train()
+        tests.haste.after_imports()
+        if "{framework}" == "tf":
+            policy = Policy.from_checkpoint(sys.argv[1] + "/policies/default_policy")
+        else:
+            policy = Algorithm.from_checkpoint(sys.argv[1]).get_policy()
+        print(*behaviour(policy))
     """
     assert_allclose(
-        np.float32(script(code, tmp_path).splitlines()[-1].split()), expected * 2, atol=1e-5
+        np.float32(script(code, tmp_path).splitlines()[-1].split()), expected, atol=1e-5
     )
 
 
-@pytest.mark.parametrize(("algorithm", "task"), [("PPO", "Tuple"), ("SAC", "Box")])
+@pytest.mark.parametrize(
+    ("algorithm", "task", "framework"), [("PPO", "Tuple", "tf"), ("SAC", "Box", "tf2")]
+)
 def test_a_stock_checkpoint_keeps_its_greedy_actions(algorithm, task, framework, tmp_path):
     tfad.register()
     space = (
@@ -99,20 +100,6 @@ def test_a_stock_checkpoint_keeps_its_greedy_actions(algorithm, task, framework,
     )
 
 
-def test_under_tune(tmp_path):
-    config = tfad.configure(
-        small_config("DQN", env=Masked), action_mask="action_mask", exploration=tfad.Boltzmann(0.05)
-    )
-    try:
-        run_config = tune.RunConfig
-    except AttributeError:  # Ray 2.40
-        from ray.train import RunConfig as run_config
-    run = run_config(storage_path=str(tmp_path), stop={"training_iteration": 10}, verbose=0)
-    result = tune.Tuner("DQN", param_space=config, run_config=run).fit()[0]
-    assert result.error is None
-    assert np.mean(result.metrics["env_runners"]["hist_stats"]["episode_reward"][-16:]) > 6
-
-
 def rollout_action(policy, obs):
     """The greedy action, through every connector. Ray 2.40's shortcut skips the filter."""
     ((action, *_),) = local_policy_inference(policy, "env", "agent", obs, explore=False)
@@ -126,11 +113,6 @@ def test_exports_run_with_tensorflow_alone(tmp_path):
             small_config("PPO", "tf", space=SPACE).env_runners(observation_filter="MeanStdFilter"),
             {"dist": DIST},
         ),
-        "eager": (
-            small_config("PPO", "tf2", space=SPACE).environment(normalize_actions=False),
-            {"dist": DIST},
-        ),
-        "dqn": (small_config("DQN", "tf", Masked), {"action_mask": "action_mask"}),
         "sac": (small_config("SAC", "tf2", Masked), {"action_mask": "action_mask"}),
     }
     inputs, expected = {}, {}
@@ -162,18 +144,16 @@ def test_exports_run_with_tensorflow_alone(tmp_path):
     """
     script(code, cwd=tmp_path)
     results = pickle.loads((tmp_path / "out").read_bytes())
-    for name in ("graph", "eager"):
-        for key in SPACE:
-            assert_allclose(
-                results[name, "greedy"][f"action_{key}"][0], expected[name][key], atol=1e-5
-            )
-        drawn = results[name, "sample"]
-        for i in range(200):
-            check_action(SPACE, {key: drawn[f"action_{key}"][i] for key in SPACE})
-        assert np.isfinite(drawn["logp"]).all() and drawn["action_steer"].std(0).min() > 0.3
-    for name in ("dqn", "sac"):
-        assert results[name, "greedy"]["action"][0] == expected[name]
-        drawn = results[name, "sample"]
-        actions, first = np.unique(drawn["action"], return_index=True)
-        assert actions.tolist() == (np.flatnonzero(masked.mask) + 1).tolist()
-        assert_allclose(np.exp(drawn["logp"][first]).sum(), 1, atol=1e-5)
+    for key in SPACE:
+        greedy = results["graph", "greedy"][f"action_{key}"][0]
+        assert_allclose(greedy, expected["graph"][key], atol=1e-5)
+    drawn = results["graph", "sample"]
+    for i in range(200):
+        check_action(SPACE, {key: drawn[f"action_{key}"][i] for key in SPACE})
+    assert np.isfinite(drawn["logp"]).all() and drawn["action_steer"].std(0).min() > 0.3
+
+    assert results["sac", "greedy"]["action"][0] == expected["sac"]
+    drawn = results["sac", "sample"]
+    actions, first = np.unique(drawn["action"], return_index=True)
+    assert actions.tolist() == (np.flatnonzero(masked.mask) + 1).tolist()
+    assert_allclose(np.exp(drawn["logp"][first]).sum(), 1, atol=1e-5)

@@ -29,12 +29,12 @@ def offline_config(algorithm, framework):
     return config
 
 
-def test_bc_clones_a_nest_in_its_own_units_and_restores_without_the_file(framework, tmp_path):
+def test_bc_clones_a_nest_in_its_own_units_and_restores_without_the_file(tmp_path):
     env, path = Bandit({"task": "Dict, nested"}), tmp_path / "a.demo"
     best = {"steer": np.float32(-1.2), "more": (np.int8([1, 0]), np.int8([4]))}
     record_demonstrations(env, lambda obs: best, path, episodes=4)
     config = tfad.configure(
-        offline_config("BC", framework), TASKS["Dict, nested"][1], demonstrations=path
+        offline_config("BC", "tf"), TASKS["Dict, nested"][1], demonstrations=path
     )
     with built(config) as algo:
         learn(algo, env, 0.95)
@@ -45,7 +45,7 @@ def test_bc_clones_a_nest_in_its_own_units_and_restores_without_the_file(framewo
     restored.stop()
 
 
-def test_marwil_improves_on_random_play_under_masks(framework, tmp_path):
+def test_marwil_improves_on_random_play_under_masks(tmp_path):
     env, rng = Masked({}), np.random.default_rng(0)
     path = record_demonstrations(
         env,
@@ -55,7 +55,7 @@ def test_marwil_improves_on_random_play_under_masks(framework, tmp_path):
         seed=0,
         action_mask="action_mask",
     )
-    config = offline_config("MARWIL", framework).training(moving_average_sqd_adv_norm_start=0.2)
+    config = offline_config("MARWIL", "tf2").training(moving_average_sqd_adv_norm_start=0.2)
     with built(tfad.configure(config, demonstrations=LocalDemonstrationProvider(path))) as algo:
         learn(algo, env)
         algo.save(str(tmp_path / "checkpoint"))
@@ -66,12 +66,12 @@ def test_marwil_improves_on_random_play_under_masks(framework, tmp_path):
     restored.stop()
 
 
-def test_scores_match_scipy_and_apply_the_recorded_masks(framework, tmp_path):
+def test_scores_match_scipy_and_apply_the_recorded_masks(tmp_path):
     actions = [([1.0], [0]), ([-1.0], [2]), ([0.5], [1])]
     forbidden = [[False, True, False], [], [True, False, False], []]
     records = [record([[t]], *([[0.0], [0]], *actions)[t], mask=forbidden[t]) for t in range(4)]
     (path := tmp_path / "a.demo").write_bytes(demo_bytes(records, continuous=1, branches=[3]))
-    config = offline_config("BC", framework).environment(
+    config = offline_config("BC", "tf2").environment(
         observation_space=spaces.Box(-9, 9, (1,)),
         action_space=spaces.Tuple([spaces.Box(-2, 2, (1,)), spaces.Discrete(3)]),
     )
@@ -93,7 +93,7 @@ def test_scores_match_scipy_and_apply_the_recorded_masks(framework, tmp_path):
 
     with built(
         tfad.configure(
-            offline_config("BC", framework), ("squashed_gaussian", "auto"), demonstrations=path
+            offline_config("BC", "tf"), ("squashed_gaussian", "auto"), demonstrations=path
         )
     ) as algo:
         assert list(algo.config.observation_space) == ["action_mask", "observation"]

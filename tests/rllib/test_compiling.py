@@ -61,10 +61,10 @@ def test_a_graph_policy_cuts_the_same_minibatches(monkeypatch):
         np.testing.assert_allclose(x, y, 2e-3, 2e-4)
 
 
-def test_a_seeded_run_repeats_and_learns(framework):
+def test_a_seeded_run_repeats_and_learns():
     found = []
     for _ in range(2):
-        with built(configured(framework)) as algo:
+        with built(configured()) as algo:
             returns = [algo.train()["env_runners"]["episode_return_mean"] for _ in range(8)]
             assert returns[-1] > returns[0] + 0.5
             assert outcomes(algo).count("compiled") >= 2
@@ -89,9 +89,9 @@ def test_compiled_draws_follow_the_distribution(framework):
 
 def test_batches_of_many_sizes_compile_only_a_few_times(framework, monkeypatch):
     monkeypatch.setattr(program, "MOST_SHAPES", 2)
-    with built(configured(framework)) as algo:
+    with built(configured(framework, task="Box")) as algo:
         for rows in [*range(1, 9)] * 4:
-            assert len(act(algo.get_policy(), rows)[0][0]) == rows
+            assert len(act(algo.get_policy(), rows)[0]) == rows
         assert outcomes(algo) == ["compiled"] * 2
 
 
@@ -105,8 +105,8 @@ def test_validation_keeps_its_checks(framework):
             policy.compute_actions_from_input_dict(SampleBatch(obs=np.full((3, 2), np.nan, "f")))
 
 
-def test_a_subset_is_not_compiled(framework):
-    with built(configured(framework, task="MultiBinary", dist="subset", k=2)) as algo:
+def test_a_subset_is_not_compiled():
+    with built(configured("tf2", task="MultiBinary", dist="subset", k=2)) as algo:
         for _ in range(5):
             act(algo.get_policy(), 3)
         assert outcomes(algo) == ["not compiled: XLA would slow it down"]
@@ -129,7 +129,7 @@ def test_a_model_that_xla_cannot_compile_still_learns(framework):
 
 @pytest.mark.parametrize(
     ("algorithm", "framework", "task"),
-    [("SAC", "tf", "Box"), ("DQN", "tf2", "Discrete"), ("APPO", "tf", "Discrete")],
+    [("SAC", "tf", "Box"), ("DQN", "tf2", "Discrete")],
 )
 def test_other_algorithms_learn_compiled_and_restore(algorithm, framework, task, tmp_path):
     with built(configured(framework, algorithm, task)) as algo:
@@ -171,11 +171,12 @@ def many_ops(x):
         (lambda x: x, "compiled"),
         (lambda x: tf.boolean_mask(x, x > 2), "not compiled: it has the op Where"),
         (lambda x: tf.ones([tf.cast(x[0], tf.int32)]), "not compiled: a shape in Fill"),
-        (lambda x: x * tf.Variable(tf.ones([10**4, 10**4]))[0, 0], "not compiled: it is large"),
+        (lambda x: x * tf.Variable(tf.ones([100, 100]))[0, 0], "not compiled: it is large"),
         (lambda x: tf.nn.conv1d(x[None, :, None], tf.ones([1, 1, 1]), 1, "SAME"), "not compiled"),
     ],
 )
-def test_a_session_gives_what_run_would(function, outcome):
+def test_a_session_gives_what_run_would(function, outcome, monkeypatch):
+    monkeypatch.setattr(program, "_MOST_WORK", 10**4)
     with tf.Graph().as_default(), tf1.Session() as session:
         x, compiler = tf1.placeholder(tf.float32, [None]), Compiler("p", is_allowed=True)
         y = many_ops(function(x))

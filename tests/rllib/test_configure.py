@@ -42,14 +42,9 @@ def test_a_space_without_an_env_is_checked_at_once():
         tfad.configure(PPOConfig().environment(action_space=DISCRETE), "beta")
 
 
-@pytest.mark.parametrize("algorithm", ["PPO", "IMPALA", "SAC", "DQN", "CQL"])
-def test_the_multi_gpu_learner_on_cpu_towers(algorithm, tmp_path):
-    if algorithm == "CQL":
-        config, mask = task_config("CQL", "Box", "tf", tmp_path), None
-    else:
-        config, mask = small_config(algorithm, env=Masked), "action_mask"
-    config.resources(num_gpus=2, _fake_gpus=True)
-    with built(tfad.configure(config, action_mask=mask, record_parts=True)) as algo:
+def test_impalas_learner_thread_on_cpu_towers():
+    config = small_config("IMPALA", env=Masked).resources(num_gpus=2, _fake_gpus=True)
+    with built(tfad.configure(config, action_mask="action_mask", record_parts=True)) as algo:
         assert len(algo.get_policy().devices) == 2
         assert np.isfinite(stats(first_update(algo))["entropy_parts/action"])
 
@@ -64,7 +59,7 @@ def test_only_images_that_rllib_can_convolve_get_convolutions(shape, is_dense):
 
 
 def test_sac_trains_on_batches_of_the_size_asked_for(tmp_path):
-    config = tfad.configure(task_config("SAC", "Box").training(train_batch_size=24))
+    config = tfad.configure(task_config("SAC", "Discrete", "tf2").training(train_batch_size=24))
     with built(config) as algo:
         learner = algo.train()["info"]["learner"]["default_policy"]
         assert learner["num_agent_steps_trained"] == 24 and algo.config.total_train_batch_size == 24
@@ -138,9 +133,9 @@ def test_validate_spares_the_dummy_batch():
         assert stats(algo.train())["entropy"] > 0
 
 
-def test_parts_are_recorded(framework):
+def test_parts_are_recorded():
     config = tfad.configure(
-        task_config("PPO", "Dict, nested", framework), TASKS["Dict, nested"][1], record_parts=True
+        task_config("PPO", "Dict, nested", "tf2"), TASKS["Dict, nested"][1], record_parts=True
     )
     with built(config) as algo:
         batch, result = algo.env_runner.sample()["default_policy"], stats(algo.train())
@@ -151,7 +146,7 @@ def test_parts_are_recorded(framework):
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "task", "framework"), [("DQN", "Discrete", "tf2"), ("SAC", "Box", "tf")]
+    ("algorithm", "task", "framework"), [("DQN", "Discrete", "tf2"), ("SAC", "Discrete", "tf")]
 )
 def test_parts_are_recorded_off_policy(algorithm, task, framework):
     with built(tfad.configure(task_config(algorithm, task, framework), record_parts=True)) as algo:
@@ -206,7 +201,7 @@ def test_refusals_name_the_cause_and_change_nothing(config, arguments, message):
 
 
 def test_stored_names_and_settings_keep_their_meaning():
-    """Formats 1 and 2: all that a checkpoint holds of this package. Never edit these; only add."""
+    """All that a checkpoint holds of this package. Never edit these; only add."""
     policies = "PPOTF1Policy APPOTF1Policy ImpalaTF1Policy MARWILTF1Policy"
     policies += " DQNTFPolicy SACTFPolicy CQLTFPolicy"
     paths = {
@@ -242,6 +237,7 @@ def test_stored_names_and_settings_keep_their_meaning():
         "_heads.head": "ActionHead",
         "_numerics.masks": "mask_logits",
         "_spaces": "Leaf",
+        "demonstrations._observations": "OneHots",
     }
     for module, names in paths.items():
         for name in names.split():
@@ -275,7 +271,7 @@ def test_stored_names_and_settings_keep_their_meaning():
         record_parts=True,
         validate=True,
     )
-    assert config.tfad == {**stored, "format": 2}
+    assert config.tfad.items() >= {**stored, "format": 3}.items()
     assert tfad.configure(PPOConfig().update_from_dict({"tfad": stored})).tfad == config.tfad
-    with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
-        tfad.configure(PPOConfig().update_from_dict({"tfad": {**stored, "format": 3}}))
+    with pytest.raises(ValueError, match=r"format 4.*Upgrade"):
+        tfad.configure(PPOConfig().update_from_dict({"tfad": {**stored, "format": 4}}))

@@ -10,16 +10,13 @@ import tensorflow as tf
 import tree
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, OneOf, Tuple
 from ray import tune
-from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.env.multi_agent_env import make_multi_agent
-from ray.rllib.policy.policy import Policy
 
 import tf_action_dists as tfad
 from tests.conftest import ROOT
 from tests.rllib.envs import Team
 from tests.rllib.training import (
     built,
-    first_update,
     learn,
     sampled_envs,
     small_config,
@@ -91,8 +88,8 @@ def batch_of(algo):
     return algo.env_runner.sample()["default_policy"]
 
 
-def test_ppo_learns_on_the_fast_path_and_is_restored_and_exported(framework, tmp_path):
-    with built(army("PPO", framework, record_parts=True)) as algo:
+def test_ppo_learns_on_the_fast_path_and_is_restored_and_exported(tmp_path):
+    with built(army("PPO", record_parts=True)) as algo:
         found = stats(learn(algo, goal=1.0))
         policy, batch = algo.get_policy(), batch_of(algo)
         assert algo.env_runner.input_reader.obstacle is None
@@ -112,13 +109,9 @@ def test_ppo_learns_on_the_fast_path_and_is_restored_and_exported(framework, tmp
         flat = batch["obs"][-1]
         assert algo.compute_actions({"a": flat})["a"] in Army.action_space
 
-    if framework == "tf":
-        restored = Algorithm.from_checkpoint(str(tmp_path / "checkpoint"))
-        np.testing.assert_equal(restored.compute_single_action(obs, explore=False), greedy)
-        assert restored.env_runner.sample().count  # with the connectors of the checkpoint
-        restored.stop()
-    alone = Policy.from_checkpoint(str(tmp_path / "checkpoint/policies/default_policy"))
-    actions, _, again = alone.compute_actions(np.repeat(flat[None], 200, 0))
+    loaded = tfad.load_policy(tmp_path / "checkpoint")  # with the connectors of the checkpoint
+    np.testing.assert_equal(loaded(obs), greedy)
+    actions, _, again = loaded._policy.compute_actions(np.repeat(flat[None], 200, 0))
     np.testing.assert_allclose(
         again["action_dist_inputs"][0], batch["action_dist_inputs"][-1], 1e-4, 1e-5
     )
@@ -133,21 +126,9 @@ def test_ppo_learns_on_the_fast_path_and_is_restored_and_exported(framework, tmp
     assert obs["legal"]["order"][out["action_unit"] - 1, out["action_order"]].all()
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "framework", "arguments"),
-    [
-        (
-            "APPO",
-            "tf",
-            {"exploration": {"unit": tfad.EpsilonGreedy(0.5), "squares": tfad.Boltzmann(2)}},
-        ),
-        ("APPO", "tf2", {"fast": False}),
-        ("IMPALA", "tf", {"fast": False}),
-        ("IMPALA", "tf2", {"exploration": {"order": tfad.Boltzmann(2, random_steps=100)}}),
-    ],
-)
-def test_v_trace_learns(algorithm, framework, arguments):
-    with built(army(algorithm, framework, **arguments)) as algo:
+def test_v_trace_learns_in_tf2_under_rllibs_sampler():
+    exploration = {"unit": tfad.EpsilonGreedy(0.5), "squares": tfad.Boltzmann(2, random_steps=100)}
+    with built(army("APPO", "tf2", exploration=exploration, fast=False)) as algo:
         learn(algo, goal=1.0, iterations=200)
 
 
@@ -159,21 +140,20 @@ def test_v_trace_scores_under_a_mask_that_follows_the_outputs():
     np.testing.assert_allclose(log_rhos, 0, atol=1e-5)
 
 
-@pytest.mark.parametrize(("algorithm", "framework"), [("BC", "tf"), ("MARWIL", "tf2")])
-def test_a_recording_is_cloned(algorithm, framework, tmp_path):
+def test_a_recording_is_cloned(tmp_path):
     best = {"unit": 3, "order": 1, "squares": np.array([3, 240]), "tool": (0, np.float32([13]))}
     path = tmp_path / "army.demo"
     tfad.demonstrations.record_demonstrations(
         Army(), lambda _: best, path, episodes=2, action_mask="legal"
     )
-    config = small_config(algorithm, framework, env=None)
+    config = small_config("BC", env=None)
     with built(tfad.configure(config, **RULES, demonstrations=path)) as algo:
         learn(algo, Army(), goal=1.0)
         assert algo.config.action_space["tool"] == Army.action_space["tool"]
 
 
-def test_an_lstm_takes_the_envs_action_as_its_previous_one(framework):
-    config = small_config("PPO", framework, Army)
+def test_an_lstm_takes_the_envs_action_as_its_previous_one():
+    config = small_config("PPO", env=Army).training(use_kl_loss=False)
     recurrent = {"use_lstm": True, "lstm_use_prev_action": True, "lstm_cell_size": 8}
     config.training(model=recurrent | {"max_seq_len": 5, "free_log_std": True})
     noise = {"tool/1": tfad.OrnsteinUhlenbeck()}
@@ -206,8 +186,8 @@ def test_an_lstm_takes_the_envs_action_as_its_previous_one(framework):
 
 def test_agents_share_a_policy_under_rllibs_sampler():
     config = small_config("PPO", "tf", make_multi_agent(Army), num_agents=2)
-    with built(tfad.configure(config, **RULES)) as algo:
-        assert np.isfinite(stats(algo.train())["total_loss"])
+    with built(tfad.configure(config.framework("tf2"), **RULES)) as algo:
+        assert algo.env_runner.sample().agent_steps() == 256  # The env checks each action.
 
 
 def test_free_log_std_keeps_the_observation_from_a_low_rank_leafs_spread():
@@ -230,7 +210,6 @@ def test_a_rule_need_not_fit_each_policy_but_must_fit_one():
     with pytest.raises(ValueError, match=r"'odrer'.*fits no policy"):
         tfad.configure(config, given={"odrer": "unit"})
     with built(tfad.configure(config, given={"order": "unit"})) as algo:
-        first_update(algo)
         assert [algo.get_policy(name).model.num_outputs for name in "ab"] == [15, 2]
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tree
 from gymnasium import spaces
+from ray.rllib.algorithms.ppo import PPO
 from scipy import special, stats
 
 import tf_action_dists as tfad
@@ -76,7 +77,7 @@ LSTM = {"use_lstm": True, "lstm_cell_size": 4, "max_seq_len": 5}
 
 @pytest.mark.parametrize(
     ("algorithm", "framework", "model"),
-    [("APPO", "tf", LSTM), ("PPO", "tf2", LSTM), ("DQN", "tf2", {}), ("SAC", "tf", {})],
+    [("APPO", "tf", LSTM), ("DQN", "tf2", {})],
 )
 def test_with_masks_in_other_algorithms_and_without_an_lstms_padding(algorithm, framework, model):
     config = small_config(algorithm, framework, Masked).training(model=model)
@@ -87,7 +88,12 @@ def test_with_masks_in_other_algorithms_and_without_an_lstms_padding(algorithm, 
     assert 0 < report["kl"] < 2
 
 
-def test_rllibs_own_algorithm_class_says_that_it_cannot_report():
+def test_a_users_algorithm_class_reports_too():
+    class Own(PPO):
+        pass
+
     config = tfad.configure(small_config("PPO", env=Bandit, task="Discrete"), diagnose=True)
-    with pytest.warns(UserWarning, match="diagnose=True is not honoured"):
-        config.algo_class.__bases__[-1](config.to_dict()).stop()
+    algo = Own(config)
+    report = diagnosis(algo)
+    algo.stop()
+    assert isinstance(algo, Own) and report["kl"] > 0

@@ -63,8 +63,8 @@ def test_each_agent_has_its_own_noise():
     assert abs(np.corrcoef(steps)[0, 1]) < 0.1
 
 
-def test_epsilon_under_masks_and_its_schedule_after_a_restore(framework, tmp_path):
-    config = small_config("DQN", framework, Masked)
+def test_epsilon_under_masks_and_its_schedule_after_a_restore(tmp_path):
+    config = small_config("DQN", env=Masked)
     process = tfad.EpsilonGreedy([(0, 1.0), (128, 0.3)], random_steps=16)
     with built(tfad.configure(config, action_mask="action_mask", exploration=process)) as algo:
         assert_allclose(

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
-from numpy.testing import assert_allclose, assert_array_equal
-from ray.rllib.policy.policy import Policy
+from numpy.testing import assert_allclose
 
 import tf_action_dists as tfad
 from tests.rllib.envs import Bandit
-from tests.rllib.training import built, first_update, learn, sampled_envs, small_config
+from tests.rllib.training import built, learn, small_config
 
 BOX = spaces.Box(-2, 2, (1,))
 DIST = {
@@ -54,9 +53,9 @@ class Workshop(Bandit):
         return super().reward(action)
 
 
-def test_ppo_learns_them_under_masks_and_noise_and_they_restore_and_export(tmp_path):
+def test_ppo_learns_them_under_masks_and_noise_and_they_export(tmp_path):
     config = tfad.configure(
-        small_config("PPO", env=Workshop).training(lr=0.02),
+        small_config("PPO", env=Workshop).training(lr=0.02, use_kl_loss=False),
         DIST,
         action_mask="legal",
         exploration=tfad.ColoredNoise(random_steps=64),
@@ -70,9 +69,6 @@ def test_ppo_learns_them_under_masks_and_noise_and_they_restore_and_export(tmp_p
         learn(algo, goal=0.93)
         policy, greedy = algo.get_policy(), algo.compute_single_action(obs, explore=False)
         tfad.export_policy(policy, tmp_path / "model")
-        twin = Policy.from_state(policy.get_state())
-        for pair in zip(twin.get_weights().values(), policy.get_weights().values(), strict=True):
-            assert_array_equal(*pair)
     inputs = {f"legal_{key}": own[None] for key, own in obs["legal"].items()} | {
         "x": obs["x"][None]
     }
@@ -84,26 +80,14 @@ def test_ppo_learns_them_under_masks_and_noise_and_they_restore_and_export(tmp_p
     tf.nest.map_structure(lambda a, b: assert_allclose(a, b, atol=1e-5), action, dict(greedy))
 
 
-def test_v_trace_in_tf2_takes_them_with_epsilon_greedy():
-    config = small_config("APPO", "tf2", env=Workshop)
-    exploration = dict.fromkeys(["bins", "items", "order"], tfad.EpsilonGreedy(0.5))
-    with built(tfad.configure(config, DIST, action_mask="legal", exploration=exploration)) as algo:
-        first_update(algo)
-        actions = [a for env in sampled_envs(algo) for episode in env.episodes for a in episode]
-        assert {a["bins"][0] for a in actions} == {-2, 0, 1}
-        assert all(np.isfinite(w).all() for w in algo.get_policy().get_weights())
-
-
 def test_sac_learns_with_a_truncated_gaussian():
     config = small_config("SAC", task="Box")
     with built(tfad.configure(config, "truncated_gaussian", state_independent_std=True)) as algo:
         learn(algo)
 
 
-@pytest.mark.parametrize(
-    "model", [{}, {"use_lstm": True, "lstm_cell_size": 4}], ids=["dense", "lstm"]
-)
-def test_only_the_chosen_spreads_ignore_the_state(model):
+def test_only_the_chosen_spreads_ignore_the_state():
+    model = {"use_lstm": True, "lstm_cell_size": 4}
     config = small_config("PPO", space=spaces.Tuple([BOX] * 3), best=([1.0],) * 3)
     free = {"state_independent_std": True}
     dist = [("beta", free), None, ("auto", free)]

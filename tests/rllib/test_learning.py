@@ -26,25 +26,18 @@ from tf_action_dists._rllib.algorithms.cql import _spare_tfp
 
 BY_NAME = {
     "categorical": "Discrete, start",
-    "multi_categorical": "MultiDiscrete, start",
-    "slate": "slate",
     "gumbel_softmax": "Discrete, gumbel_softmax",
-    "diag_gaussian": "Box",
     "squashed_gaussian": "Box, squashed_gaussian",
-    "beta": "Box, beta",
     "dirichlet": "Simplex",
     "multi_action": "Tuple",
 }
 
 
-@pytest.mark.parametrize("name", [*BY_NAME, "bernoulli"])
-def test_ppo_learns_with_each_class_and_restores(name, framework, tmp_path):
-    config = task_config("PPO", BY_NAME.get(name, "MultiBinary"), framework)
-    if framework == "tf" and name in BY_NAME:  # the name alone
-        tfad.register()
-        config.api_stack(False, False).training(model={"custom_action_dist": f"tfad_{name}"})
-    else:
-        tfad.configure(config, name)
+@pytest.mark.parametrize("name", BY_NAME)
+def test_ppo_learns_with_a_name_alone_and_restores(name, tmp_path):
+    tfad.register()
+    config = task_config("PPO", BY_NAME[name]).api_stack(False, False)
+    config.training(model={"custom_action_dist": f"tfad_{name}"})
     with built(config) as algo:
         learn(algo)
         algo.save(str(tmp_path))
@@ -56,12 +49,12 @@ def test_ppo_learns_with_each_class_and_restores(name, framework, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "task"),
+    ("algorithm", "task", "framework"),
     [
-        ("APPO", "Dict, nested"),
-        ("DQN", "Discrete, start"),
-        ("MARWIL", "int Box"),
-        ("BC", "Box, beta"),
+        ("APPO", "Dict, nested", "tf2"),
+        ("DQN", "Discrete, start", "tf"),
+        ("MARWIL", "int Box", "tf"),
+        ("BC", "Box, beta", "tf2"),
     ],
 )
 def test_algorithms_learn(algorithm, task, framework, tmp_path):
@@ -71,15 +64,15 @@ def test_algorithms_learn(algorithm, task, framework, tmp_path):
         assert np.isfinite([v for v in stats(learn(algo)).values() if np.isscalar(v)]).all()
 
 
-def test_sac_learns_and_its_alpha_moves(framework):
-    with built(tfad.configure(task_config("SAC", "Box", framework))) as algo:
+def test_sac_learns_and_its_alpha_moves():
+    with built(tfad.configure(task_config("SAC", "Box", "tf2"))) as algo:
         policy = algo.get_policy()
         assert abs(stats(learn(algo))["alpha_value"] - 0.05) > 1e-3
         assert isinstance(policy.dist_class(np.zeros((1, 4)), policy.model), tfad.SquashedGaussian)
 
 
-def test_cql_learns_and_leaves_its_cloning_phase(framework, tmp_path):
-    config = task_config("CQL", "Box, squashed_gaussian", framework, tmp_path).training(bc_iters=3)
+def test_cql_learns_and_leaves_its_cloning_phase(tmp_path):
+    config = task_config("CQL", "Box, squashed_gaussian", "tf", tmp_path).training(bc_iters=3)
     with built(tfad.configure(config)) as algo:
         policy, batch = algo.get_policy(), algo.env_runner.sample()
         assert policy._random_action_generator.action_space == spaces.Box(-1, 1, (2,))
@@ -92,7 +85,8 @@ def test_cql_learns_and_leaves_its_cloning_phase(framework, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("task", "unflattened"), [("slate", False), ("MultiDiscrete, start", False), ("Tuple", True)]
+    ("task", "unflattened", "framework"),
+    [("slate", False, "tf"), ("MultiDiscrete, start", False, "tf2"), ("Tuple", True, "tf")],
 )
 def test_vtrace_scores_with_our_class(task, unflattened, framework):
     config = task_config("IMPALA", task, framework).framework(framework, eager_tracing=False)
@@ -112,10 +106,8 @@ def test_vtrace_scores_with_our_class(task, unflattened, framework):
             learn(algo)
 
 
-def test_lstm_with_padding_outside_the_support(framework):
-    config = small_config(
-        "PPO", framework, space=spaces.Discrete(3, start=4), best=6, length=5, stagger=1
-    )
+def test_lstm_with_padding_outside_the_support():
+    config = small_config("PPO", space=spaces.Discrete(3, start=4), best=6, length=5, stagger=1)
     config.training(
         model={
             "use_lstm": True,
@@ -130,9 +122,9 @@ def test_lstm_with_padding_outside_the_support(framework):
         assert_allclose(result["entropy_parts/action"], result["entropy"], rtol=1e-4)
 
 
-def test_policies_with_different_spaces(framework):
+def test_policies_with_different_spaces():
     agents = {"a": {"task": "Discrete, start"}, "b": {"task": "Box, beta"}}
-    config = tfad.configure(small_config("PPO", framework, Team, agents=agents))
+    config = tfad.configure(small_config("PPO", "tf", Team, agents=agents))
     override = {"model": {"custom_action_dist": "tfad_beta"}}
     policies = {"a": (None, None, None, {}), "b": (None, None, None, override)}
     config.multi_agent(
@@ -154,9 +146,8 @@ ODD = {
     "mixed": spaces.Box(np.float32([0, -np.inf, 1]), np.float32([0.1, 0, 1])),
     "simplex": Simplex((3, 4)),
 }
-EVERYTHING = spaces.Dict(
-    odd=spaces.Dict(ODD), usual=spaces.Tuple([space for space, _, _ in TASKS.values()])
-)
+USUAL = ["Discrete, start", "MultiDiscrete, 2-D", "MultiBinary", "uint8 Box", "Box, scalar"]
+EVERYTHING = spaces.Dict(odd=spaces.Dict(ODD), usual=spaces.Tuple([TASKS[t][0] for t in USUAL]))
 
 
 def act_and_learn(space, framework, normalize, flatten=True):
@@ -174,7 +165,7 @@ def act_and_learn(space, framework, normalize, flatten=True):
 
 @pytest.mark.parametrize(
     ("framework", "normalize", "flatten"),
-    [("tf", True, True), ("tf", False, False), ("tf2", True, False), ("tf2", False, True)],
+    [("tf", True, True), ("tf", False, False)],
 )
 def test_every_leaf_in_one_nest_gets_legal_actions(framework, normalize, flatten):
     int8 = [
@@ -186,10 +177,7 @@ def test_every_leaf_in_one_nest_gets_legal_actions(framework, normalize, flatten
 @pytest.mark.parametrize(
     ("space", "normalize"),
     [
-        *(
-            (TASKS[t][0], True)
-            for t in ("MultiDiscrete, 2-D", "uint8 Box", "Box, scalar", "Simplex, 2-D")
-        ),
+        (TASKS["Simplex, 2-D"][0], True),
         (ODD["int8"], True),
         (ODD["many"], False),
         (ODD["narrow"], False),

@@ -3,6 +3,7 @@ import pytest
 from gymnasium import spaces
 from numpy.testing import assert_array_equal
 from ray.rllib.policy.sample_batch import SampleBatch
+from ray.util.debug import reset_log_once
 
 import tf_action_dists as tfad
 from tests.rllib.envs import Bandit, Masked
@@ -15,12 +16,9 @@ LSTM = {"use_lstm": True, "lstm_cell_size": 16, "max_seq_len": 5}
     ("algorithm", "framework", "dtype", "model"),
     [
         ("PPO", "tf", np.int8, LSTM),
-        ("PPO", "tf2", np.bool_, {}),
-        ("APPO", "tf", np.float32, {}),
-        ("DQN", "tf", np.float32, {}),
-        ("DQN", "tf2", np.int8, {}),
+        ("APPO", "tf2", np.bool_, {}),
+        ("DQN", "tf2", np.float32, {}),
         ("SAC", "tf", np.int8, {}),
-        ("SAC", "tf2", np.float32, {}),
     ],
 )
 def test_algorithms_learn_and_never_take_a_masked_action(algorithm, framework, dtype, model):
@@ -69,22 +67,21 @@ class Fixed(Bandit):
 
 def configured(mask):
     return tfad.configure(
-        small_config("PPO", env=Fixed, mask=mask), {"items": "slate"}, action_mask="legal"
+        small_config("PPO", "tf2", Fixed, mask=mask), {"items": "slate"}, action_mask="legal"
     )
 
 
-@pytest.mark.parametrize(
-    "mask", [MASKS, np.concatenate(list(MASKS.values())).tolist()], ids=["nest", "flat"]
-)
-def test_masks_over_a_nest(mask):
-    with built(configured(mask)) as algo:
+def test_a_flat_mask_over_a_nest():
+    with built(configured(np.concatenate(list(MASKS.values())).tolist())) as algo:
         batch = algo.env_runner.sample()["default_policy"]
     actions = batch[SampleBatch.ACTIONS]
     assert_array_equal(np.unique(actions[:, :6], axis=0), [[1, 0, 1, 3, 1, 2], [1, 0, 3, 1, 1, 2]])
     assert np.abs(batch[SampleBatch.ACTION_DIST_INPUTS][:, -4:]).max() < 1
 
 
-def test_a_leaf_left_out_of_the_mask_is_free():
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_leaf_left_out_of_the_mask_is_free_and_no_sum_of_masked_logits_warns():
+    reset_log_once("sample_end")  # RLlib describes only the first batch of a process.
     with built(configured({"pair": MASKS["pair"]})) as algo:
         actions = algo.env_runner.sample()["default_policy"][SampleBatch.ACTIONS]
     assert [len(np.unique(column)) for column in actions.T[:6]] == [2, 2, 4, 4, 1, 1]

@@ -24,8 +24,7 @@ from tests.test_processes import examples
 @pytest.mark.parametrize(
     ("framework", "dist", "oracle"),
     [
-        ("tf", {"move": Laplace}, oracles.laplace),
-        ("tf2", {"move": Laplace, "gear": stock.Categorical}, oracles.laplace),
+        ("tf", {"move": Laplace, "gear": stock.Categorical}, oracles.laplace),
         ("tf2", {"move": "logistic", "gear": Softmax}, oracles.logistic),
     ],
 )
@@ -59,11 +58,12 @@ def test_the_manuals_distributions_reach_runners_and_a_process_that_never_saw_th
 import ray
 ray.init(num_cpus=2, include_dashboard=False, object_store_memory=2**28)
 from tests.rllib.envs import Car
-from tests.rllib.training import built, learn, small_config
+from tests.rllib.training import built, small_config
+tests.haste.after_imports()
 config = small_config("PPO", env=Car).env_runners(num_env_runners=1)
 dist = {"move": "laplace", "push": Logistic}
 with built(tfad.configure(config, dist, action_mask="legal", temperature=0.8)) as algo:
-    assert learn(algo)["num_healthy_workers"] == 1
+    assert algo.train()["num_healthy_workers"] == 1
     algo.save(sys.argv[1])
     print(*algo.get_policy().compute_log_likelihoods(np.ones((1, 4)), np.ones((1, 5))))
 """
@@ -71,6 +71,7 @@ with built(tfad.configure(config, dist, action_mask="legal", temperature=0.8)) a
         import sys, numpy as np, tf_action_dists as tfad
         from ray.rllib.policy.policy import Policy
         tfad.register()
+        tests.haste.after_imports()
         policy = Policy.from_checkpoint(sys.argv[1])["default_policy"]
         print(*policy.compute_log_likelihoods(np.ones((1, 4)), np.ones((1, 5))))
     """
@@ -94,9 +95,8 @@ def test_a_restore_that_lacks_the_class_names_it(tmp_path, monkeypatch):
         algo.restore(str(tmp_path))
 
 
-@pytest.mark.parametrize(("dist", "framework"), [(Squashed, "tf"), (stock.SquashedGaussian, "tf2")])
-def test_sac_learns_with_it(dist, framework):
-    with built(tfad.configure(task_config("SAC", "Box", framework), dist)) as algo:
+def test_sac_learns_with_it():
+    with built(tfad.configure(task_config("SAC", "Box"), Squashed)) as algo:
         assert np.isfinite(stats(learn(algo))["actor_loss"])
 
 

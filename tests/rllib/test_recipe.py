@@ -68,7 +68,7 @@ def test_the_recipe_clips_the_gradient_of_an_ordinal(dist, grad_clip):
 
 def test_the_recipe_yields_to_the_callers_settings_and_refuses_several_agents():
     config = tfad.recipe(Bandit, env_config={"task": "Box"}, initial_std=2, normalize_values=False)
-    assert config.tfad["options"]["initial_std"] == 2 and "normalize_values" not in config.tfad
+    assert config.tfad["options"]["initial_std"] == 2 and not config.tfad["normalize_values"]
     assert tfad.recipe(Bandit, "subset", env_config={"task": "MultiBinary"}, k=2).entropy_coeff > 0
     with pytest.raises(ValueError, match="single agent"):
         tfad.recipe(Team, env_config={"agents": {"a": {"task": "Box"}}})

@@ -1,30 +1,19 @@
 """A restored run goes on as the unbroken one does."""
 
-import contextlib
-import itertools
-import pickle
-from unittest import mock
-
 import numpy as np
 import pytest
-import tensorflow as tf
 import tree
 from numpy.testing import assert_allclose
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.policy.sample_batch import concat_samples
 
 import tf_action_dists as tfad
-from tests import repeats
-from tests.processes import script
-from tests.rllib.training import ALGORITHMS, built, first_update, small_config, task_config
+from tests.rllib.training import built, first_update, small_config, task_config
+from tests.stored.behaviour import fixed_draws
+from tf_action_dists._rllib.patches import learner_thread
 
-RUNS = [
-    (algorithm, framework)
-    for algorithm, framework in itertools.product(ALGORITHMS, ["tf", "tf2"])
-    if (framework == "tf" and algorithm not in ("BC", "IMPALA"))
-    or algorithm in ("PPO", "SAC")
-    or repeats.ARE_WANTED
-]
+RUNS = [(algorithm, "tf") for algorithm in ("PPO", "APPO", "DQN", "CQL", "MARWIL")]
+RUNS += [("IMPALA", "tf2"), ("SAC", "tf2")]
 SCHEDULES = {
     "lr_schedule": [[0, 0.02], [64, 0.002]],
     "entropy_coeff_schedule": [[0, 0.0], [64, 0.3]],
@@ -38,20 +27,10 @@ SETTINGS = {
 }
 
 
-@contextlib.contextmanager
-def fixed_draws():
-    """SAC and CQL draw within their losses. TensorFlow's own ops are made to give constants.
-
-    Kernels traced meanwhile keep them, so this is only for a process of its own.
-    """
-
-    def constant(shape, dtype=tf.float32, **_):
-        return tf.fill(shape, tf.constant(0.3, dtype))
-
-    with (
-        mock.patch.object(tf.raw_ops, "StatelessRandomNormal", constant),
-        mock.patch.object(tf.random, "uniform", constant),
-    ):
+@pytest.fixture
+def fixed():
+    """SAC and CQL draw within their losses."""
+    with fixed_draws():
         yield
 
 
@@ -72,70 +51,40 @@ def go_on(algo, batch):
     }
 
 
-def train_all(folder):
-    batches, expected = {}, {}
-    for algorithm, framework in RUNS:
-        name, task = f"{algorithm}-{framework}", "Discrete" if algorithm == "DQN" else "Box"
-        config = task_config(algorithm, task, framework, folder / f"{name}-data")
-        config.update_from_dict({"gamma": 0.9, **SETTINGS.get(algorithm, {})})
-        with built(tfad.configure(config)) as algo:
-            first_update(algo)
-            if thread := getattr(algo, "_learner_thread", None):
-                thread.stopped = True
-                thread.join(0.5)
-                algo.env_runner.set_global_vars({"timestep": 64})
-            samples = [
-                algo.env_runner.sample() for _ in range(8 if algorithm in ("DQN", "SAC") else 1)
-            ]
-            batches[name] = concat_samples(samples).as_multi_agent()["default_policy"]
-            algo.save(str(folder / name))
-            expected[name] = go_on(algo, batches[name])
-    (folder / "batches").write_bytes(pickle.dumps(batches))
-    return expected
-
-
-def restore_all(folder):
-    tfad.register()
-    found = {}
-    for name, batch in pickle.loads((folder / "batches").read_bytes()).items():
-        algo = Algorithm.from_checkpoint(str(folder / name))
-        found[name] = go_on(algo, batch)
-        algo.stop()
-    return found
-
-
-def test_every_algorithm_makes_the_same_next_updates_in_a_fresh_process(tmp_path):
-    code = """
-        import pathlib, pickle, sys, tensorflow
-        from tests import haste
-        from tests.rllib import test_restores
-        haste.skip_op_stacks()
-        folder, job = pathlib.Path(sys.argv[1]), sys.argv[2]
-        with test_restores.fixed_draws():
-            (folder / job).write_bytes(pickle.dumps(getattr(test_restores, job)(folder)))
-    """
-    results = []
-    for job in ("train_all", "restore_all"):
-        script(code, tmp_path, job)
-        results.append(pickle.loads((tmp_path / job).read_bytes()))
-    assert len(results[0]) == len(RUNS)
+@pytest.mark.parametrize(("algorithm", "framework"), RUNS)
+def test_a_restored_algorithm_makes_the_same_next_updates(algorithm, framework, fixed, tmp_path):
+    task = "Discrete" if algorithm == "DQN" else "Box"
+    config = task_config(algorithm, task, framework, tmp_path / "data")
+    config.update_from_dict({"gamma": 0.9, **SETTINGS.get(algorithm, {})})
+    with built(tfad.configure(config)) as algo:
+        first_update(algo)
+        if thread := getattr(algo, "_learner_thread", None):
+            learner_thread.stop(thread)
+            algo.env_runner.set_global_vars({"timestep": 64})
+        samples = [algo.env_runner.sample() for _ in range(8 if algorithm in ("DQN", "SAC") else 1)]
+        batch = concat_samples(samples).as_multi_agent()["default_policy"]
+        algo.save(str(tmp_path / "saved"))
+        expected = go_on(algo, batch)
+    algo = Algorithm.from_checkpoint(str(tmp_path / "saved"))
+    found = go_on(algo, batch)
+    algo.stop()
     tree.map_structure_with_path(
-        lambda path, a, b: assert_allclose(b, a, 1e-5, 1e-6, err_msg=str(path)), *results
+        lambda path, a, b: assert_allclose(a, b, 1e-5, 1e-6, err_msg=str(path)), found, expected
     )
 
 
-def test_restore_keeps_the_configs_own_settings_and_its_filter_shared(framework, tmp_path):
+def test_restore_keeps_the_configs_own_settings_and_its_filter_shared(tmp_path):
     def config(dist, **settings):
-        config = task_config("PPO", "Box, beta", framework).update_from_dict(settings)
+        config = task_config("PPO", "Box").update_from_dict(settings)
         config.evaluation(evaluation_interval=9, evaluation_config={"explore": False})
         return tfad.configure(config.env_runners(observation_filter="MeanStdFilter"), dist)
 
-    with built(config("beta")) as algo:
+    with built(config("squashed_gaussian")) as algo:
         algo.train()
         algo.save(str(tmp_path))
     with built(config("auto", lr=1e-5)) as algo:
         with pytest.warns(
-            UserWarning, match="trained with beta, but this config has diag_gaussian"
+            UserWarning, match="trained with squashed_gaussian, but this config has diag_gaussian"
         ):
             algo.restore(str(tmp_path))
         actions = algo.eval_env_runner.get_policy().compute_actions(np.ones((5, 2), np.float32))[0]

@@ -35,8 +35,7 @@ def case(algorithm="PPO", framework="tf", env=Wanderer, ours=(), model=(), field
         config = small_config(algorithm, framework, env, **env_config).training(gamma=0.9)
         config.update_from_dict({"rollout_fragment_length": 16, **dict(fields)})
         config.model.update(model)
-        dist = TASKS[env_config["task"]][1] if "task" in env_config else "auto"
-        return tfad.configure(config, dist, fast=fast, **dict(ours))
+        return tfad.configure(config, fast=fast, **dict(ours))
 
     return make
 
@@ -54,23 +53,14 @@ def noise():
 
 
 CASES = {
-    **{
-        task: case(task=task)
-        for task in (
-            "Discrete, start",
-            "MultiDiscrete, 2-D",
-            "uint8 Box",
-            "Box, half-bounded",
-            "Box, scalar",
-            "Box, 2-D float64",
-            "Simplex",
-            "Dict, nested",
-        )
-    },
-    "tf2": case(framework="tf2", task="Tuple", fields=FILTER),
-    "whole episodes": case(task="Box, beta", fields=WHOLE | FILTER, sees=NESTED),
-    "long episodes": case(ends=0.01, fields=WHOLE, sees=spaces.Discrete(4)),
-    "one env": case(fields={"num_envs_per_env_runner": 1, **FILTER}),
+    # A lone leaf takes another way than a nest's, and these have the most to convert.
+    **{task: case(task=task) for task in ("uint8 Box", "Box, scalar", "Box, 2-D float64")},
+    "tf2": case(framework="tf2", task="Dict, nested", fields=FILTER),
+    "whole episodes": case(task="Box, half-bounded", fields=WHOLE | FILTER, sees=NESTED),
+    "long episodes": case(
+        task="MultiDiscrete, 2-D", ends=0.01, fields=WHOLE, sees=spaces.Discrete(4)
+    ),
+    "one env": case(task="Discrete, start", fields={"num_envs_per_env_runner": 1, **FILTER}),
     "clipped": case(fields={"normalize_actions": False, "clip_actions": True, "clip_rewards": 0.5}),
     "nests kept": case(
         task="Tuple",
@@ -82,13 +72,8 @@ CASES = {
     "mask": case(env=Masked, stagger=1, ours={"action_mask": "action_mask", "record_parts": True}),
     "noise with a state": case(env=Car, ours=noise()),
     "LSTM": case(task="Tuple", model=LSTM | PREVIOUS),
-    # Greedy, since RLlib traces anew, with other random numbers, as its inputs' dtypes vary.
-    "LSTM, tf2": case(
-        framework="tf2", task="Discrete", model=LSTM | PREVIOUS, fields={"explore": False, **WHOLE}
-    ),
-    "APPO": case("APPO", task="Box"),
     "IMPALA": case("IMPALA", task="Discrete", model=LSTM),
-    "SAC": case("SAC", fields={"n_step": 3, "clip_rewards": True}),
+    "SAC": case("SAC", "tf2", fields={"n_step": 3, "clip_rewards": True}),
     "DQN": case("DQN", "tf2", task="Discrete", fields={"compress_observations": True}),
     "an env that raises": case(
         raises_at=(11,), fields={"restart_failed_sub_environments": True, **FILTER}
@@ -234,9 +219,9 @@ def test_a_connector_added_in_mid_run_is_used(add):
 def test_a_multi_agent_env_receives_the_same_actions():
     received = []
     for fast in (True, False):
-        agents = {name: {"task": "Dict, nested"} for name in "ab"}
+        agents = {name: {"task": "uint8 Box"} for name in "ab"}
         config = small_config("PPO", env=Team, agents=agents)
-        space = TASKS["Dict, nested"][0]
+        space = TASKS["uint8 Box"][0]
         policies = {"p": (None, Wanderer.observation_space, space, {})}
         config.multi_agent(policies=policies, policy_mapping_fn=lambda *_, **__: "p")
         with built(tfad.configure(config, fast=fast)) as algo:

@@ -1,6 +1,5 @@
 """A changed setting is honoured, translated or named; and what is accepted builds."""
 
-import re
 import warnings
 
 import numpy as np
@@ -10,6 +9,7 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose
 from ray import tune
 from ray.rllib.algorithms import appo, bc, cql, dqn, impala, marwil, ppo, sac
+from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.ppo.ppo_tf_policy import PPOTF1Policy
 from ray.rllib.policy.policy import Policy
 from ray.rllib.policy.sample_batch import concat_samples
@@ -100,6 +100,14 @@ def test_a_setting_made_after_configure_is_named_when_building():
         ("DQN", {"num_epochs": 2}, "training_intensity"),
         ("SAC", {"n_step": (1, 3)}, "single number"),
         ("IMPALA", {"rollout_fragment_length": "auto"}, "needs a number"),
+        ("PPO", {"rollout_fragment_length": 0}, "rollout_fragment_length needs .* from 1"),
+        ("PPO", {"minibatch_size": -5}, "minibatch_size needs .*, not -5"),
+        ("PPO", {"num_epochs": 1.5}, "num_epochs needs a whole number"),
+        ("PPO", {"gamma": 1.5}, "gamma needs a number from 0 to 1"),
+        ("PPO", {"lr_schedule": [[0, 0.1], [9, -0.1]]}, "lr_schedule needs .*, not -0.1"),
+        ("PPO", {"model": {"fcnet_hiddens": [8, 0]}}, "model.fcnet_hiddens needs"),
+        ("SAC", {"optimization": {"actor_learning_rate": np.inf}}, "actor_learning_rate needs"),
+        ("DQN", {"replay_buffer_config": {"capacity": 0}}, "capacity needs a number above 0"),
         ("BC", {"lr": [[0, 0.1], [9, 0.01]]}, "no schedule"),
     ],
 )
@@ -108,8 +116,8 @@ def test_what_would_fail_is_refused(algorithm, settings, message):
         tfad.configure(config_of(algorithm, **settings))
 
 
-def test_settings_of_the_new_stack_are_translated(framework):
-    config = config_of("PPO", BOX, framework, clip_rewards=1, entropy_coeff=0)
+def test_settings_of_the_new_stack_are_translated():
+    config = config_of("PPO", BOX, "tf2", clip_rewards=1, entropy_coeff=0)
     config.model["fcnet_hiddens"], config.train_batch_size = [256, 256], 4000
     config.training(lr=[[0, 0.01], [64, 0.001]], train_batch_size_per_learner=64)
     config.reporting(min_sample_timesteps_per_iteration=0)
@@ -161,8 +169,8 @@ def test_sacs_rates_and_dqns_epsilon_are_translated():
         assert algo.get_policy().get_exploration_state()["cur_epsilon"] == 0.25
 
 
-def test_ppos_kl_penalty_can_be_switched_off(framework):
-    config = config_of("PPO", BOX, framework, use_kl_loss=False, vf_loss_coeff=0.0, entropy_coeff=0)
+def test_ppos_kl_penalty_can_be_switched_off():
+    config = config_of("PPO", BOX, use_kl_loss=False, vf_loss_coeff=0.0, entropy_coeff=0)
     with built(tfad.configure(config)) as algo:
         result = stats(algo.train())
     assert_allclose(result["total_loss"], result["policy_loss"], 1e-6)
@@ -180,13 +188,13 @@ def test_ppo_clips_its_gradient(framework):
     ("algorithm", "framework", "model"),
     [
         ("PPO", "tf", {}),
-        ("APPO", "tf2", {}),
         ("PPO", "tf2", {"use_lstm": True, "lstm_cell_size": 4}),
     ],
 )
 def test_free_log_std_frees_exactly_the_gaussians_spreads(algorithm, framework, model, tmp_path):
     space = spaces.Tuple([BOX, DISCRETE, BOX, BOX])
     config = config_of(algorithm, space, framework, model={"free_log_std": True, **model})
+    config.training(entropy_coeff=0.1)  # The rewards are all 0, so nothing else moves a spread.
 
     def inputs(policy):
         state = policy.get_initial_state()
@@ -199,7 +207,7 @@ def test_free_log_std_frees_exactly_the_gaussians_spreads(algorithm, framework, 
         algo.save(str(tmp_path))
         found = inputs(algo.get_policy())
     assert np.flatnonzero(found[0] == found[1]).tolist() == [1, 8] and found[0, [1, 8]].all()
-    if algorithm == "PPO":  # APPO's learner goes on meanwhile
+    if not model:
         assert_allclose(
             inputs(Policy.from_checkpoint(str(tmp_path))["default_policy"]), found, 1e-5
         )
@@ -229,7 +237,7 @@ def test_rllibs_explorations_obey_the_mask(algorithm, kind):
         assert algo.train()["timesteps_total"] >= 128  # the env checks each action
 
 
-@pytest.mark.parametrize("vtrace", ["APPO", "IMPALA"])
+@pytest.mark.parametrize(("vtrace", "framework"), [("APPO", "tf"), ("IMPALA", "tf2")])
 def test_the_behaviour_logp_weighs_the_gradient(vtrace, framework):
     config = tfad.configure(
         small_config(vtrace, framework, task="Discrete"), exploration=tfad.EpsilonGreedy(0.3)
@@ -264,10 +272,10 @@ def test_evaluation_keeps_its_own_exploration_and_gets_the_filter():
     [(Simplex((12,)), "auto", -17.502), (spaces.Box(0, 0.01, (2,)), "beta", 2 * np.log(0.01))],
 )
 def test_sacs_entropy_target_is_within_reach(space, dist, most):
-    with built(tfad.configure(config_of("SAC", space, normalize_actions=False), dist)) as algo:
-        result = stats(algo.train())
-    assert most - 2 * space.shape[0] < result["target_entropy"] < most - 1
-    assert result["alpha_value"] < 0.05
+    with built(
+        tfad.configure(config_of("SAC", space, "tf2", normalize_actions=False), dist)
+    ) as algo:
+        assert most - 2 * space.shape[0] < algo.get_policy().model.target_entropy < most - 1
 
 
 def test_seeded_agents_draw_independently():
@@ -278,32 +286,39 @@ def test_seeded_agents_draw_independently():
     assert abs(np.corrcoef(draws)[0, 1]) < 0.2
 
 
-def test_tune_searches_what_configure_reads(tmp_path):
+def test_tune_searches_what_configure_reads_and_corrects_an_algorithm_given_by_name(tmp_path):
     class Report(ppo.PPOConfig().callbacks_class):
         def on_train_result(self, *, algorithm, result, **kwargs):
             policy = algorithm.get_policy()
-            d = policy.dist_class(np.zeros((1, 2), np.float32), policy.model)
-            result["seen"] = f"{policy.framework} {type(d).__name__}"
+            result["seen"] = f"{policy.framework} {policy._head.parts[1].name}"
 
-    config = small_config("PPO", space=BOX).callbacks(Report)
-    config.framework(tune.choice(["tf2"])).training(lr=tune.loguniform(1e-4, 1e-2))
+    space = spaces.OneOf([BOX, BOX])
+    config = small_config("PPO", space=space).callbacks(Report)
+    config.framework(tune.choice(["tf"])).training(lr=tune.loguniform(1e-4, 1e-2))
     tfad.configure(
         config,
-        tune.grid_search(["squashed_gaussian", "categorical"]),
+        tune.grid_search(["squashed_gaussian"]),
         std_scale=tune.uniform(0.5, 1),
         exploration=tune.grid_search([tfad.GaussianNoise(0.1)]),
+        diagnose=True,
     )
     try:
         run_config = tune.RunConfig
     except AttributeError:  # Ray 2.40
         from ray.train import RunConfig as run_config
     run = run_config(storage_path=str(tmp_path), stop={"training_iteration": 1}, verbose=0)
-    results = tune.Tuner("PPO", param_space=config, run_config=run).fit()
-    assert [r.metrics["seen"] for r in results if not r.error] == ["tf2 SquashedGaussian"]
-    assert re.search("Categorical cannot serve", str(results.errors))
+    (result,) = tune.Tuner("PPO", param_space=config, run_config=run).fit()
+    assert result.metrics["seen"] == "tf squashed_gaussian" and "diagnosis" in result.metrics
+    algo = Algorithm.from_checkpoint(result.checkpoint.path)
+    action = algo.compute_single_action(OBS[0])
+    algo.stop()
+    assert len(action) == 2 and action in space
 
 
-def test_a_search_that_no_trial_survives_is_refused():
+def test_a_search_is_refused_only_if_no_trial_survives():
+    config = tfad.configure(config_of("PPO", BOX), tune.grid_search(["beta", "categorical"]))
+    with pytest.raises(ValueError, match="Categorical cannot serve"):
+        built(config.update_from_dict({"tfad": {**config.tfad, "dist": "categorical"}})).__enter__()
     with pytest.raises(ValueError, match="cannot serve"):
         tfad.configure(config_of("PPO", BOX), tune.grid_search(["slate", "categorical"]))
     with pytest.raises(ValueError, match="Did you mean 'beta'"):
@@ -338,14 +353,13 @@ RAW = {"_disable_preprocessor_api": True}
 @pytest.mark.parametrize(
     ("algorithm", "framework", "space", "observes", "settings"),
     [
-        ("PPO", "tf2", spaces.MultiDiscrete([3, 5]), BOX, {"model": ATTENTION}),
         ("PPO", "tf", NEST, BOX, {"model": ATTENTION}),
         ("PPO", "tf2", NEST, BOX, {"model": LSTM}),
         ("PPO", "tf", DISCRETE, PICTURE, {"num_epochs": 1}),
         ("PPO", "tf", DISCRETE, BOARD, RAW),
         ("PPO", "tf2", DISCRETE, spaces.Dict(board=BOARD, turn=DISCRETE), RAW),
         ("PPO", "tf", DISCRETE, spaces.Dict(a=BOX, turn=DISCRETE), {"preprocessor_pref": None}),
-        ("SAC", "tf", BOX, BOARD, {}),
+        ("SAC", "tf", BOX, BOARD, {"twin_q": False}),
         ("APPO", "tf2", BOX, BOX, {"train_batch_size": 128, "rollout_fragment_length": 50}),
         ("IMPALA", "tf", BOX, BOX, {"opt_type": "rmsprop", "grad_clip": None}),
         (

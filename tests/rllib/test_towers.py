@@ -58,7 +58,7 @@ def test_updates_are_those_of_the_cpu(algorithm, tmp_path):
 
 
 def test_cql_leaves_its_cloning_phase(tmp_path):
-    config = task_config("CQL", "Box", "tf", tmp_path).training(bc_iters=3)
+    config = task_config("CQL", "Box", "tf", tmp_path).training(bc_iters=3, twin_q=False)
     with built(tfad.configure(config.resources(num_gpus=2, _fake_gpus=True))) as algo:
         batch = algo.env_runner.sample()
         batch["actions"][:] = 0.9999  # so unlikely that the cloning loss stands out

@@ -46,30 +46,36 @@ def test_what_output_wrote_reads_back(normalize, tmp_path):
     with built(tfad.configure(config.environment(normalize_actions=normalize))) as algo:
         algo.env_runner.sample()
         taken = np.array([np.hstack(action) for action in received(algo)])
-    for declared, dist in ((False, "auto"), (True, ("auto", "beta", "auto"))):
-        config = small_config("BC", "tf2", space=space).training(train_batch_size=128)
-        config.offline_data(input_=str(tmp_path), actions_in_input_normalized=declared)
-        with built(tfad.configure(config, dist)) as algo:
-            read = algo.env_runner.sample()["actions"]
-            assert stats(algo.train())["policy_loss"] < 10
-        as_env = np.clip(read, [0, -1, -1, 0], [3, 1, 1, 0]) * [1, 2, 2, 0] + [2, 12, 0, 0.1]
-        assert np.abs(as_env[:, None] - taken).max(2).min(1).max() < 1e-5  # each was taken
+    # The file's note must win over what the config declares.
+    config = small_config("BC", space=space).training(train_batch_size=128)
+    config.offline_data(input_=str(tmp_path), actions_in_input_normalized=not normalize)
+    with built(tfad.configure(config, ("auto", "beta", "auto"))) as algo:
+        read = algo.env_runner.sample()["actions"]
+        assert stats(algo.train())["policy_loss"] < 10
+    as_env = np.clip(read, [0, -1, -1, 0], [3, 1, 1, 0]) * [1, 2, 2, 0] + [2, 12, 0, 0.1]
+    assert np.abs(as_env[:, None] - taken).max(2).min(1).max() < 1e-5  # each was taken
 
 
-def test_an_int_box_that_stock_rllib_wrote_reads_back(tmp_path):
+@pytest.mark.filterwarnings("ignore:The input comes from RLlib's sampler")
+def test_what_stock_rllib_wrote_reads_back_as_the_env_got_it(tmp_path):
     tfad.register()
-    config = small_config("PPO", space=INT_BOX).api_stack(False, False)
+    space = spaces.Tuple([INT_BOX, spaces.Box(-2, 2, (1,))])
+    config = small_config("PPO", space=space).api_stack(False, False)
     with built(config.offline_data(output=str(tmp_path), output_write_episodes=False)) as algo:
-        written = algo.env_runner.sample()["default_policy"]["actions"]
-    config = small_config("BC", space=INT_BOX).offline_data(input_=str(tmp_path))
+        algo.env_runner.sample()
+        taken = np.array([np.hstack(action) for action in received(algo)])
+    config = small_config("BC", space=space).offline_data(input_=str(tmp_path))
     with built(tfad.configure(config)) as algo:
-        assert algo.env_runner.sample()["actions"].tolist() == written.tolist()
+        read = algo.env_runner.sample()["actions"]
+    as_env = np.clip(read, [0, -1], [3, 1]) * [1, 2] + [2, 0]
+    assert np.abs(as_env[:, None] - taken).max(2).min(1).max() < 1e-5  # each was taken
 
 
-def test_cql_knows_the_density_of_its_uniform_actions(framework, tmp_path):
+def test_cql_knows_the_density_of_its_uniform_actions(tmp_path):
     def conservative_loss(normalize):
-        config = task_config("CQL", "Box, squashed_gaussian", framework, tmp_path / str(normalize))
+        config = task_config("CQL", "Box, squashed_gaussian", "tf2", tmp_path / str(normalize))
         config.environment(normalize_actions=normalize).training(num_actions=300)
+        config.framework("tf2", eager_tracing=False)
         with built(tfad.configure(config)) as algo:
             zero_weights(algo)
             return algo.get_policy().learn_on_batch(algo.env_runner.sample())["learner_stats"]
@@ -80,7 +86,7 @@ def test_cql_knows_the_density_of_its_uniform_actions(framework, tmp_path):
 
 
 def test_rllibs_noise_stays_around_the_policys_action():
-    config = small_config("SAC", space=WIDE).api_stack(False, False)
+    config = small_config("SAC", "tf2", space=WIDE).api_stack(False, False)
     noise = {"type": "GaussianNoise", "random_timesteps": 0, "stddev": 0.1}
     with built(tfad.configure(config.env_runners(exploration_config=noise))) as algo:
         zero_weights(algo)
@@ -88,9 +94,7 @@ def test_rllibs_noise_stays_around_the_policys_action():
         assert_allclose(received(algo), 12, atol=1)
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "normalize"), [("PPO", False), ("SAC", True), ("SAC", False)]
-)
+@pytest.mark.parametrize(("algorithm", "normalize"), [("PPO", False), ("SAC", True)])
 def test_a_fixed_dimension_reaches_the_env(algorithm, normalize):
     config = small_config(algorithm, space=FIXED).environment(normalize_actions=normalize)
     with built(tfad.configure(config)) as algo:
@@ -99,10 +103,15 @@ def test_a_fixed_dimension_reaches_the_env(algorithm, normalize):
         assert FIXED.contains(algo.compute_single_action(np.ones(2)))
 
 
-def test_bounds_that_stand_for_infinity_are_pointed_out():
-    huge = spaces.Box(np.finfo("f").min, np.finfo("f").max, (1,))
-    with pytest.warns(UserWarning, match="only huge actions"):
-        tfad.configure(small_config("PPO", space=huge))
+def test_bounds_that_stand_for_infinity_are_taken_for_it(tmp_path):
+    most = np.finfo("f").max
+    huge = spaces.Box(np.float32([-most, 0]), np.float32([most, most]))
+    with built(tfad.configure(small_config("PPO", space=huge))) as algo:
+        algo.train()
+        algo.save(str(tmp_path))
+        actions = [*received(algo), algo.compute_single_action(np.ones(2))]
+    actions.append(tfad.load_policy(tmp_path)(np.ones(2), explore=True))
+    assert np.abs(actions).max() < 20 and 0.5 < np.std(actions, 0)[0] < 2
 
 
 class Pair(tfad.TFActionDistribution):

@@ -1,48 +1,22 @@
 """SAC, DQN and CQL on the spaces that RLlib's own refuse. matrix.py runs every combination."""
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import tree
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, OneOf, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from numpy.testing import assert_allclose, assert_array_equal
 from ray.rllib.algorithms.sac.sac_tf_model import SACTFModel
 from ray.rllib.utils.spaces.simplex import Simplex
 from scipy import special
 
 import tf_action_dists as tfad
-from tests.rllib.envs import Bandit, Car
+from tests.rllib.envs import Bandit, Car, Tools
 from tests.rllib.test_checkpoints import randomize
 from tests.rllib.training import built, learn, small_config, stats, task_config
 from tests.runtimes import opened
 
 PAIR = Tuple([Discrete(3, start=1), MultiBinary(1)])
 MANY = MultiDiscrete([5] * 6, start=[2] * 6)
-
-
-class Tools(gym.Env):
-    """The sign that it shows says which tool pays, and how to set it. The third is masked."""
-
-    action_space = OneOf([Box(0, 4, (1,)), Discrete(3, start=1), Discrete(2)])
-    observation_space = Dict(sign=Box(-1, 1, (1,)), legal=MultiBinary(8))
-
-    def __init__(self, config=None):
-        self.steps = 0
-
-    def observe(self):
-        self.sign = self.np_random.choice([-1, 1])
-        return {"sign": np.float32([self.sign]), "legal": np.int8([1, 1, 0, 1, 1, 1, 1, 1])}
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        return self.observe(), {}
-
-    def step(self, action):
-        assert action in self.action_space and action[0] != 2
-        tool, x = action
-        reward = (x == 3) * (self.sign < 0) if tool else (1 - abs(x[0] - 3) / 3) * (self.sign > 0)
-        self.steps += 1
-        return self.observe(), float(reward), self.steps % 8 == 0, False, {}
 
 
 class Pairs(Bandit):
@@ -79,8 +53,8 @@ def assert_restores_and_exports(algo, env, folder, formats=("savedmodel",)):
             assert_array_equal(out["action"], expected)
 
 
-def test_sac_learns_a_masked_one_of_with_a_target_for_each_leaf(framework, tmp_path):
-    config = small_config("SAC", framework, Tools).training(target_entropy={"2": 0.5})
+def test_sac_learns_a_masked_one_of_with_a_target_for_each_leaf(tmp_path):
+    config = small_config("SAC", env=Tools).training(target_entropy={"2": 0.5})
     with built(tfad.configure(config, action_mask="legal", record_parts=True)) as algo:
         learn(algo, Tools())
         runs = [stats(algo.train()) for _ in range(12)][4:]
@@ -151,14 +125,13 @@ def test_format_1_keeps_rllibs_critic_which_is_named_as_blind_to_a_nested_observ
         assert type(algo.get_policy().model) is SACTFModel
 
 
-def test_dqn_learns_under_a_joint_mask(framework, tmp_path):
-    config = small_config("DQN", framework, Pairs).training(n_step=2)
+def test_dqn_learns_under_a_joint_mask(tmp_path):
+    config = small_config("DQN", env=Pairs).training(n_step=2)
     with built(
         tfad.configure(config, "autoregressive", action_mask="legal", diagnose=True)
     ) as algo:
         assert learn(algo)["diagnosis"]["default_policy"]["leaves"]["action"]["max_entropy"] < 1.1
-        formats = ("tflite", "onnx") if framework == "tf" else ()
-        assert_restores_and_exports(algo, Pairs(), tmp_path, formats)
+        assert_restores_and_exports(algo, Pairs(), tmp_path, ("tflite", "onnx"))
 
 
 def test_dqn_on_a_list_is_rllibs_on_the_discrete_that_numbers_it():

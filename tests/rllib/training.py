@@ -57,13 +57,15 @@ def small_config(algorithm, framework="tf", env=Bandit, **env_config):
         config.env_runners(num_envs_per_env_runner=4).reporting(
             min_sample_timesteps_per_iteration=128
         )
+    if algorithm in ("SAC", "DQN"):
+        config.replay_buffer_config = {**config.replay_buffer_config, "capacity": 4096}
     config.model.update(copy.deepcopy(SMALL))
     config.environment(env, env_config=env_config).framework(framework).training(gamma=0.0)
     return (
         config.env_runners(num_env_runners=0)
         .reporting(min_time_s_per_iteration=0)
         .resources(num_gpus=0)
-        .debugging(seed=1, log_level="ERROR")
+        .debugging(seed=1, log_level="ERROR", log_sys_usage=False)
     )
 
 

@@ -53,9 +53,11 @@ def _run(mode: str, function: Callable[..., Any], *batches: np.ndarray) -> list[
 class Programs:
     """Every method of a head, run in each mode. `x` holds two sets of inputs in each row."""
 
+    _MODES = ("eager", "function", "graph")
+
     def __init__(self, head: ActionHead, *, with_xla: bool) -> None:
         self.head, self.x = head, inputs_for(head, _ROWS, 2)
-        self.modes = ["eager", "function", "graph", *["xla"] * with_xla]
+        self.modes = [*self._MODES, *["xla"] * with_xla]
 
     @functools.cached_property
     def _action(self) -> Nest:

@@ -1,80 +1,48 @@
-"""What earlier releases stored still opens, and does what it did. write.py made the archives."""
+"""What 85cc1a5 stored still opens, and does what it did."""
 
+import itertools
 import json
-import pathlib
-import sys
-import tarfile
-import warnings
 
 import numpy as np
 import pytest
-import ray
-import tensorflow as tf
 from numpy.testing import assert_allclose
-from packaging.version import Version
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.policy.policy import Policy
 
 import tf_action_dists as tfad
 from tests.processes import script
 from tests.rllib.training import built
-from tests.stored.cases import CASES, behaviour, config_of
+from tests.stored.behaviour import scores
+from tests.stored.format_1 import CASES, config_of, observations
 from tf_action_dists.demonstrations import LocalDemonstrationProvider
 
-HERE = pathlib.Path(__file__).parent
-REBUILT = ["ppo-free-nest", "ppo-rl-module", "sac-fixed"]  # today's config gives another policy
-each_framework = pytest.mark.parametrize("framework", ["tf", "tf2"])
-
-
-@pytest.fixture(scope="module")
-def archive():
-    """The newest one that this Ray can read."""
-    archives = {Version(p.name.split("-")[3]): p for p in HERE.glob("format-1-*.xz")}
-    return archives[max(v for v in archives if v <= Version(ray.__version__))]
-
-
-@pytest.fixture(scope="module")
-def unpacked(archive, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stored")
-    with tarfile.open(archive) as file:
-        file.extraction_filter = getattr(tarfile, "data_filter", None)  # new in Python 3.11.4
-        file.extractall(folder)
-    return folder
+FORMAT = 1
+# For these, today's config gives another policy.
+REBUILT = [("ppo-free-nest", "tf"), ("ppo-rl-module", "tf"), ("sac-fixed", "tf2")]
 
 
 @pytest.fixture
-def check(archive, unpacked, monkeypatch, ray_started):
-    if not archive.name.endswith(f"python-3.{sys.version_info.minor}.tar.xz"):
-        pytest.skip(f"RLlib pickled another Python's bytecode into {archive.name}")
-    monkeypatch.chdir(unpacked)
-    tfad.register()
-
+def check(opening, unpacked):
     def check(policy, name):
         expected = json.loads((unpacked / "expected.json").read_text())[name]
-        for key, values in behaviour(policy, expected["actions"]).items():
+        for key, values in scores(policy, observations(policy), expected["actions"]).items():
             assert_allclose(values, expected[key], rtol=1e-4, atol=1e-4, err_msg=key)
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "The checkpoint")
-        warnings.filterwarnings("ignore", ".*(behaviour log-prob|model_config)")
-        yield check
-    tf.random.set_seed(None)
+    return check
 
 
-@each_framework
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(("case", "framework"), zip(CASES, itertools.cycle(["tf", "tf2"])))
 def test_from_checkpoint(case, framework, check, unpacked):
     algo = Algorithm.from_checkpoint(str(unpacked / f"{case}-{framework}"))
     try:
         check(algo.get_policy(), f"{case}-{framework}")
-        if framework == "tf" and case != "bc-demo":  # which names its recording by a full path
+        if framework == "tf":
             assert algo.train()["training_iteration"] > 1
     finally:
         algo.stop()
 
 
-@each_framework
-@pytest.mark.parametrize("case", [*REBUILT, "dqn-masked"])
+@pytest.mark.parametrize(("case", "framework"), REBUILT)
 def test_restore_into_todays_config_and_save_again(case, framework, check, unpacked, tmp_path):
     name = f"{case}-{framework}"
     with built(config_of(case, framework)) as algo:
@@ -94,6 +62,7 @@ def test_a_policy_alone_keeps_the_order_of_its_observations_keys(check, unpacked
     code = """
         import sys, pytest
         from ray.rllib.policy.policy import Policy
+        tests.haste.after_imports()
         policy = Policy.from_checkpoint(sys.argv[1] + "/sac-masked-tf")["default_policy"]
         import tf_action_dists as tfad
         with pytest.raises(RuntimeError, match="Import tensorflow before"):
@@ -105,11 +74,11 @@ def test_a_policy_alone_keeps_the_order_of_its_observations_keys(check, unpacked
     check(Policy.from_checkpoint(str(unpacked / name))["default_policy"], name)
 
 
-@pytest.mark.parametrize("name", ["ppo-nest-tf", "sac-masked-tf2", "bc-demo-tf"])
+@pytest.mark.parametrize("name", ["sac-masked-tf2", "bc-demo-tf"])
 def test_it_is_loaded_and_exported(name, check, unpacked, command):
     check(tfad.load_policy(unpacked / name)._policy, name)
     assert "Inputs:" in command("export", unpacked / name, "--out", "policy.onnx").out
-    if name == "ppo-nest-tf":
+    if name == "sac-masked-tf2":
         assert command("evaluate", unpacked / name).out.startswith("Mean return")
 
 

@@ -1,7 +1,6 @@
-"""The runs whose checkpoints are stored beside this file. Never edit a case; only add."""
+"""The runs whose checkpoints 85cc1a5 wrote. Never edit a case."""
 
 import numpy as np
-import tree
 from gymnasium import spaces
 
 import tf_action_dists as tfad
@@ -71,24 +70,3 @@ def observations(policy):
     if hasattr(policy.observation_space, "original_space"):
         obs[:, -5:] = [[1, 1, 0, 1, 0], [0, 1, 1, 1, 0], [1, 0, 0, 1, 1]]
     return obs.astype(np.float32)
-
-
-def behaviour(policy, actions=None):
-    """Greedy actions, model outputs, and the scores of `actions` (by default, of fresh draws)."""
-
-    def columns(nest):
-        if not tree.is_nested(nest):
-            return np.asarray(nest)
-        return np.hstack([np.reshape(x, (3, -1)) for x in tree.flatten(nest)], dtype=np.float32)
-
-    obs = observations(policy)
-    greedy, _, extra = policy.compute_actions(obs, explore=False)
-    actions = columns(policy.compute_actions(obs)[0]) if actions is None else np.array(actions)
-    logp = policy.compute_log_likelihoods(actions, obs)
-    found = {
-        "greedy": columns(greedy),
-        "inputs": extra["action_dist_inputs"],
-        "actions": actions,
-        "logp": logp,
-    }
-    return {key: np.asarray(value).tolist() for key, value in found.items()}

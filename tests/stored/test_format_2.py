@@ -1,0 +1,84 @@
+"""What e469cfd stored still opens, and does what it did."""
+
+import json
+import pathlib
+import shutil
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from ray.rllib.algorithms.algorithm import Algorithm
+
+import tf_action_dists as tfad
+from tests.command.runs import rows_of
+from tests.rllib.training import built, first_update
+from tests.runtimes import opened
+from tests.stored.behaviour import behaviour, update
+from tests.stored.format_2 import CASES, config_of
+from tf_action_dists._rllib.loading import _checked
+from tf_action_dists._rllib.observations import original
+
+FORMAT = 2
+
+
+@pytest.fixture
+def check(opening, unpacked):
+    def check(policy, name):
+        stored = json.loads((unpacked / "expected.json").read_text())[name]
+        space, expected = original(policy.observation_space), stored["behaviour"]
+        observations = [_checked(space, obs) for obs in stored["observations"]]
+        found = behaviour(policy, observations, expected["actions"])
+        if "update" in stored:
+            expected = expected | stored["update"]
+            found |= update(policy, observations, expected["actions"])
+        assert found.keys() == expected.keys()
+        for key, values in found.items():
+            assert_allclose(values, expected[key], rtol=1e-4, atol=1e-4, err_msg=key)
+
+    return check
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_policy_acts_as_it_did_and_has_the_same_losses_and_gradients(case, check, op_by_op):
+    check(tfad.load_policy(f"{case}-tf2")._policy, f"{case}-tf2")
+
+
+@pytest.mark.parametrize("case", ["ppo-filtered-ints", "sac-box-sees-dict", "dqn-listed"])
+def test_a_graph_policy_acts_as_it_did_and_trains_on(case, check, unpacked):
+    algo = Algorithm.from_checkpoint(str(unpacked / f"{case}-tf"))
+    try:
+        check(algo.get_policy(), f"{case}-tf")
+        assert first_update(algo)["training_iteration"] > 1
+    finally:
+        algo.stop()
+
+
+def test_huge_bounds_keep_their_meaning_in_todays_config(check):
+    config = config_of("ppo-128", "tf").environment(env_config=CASES["ppo-huge-bounds"][1])
+    config.env_config.pop("sees")
+    with built(config) as algo, pytest.warns(UserWarning, match="trained with beta"):
+        algo.restore(str(pathlib.Path("ppo-huge-bounds-tf").absolute()))
+        assert algo.get_policy().action_space.is_bounded()
+
+
+@pytest.mark.parametrize("name", ["run", "clone"])
+def test_a_folder_is_evaluated_exported_and_started_from(name, check, unpacked, command):
+    shutil.copytree(unpacked / name, name)
+    policy = tfad.load_policy(name)
+    check(policy._policy, name)
+    assert command("evaluate", name, "--episodes", 1).out.startswith("Mean return -")
+    command("export", name, "--out", "policy.onnx")
+    obs = np.float32([0.6, 0.8, 1])
+    found = opened("onnx", pathlib.Path("policy.onnx"))(observation=[obs])
+    assert_allclose(found["action"][0], policy(obs), atol=1e-5)
+    unmoved = ["--set", "lr=0", "--set", "min_sample_timesteps_per_iteration=1", "--episodes", 1]
+    command("train", "--init-from", name, "--steps", 1, *unmoved, "--out", "next")
+    weights = (tfad.load_policy(run)._policy.get_weights() for run in (name, "next/checkpoint"))
+    assert_allclose(*(each["default_policy/fc_out/kernel"] for each in weights))
+
+
+def test_a_run_resumes_with_its_curve(opening, unpacked, command):
+    shutil.copytree(unpacked / "run", "run")
+    before = rows_of("run/progress.csv")
+    assert "after 512 steps" in command("train", "--resume", "run", "--steps", 128).out
+    assert len(before) == 3 and rows_of("run/progress.csv")[:-1] == before
