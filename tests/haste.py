@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import gc
+import importlib.util
 import os
+import pathlib
 from unittest import mock
 
 
@@ -11,6 +13,11 @@ def before_imports():
     gc.set_threshold(200_000, 3, 3)
     # LLVM's passes make XLA's code faster, and change no result. They take most of a compilation.
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+    # Graphs are very many small objects, and the allocator that Ray ships for Linux is quicker at
+    # those. Pytest's workers start after this.
+    jemalloc = pathlib.Path(importlib.util.find_spec("ray").origin).parent / "core/libjemalloc.so"
+    if jemalloc.exists():
+        os.environ.setdefault("LD_PRELOAD", str(jemalloc))
 
 
 def after_imports():

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose
 
 import tf_action_dists as tfad
-from tests.rllib.envs import Car, Masked
+from tests.rllib.envs import Masked
 from tests.rllib.training import built, first_update, small_config
 
 HEAD = tfad.ActionHead(spaces.Tuple([spaces.Box(0, 1, (2,)), spaces.Discrete(3)]), ("beta", None))
@@ -55,9 +55,8 @@ def test_a_stopped_algorithm_and_a_loaded_policy_are_freed(algorithm, framework,
         owned = [policy, policy.model, *[policy.get_session() and policy.get_session().graph]]
         return [weakref.ref(each) for each in owned if each is not None]
 
-    env, mask = (Car, "legal") if algorithm == "PPO" else (Masked, "action_mask")
     config = tfad.configure(
-        small_config(algorithm, framework, env), action_mask=mask, diagnose=True
+        small_config(algorithm, framework, Masked), action_mask="action_mask", diagnose=True
     )
     with built(config) as algo:
         first_update(algo)
