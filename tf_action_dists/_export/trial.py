@@ -50,8 +50,8 @@ def try_out(lowered: Frozen, runtime: str, run: Callable[[Arrays], Arrays]) -> N
         # A narrow density magnifies rounding, as much as it magnifies a nudge to the inputs.
         with np.errstate(invalid="ignore"):
             wobble = np.max([np.abs(1.0 * each[name] - value) for each in nudged], 0)
-        slack = 0.01 + 4 * np.nan_to_num(wobble, posinf=0)
-        agree = np.isclose(found[name], value, 0.01, slack, equal_nan=True)
+            is_near = np.abs(1.0 * found[name] - value) < 4 * np.nan_to_num(wobble, posinf=0)
+        agree = is_near | np.isclose(found[name], value, 0.01, 0.01, equal_nan=True)
         is_spoiled = (np.isfinite(value) & ~np.isfinite(found[name])).any()
         if is_spoiled or agree.reshape(_ROWS, -1).all(1).sum() < _FEWEST_AGREEING:
             raise ValueError(f"{runtime} computes another {name} than TensorFlow. Use savedmodel.")
