@@ -24,13 +24,13 @@ FAULTS = {
         "_families/beta.py",
         "p.log_beta - mean_log + constant",
         "p.log_beta - mean_log - constant",
-        "distributions/test_continuous.py",
+        "distributions/test_conformance.py test_values and beta",
     ),
     "a wrong sign in the gradient of the squashing's Jacobian": Fault(
         "_families/squashed_gaussian.py",
         "lambda g: [g, -g]",
         "lambda g: [g, g]",
-        "distributions/test_conformance.py Squashed",
+        "distributions/test_continuous.py",
     ),
     "a dropped term in the gradient of the categorical KL": Fault(
         "_families/categorical.py",
@@ -48,7 +48,7 @@ FAULTS = {
         "_heads/dependent/links.py",
         " / math.sqrt(elements))",
         ")",
-        "stored/test_format_2.py dependent",
+        "heads/test_dependent.py",
     ),
     "coloured noise whose variance is not 1": Fault(
         "_exploration/colored.py",
@@ -66,7 +66,7 @@ FAULTS = {
         "_rllib/fast/observations.py",
         "filtered_masks.with_raw_mask(filter_, scaled.astype(x.dtype), x)",
         "scaled.astype(x.dtype)",
-        "rllib/test_sampler.py",
+        "rllib/test_env_masks.py filter",
     ),
     "a time limit stored as no end": Fault(
         "_rllib/fast/rollout.py",

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import special, stats
 
 import tf_action_dists as tfad
 from tests.modes import f32, run, with_gradient
@@ -221,3 +221,16 @@ def test_gradients_flow_through_loops(mode):
 
     gradient = run(mode, lambda x: with_gradient(entropy, x)[1], np.zeros((3, 2, 2), "f"))
     assert_array_equal(gradient, np.tile([0, 1], (3, 2, 1)))
+
+
+@pytest.mark.parametrize("cls", [Squashed, tfad.Beta])
+def test_logp_has_the_gradient_of_the_density_at_the_action(cls, mode):
+    def density(a):
+        u = (a + 2) / 6
+        if cls is Squashed:
+            return stats.norm(0.3, np.exp(-0.4)).logpdf(special.logit(u) / 2) - np.log(u * (1 - u))
+        return stats.beta(*1 + np.logaddexp(0, [0.3, -0.4])).logpdf(u)
+
+    x, a = np.tile([0.3, -0.4], (3, 1)), np.array([[-1.5], [0.5], [3.0]])
+    found = run(mode, lambda x, a: with_gradient(cls(x, None, -2, 4).logp, a)[1], x, a)
+    assert_allclose(found, (density(a + 1e-6) - density(a - 1e-6)) / 2e-6, rtol=1e-5)
