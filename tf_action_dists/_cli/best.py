@@ -9,7 +9,8 @@ from typing import TextIO
 import gymnasium as gym
 
 from .._rllib import checkpoints
-from .._rllib.loading import LoadedPolicy, unwrapped
+from .._rllib.loading import LoadedPolicy
+from .._rllib.types import Policy
 from . import envs
 from .episodes import fitted, play
 from .evaluate import FIRST_SEED
@@ -35,7 +36,7 @@ class Best:
         self._outputs, self._episodes, self._terminal = outputs, episodes, terminal
         self._goal, self._gap = goal, (goal - start) // _MOST_TRIALS
         self._due, self._tried = start + self._gap, -1
-        self._player: tuple[gym.Env, LoadedPolicy] | None = None
+        self._player: tuple[gym.Env, Policy] | None = None
         self.score, self.steps = -math.inf, -1
 
     def begin_with(self, checkpoint: pathlib.Path) -> None:
@@ -48,10 +49,8 @@ class Best:
         if not (is_due and steps > self._tried and self._is_ready()):
             return None
         if self._tried < 0 and outputs.best.exists():  # It comes from an earlier run.
-            self.score, self.steps = (
-                self._play(outputs.best)[0],
-                checkpoints.algorithm_of(outputs.best)[1],
-            )
+            self.score, _ = self._play(outputs.best)
+            _, self.steps = checkpoints.algorithm_of(outputs.best)
         score, played = self._play(outputs.checkpoint)
         self._due, self._tried = steps + max(self._gap, _STEPS_PER_PLAYED_STEP * played), steps
         if score >= self.score:
@@ -62,10 +61,11 @@ class Best:
     def _is_ready(self) -> bool:
         if self._episodes and not self._player:
             state = checkpoints.policy_state(self._outputs.checkpoint)
-            policy = LoadedPolicy(checkpoints.policy_from(state))
+            policy = checkpoints.policy_from(state)
+            loaded = LoadedPolicy(policy)
             try:
                 self._player = (
-                    fitted(envs.of_policy(state["policy_spec"]["config"]), policy),
+                    fitted(envs.of_policy(state["policy_spec"]["config"]), loaded),
                     policy,
                 )
             except (ValueError, RuntimeError) as error:
@@ -77,9 +77,9 @@ class Best:
         """The mean return, and the steps that it took."""
         assert self._player
         env, policy = self._player
-        unwrapped(policy).set_state(checkpoints.policy_state(checkpoint))
-        policy = LoadedPolicy(unwrapped(policy))  # The state has brought new connectors.
-        played = play(env, policy, self._episodes, FIRST_SEED, enough_steps=_ENOUGH_STEPS)
+        policy.set_state(checkpoints.policy_state(checkpoint))
+        loaded = LoadedPolicy(policy)  # The state has brought new connectors.
+        played = play(env, loaded, self._episodes, FIRST_SEED, enough_steps=_ENOUGH_STEPS)
         mean = float(played.returns.mean())
         return -math.inf if math.isnan(mean) else mean, int(played.lengths.sum())
 

@@ -33,9 +33,8 @@ def of_policy(config: dict[str, Any], env_id: str | None = None, **more: object)
 
     env = env_id or config["env"]
     arguments = (dict(config["env_config"]) if env == config["env"] else {}) | more
-    if isinstance(env, str) and (
-        env_id or ":" in env or "." not in env
-    ):  # else it is the path of a class
+    # A name with a dot and no colon is the path of a class.
+    if isinstance(env, str) and (env_id or ":" in env or "." not in env):
         return make(env, **arguments)
     return make_env({**config, "env_config": arguments})
 

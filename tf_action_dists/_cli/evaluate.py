@@ -26,10 +26,8 @@ def run(args: argparse.Namespace) -> int:
         from .episodes import fitted, play
 
         state = checkpoints.policy_state(checkpoint, args.policy)
-        config, drawing = (
-            state["policy_spec"]["config"],
-            {"render_mode": "rgb_array"} if video else {},
-        )
+        config = state["policy_spec"]["config"]
+        drawing = {"render_mode": "rgb_array"} if video else {}
         if (args.env or config["env"]) is None:
             raise ValueError(f"{args.path} was not trained in an env. Name one with --env.")
         with contextlib.closing(envs.of_policy(config, args.env, **drawing)) as env:

@@ -67,7 +67,9 @@ def _free_with_graph(op: tf.Operation) -> None:
     """
     name, registry = op.get_attr("_gradient_op_type").decode(), gradient_registry._registry
     gradient = registry[name]["type"]
-    op.graph.tfad_gradients = [*getattr(op.graph, "tfad_gradients", ()), gradient]
+    if not hasattr(op.graph, "tfad_gradients"):
+        op.graph.tfad_gradients = []
+    op.graph.tfad_gradients.append(gradient)
     weak = weakref.proxy(gradient)
     registry[name]["type"] = lambda op, *upstream: weak(op, *upstream)
     weakref.finalize(gradient, registry.pop, name, None)

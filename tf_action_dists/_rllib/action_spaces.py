@@ -15,13 +15,11 @@ from .types import Config, Space
 def _opened(box: gym.spaces.Box) -> gym.spaces.Box:
     """Envs write the largest float for "no bound". RLlib would stretch [-1, 1] over that range."""
     ends = np.array([box.low, box.high], np.float64)
-    is_huge = np.isfinite(ends) & (
-        ends * np.reshape([-1, 1], [2, *[1] * box.low.ndim]) > LARGEST_BOUND
-    )
-    if not is_huge.any():
+    below, above = np.isfinite(ends) & [ends[0] < -LARGEST_BOUND, ends[1] > LARGEST_BOUND]
+    if not (below | above).any():
         return box
-    low = np.where(is_huge[0], -np.inf, box.low).astype(box.dtype)
-    high = np.where(is_huge[1], np.inf, box.high).astype(box.dtype)
+    low = np.where(below, -np.inf, box.low).astype(box.dtype)
+    high = np.where(above, np.inf, box.high).astype(box.dtype)
     return gym.spaces.Box(low, high, dtype=low.dtype.type)
 
 

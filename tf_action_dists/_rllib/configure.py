@@ -256,8 +256,9 @@ def _check(config: AlgorithmConfig, adapter: type[Adapter]) -> list[str]:
     settings = Settings.of(config)
     if isinstance(config.model.get("custom_model"), type):
         refuse_keras_3(config.model["custom_model"])
-    check_ranges(config.to_dict())
-    messages = audit(adapter, config.to_dict(), None, None).warnings
+    fields = config.to_dict()
+    check_ranges(fields)
+    messages = audit(adapter, fields, None, None).warnings
     if config.evaluation_config:
         evaluation = config.get_evaluation_config_object()
         messages += audit(adapter, evaluation.to_dict(), None, None).warnings

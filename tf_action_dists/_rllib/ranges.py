@@ -28,7 +28,6 @@ def _whole(low: int, high: int) -> _Range:
     return _Range(f"a whole number from {low} to {high:,}", low, high, is_whole=True)
 
 
-_WIDTH = _whole(1, 2**20)
 _GROUPS = {
     _Range("a number from 0 to 1", 0, 1): "gamma lambda tau",
     _Range("a finite number of at least 0", 0, 1e30): """
@@ -49,7 +48,7 @@ _GROUPS = {
     _whole(1, 2**13): "lstm_cell_size attention_dim",
     _whole(0, 2**16): "num_env_runners evaluation_num_env_runners",
     _whole(0, 2**32 - 1): "seed",
-    _WIDTH: " ".join(_LAYERS),
+    _whole(1, 2**20): " ".join(_LAYERS),
 }
 _RANGES = {name: allowed for allowed, names in _GROUPS.items() for name in names.split()}
 # RLlib reads None or "auto" in the others as "off", or as "choose for me".

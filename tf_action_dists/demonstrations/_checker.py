@@ -10,9 +10,9 @@ import numpy as np
 
 from .. import _spaces
 from .._types import Space
+from ._spec import COUNTED
 from ._tables import Named, Table, Tree
 
-_COUNTED = (gym.spaces.Discrete, gym.spaces.MultiDiscrete)
 _LARGEST = np.finfo(np.float32).max
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 
@@ -99,7 +99,7 @@ class Checker:
                 f"each row of {name!r} has shape {x.shape[1:]}, which does not fit {space}"
             )
         x = self.finite(Named(name, x)).reshape(len(x), *space.shape)
-        if not (is_action or isinstance(space, _COUNTED)):
+        if not (is_action or isinstance(space, COUNTED)):
             if isinstance(space, gym.spaces.Box):
                 self._note_outliers(space, name, x, "is used as it is")
             return x

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import gymnasium as gym
 import numpy as np
 
 from .. import _spaces
 from .._types import Space
+from ._spec import COUNTED
 
 
 class OneHots:
@@ -33,7 +33,7 @@ Rows = np.ndarray | OneHots  # of one leaf of the observation
 
 
 def compact(space: Space, x: np.ndarray) -> Rows:
-    if not isinstance(space, (gym.spaces.Discrete, gym.spaces.MultiDiscrete)):
+    if not isinstance(space, COUNTED):
         return x if x.itemsize < 4 else x.astype(np.float32, copy=False)
     leaf = _spaces.leaf(space)
     places = x.reshape(len(x), -1) + (np.cumsum((0, *leaf.branches[:-1])) - leaf.low)

@@ -13,6 +13,8 @@ import numpy as np
 from .. import _spaces
 from .._action_tuple import ActionSpec
 
+COUNTED = (gym.spaces.Discrete, gym.spaces.MultiDiscrete)  # A policy sees these as one-hots.
+
 
 @dataclasses.dataclass(frozen=True)
 class BehaviorSpec:
@@ -54,13 +56,13 @@ def observation_leaves(space: Any, obs: Any = None) -> Iterator[tuple[Any, Any]]
 
 def encode_observation(space: Any, obs: Any) -> np.ndarray:
     """A leaf in float32. Discrete ones are one-hot, as RLlib's models take them."""
-    if isinstance(space, (gym.spaces.Discrete, gym.spaces.MultiDiscrete)):
+    if isinstance(space, COUNTED):
         return gym.spaces.flatten(space, obs).astype(np.float32)  # type: ignore[union-attr]
     return np.asarray(obs, np.float32).reshape(space.shape)
 
 
 def encoded_shape(space: Any) -> tuple[int, ...]:
-    is_one_hot = isinstance(space, (gym.spaces.Discrete, gym.spaces.MultiDiscrete))
+    is_one_hot = isinstance(space, COUNTED)
     return (int(gym.spaces.flatdim(space)),) if is_one_hot else space.shape
 
 
