@@ -73,7 +73,7 @@ def _grappler(request):
 
 @pytest.fixture(scope="session")
 def ray_started():
-    from tf_action_dists._rllib.fast import program
+    from tf_action_dists._calls import program
 
     # Most runs here are too short to repay compiling. Set the variable to 0 to compile in them all.
     program.CALLS_BEFORE_COMPILING = int(os.environ.get("TFAD_TEST_COMPILE_AFTER", 10_000))

@@ -63,14 +63,14 @@ FAULTS = {
         "rllib/test_masks.py",
     ),
     "a filter that scales the mask": Fault(
-        "_rllib/fast/observations.py",
-        "filtered_masks.with_raw_mask(filter_, scaled.astype(x.dtype), x)",
-        "scaled.astype(x.dtype)",
+        "_agent/filter.py",
+        "scaled if spared is None else np.where(spared, x, scaled)",
+        "scaled",
         "rllib/test_env_masks.py filter",
     ),
     "a time limit stored as no end": Fault(
-        "_rllib/fast/rollout.py",
-        "np.array(truncateds, bool)",
+        "_rllib/sampler/rollout.py",
+        'scalars(truncateds, bool, "truncated")',
         "np.zeros(len(truncateds), bool)",
         "rllib/test_sampler.py",
     ),
@@ -87,9 +87,9 @@ FAULTS = {
         "rllib/test_deploying.py",
     ),
     "a skipped filter in an export": Fault(
-        "_rllib/export/step.py",
-        "for each in filters(self._policy):",
-        "for each in ():",
+        "_export/step.py",
+        "agent.filtered(encoded)",
+        "encoded",
         "rllib/test_deploying.py",
     ),
     "an episode's end found one step late in a log": Fault(

@@ -3,8 +3,12 @@
 import ast
 import collections
 import doctest
+import importlib
+import inspect
 import pathlib
 import re
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -15,6 +19,7 @@ from ray.rllib.algorithms.ppo import PPOConfig
 import tf_action_dists as tfad
 from tests import faults, workarounds
 from tf_action_dists._names import FAMILIES
+from tf_action_dists._rllib import private
 
 SOURCE = pathlib.Path(tfad.__file__).parent
 NODES = [
@@ -41,6 +46,43 @@ def test_no_package_reads_anothers_private_attributes():
     assert not found
 
 
+@pytest.mark.parametrize("module", private.NAMES)
+def test_rllib_has_each_private_name(module):
+    source = inspect.getsource(importlib.import_module(f"ray.rllib.{module}"))
+    assert set(private.NAMES[module].split()) - set(re.findall(r"\w+", source)) == set()
+
+
+def test_the_list_of_private_names_is_whole_and_current():
+    nodes = [node for path, node in NODES if path.parts[0] == "_rllib"]
+    attributes = [n for n in nodes if isinstance(n, ast.Attribute)]
+    read = {n.attr for n in attributes if isinstance(n.ctx, ast.Load)}
+    functions = [n for n in nodes if isinstance(n, ast.FunctionDef)]
+    made = {n.name for n in functions if f"super().{n.name}" not in ast.unparse(n)}
+    made |= {n.attr for n in attributes if isinstance(n.ctx, ast.Store)}
+    made |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    foreign = {name for name in read - made if re.match("_[a-z]", name)}
+    listed = set(" ".join(private.NAMES.values()).split())
+    assert foreign - listed == set()
+    text = "".join(path.read_text() for path in (SOURCE / "_rllib").rglob("*.py"))
+    assert {name for name in listed if len(re.findall(rf"\b{name}\b", text)) < 2} == set()
+
+
+def test_ray_itself_is_changed_only_where_there_is_no_other_way():
+    env = {"observation_space": spaces.Box(0, 1, (2,)), "action_space": spaces.Discrete(2)}
+    tfad.configure(PPOConfig().environment(**env))
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("ray.")]
+    classes = {x for module in modules for x in vars(module).values() if inspect.isclass(x)}
+    owners = [*modules, *(x for x in classes if str(x.__module__).startswith("ray."))]
+    changed = {
+        f"{owner.__name__}.{name}"
+        for owner in owners
+        for name, held in list(vars(owner).items())
+        for x in [held.__func__ if type(held) is staticmethod else held]
+        if type(x) is types.FunctionType and x.__code__.co_filename.startswith(str(SOURCE))
+    }
+    assert changed == {"Trainable.__init__", "TFPolicy._tf1_from_state_helper"}
+
+
 def test_no_code_tests_the_name_of_a_family_or_an_algorithm():
     names = {*FAMILIES, "PPO", "APPO", "IMPALA", "DQN", "SAC", "CQL", "MARWIL", "BC"}
     found = [
@@ -55,8 +97,8 @@ def test_no_code_tests_the_name_of_a_family_or_an_algorithm():
 
 
 def test_bare_any_is_the_exception():
-    types = [ast.unparse(n.annotation) for _, n in NODES if isinstance(n, ast.arg) and n.annotation]
-    assert types.count("Any") < len(types) / 20
+    kinds = [ast.unparse(n.annotation) for _, n in NODES if isinstance(n, ast.arg) and n.annotation]
+    assert kinds.count("Any") < len(kinds) / 20
 
 
 def test_each_workaround_has_a_place_and_a_test():

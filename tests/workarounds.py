@@ -13,52 +13,48 @@ import sys
 from tests.mutants import ROOT, all_fail, fails
 
 _TABLE = """
-patches.dense_network:with_buildable_model -> model_config      test_only_images_that_rllib_can
+patches.dense_network:with_buildable_model -> model_config      test_a_small_board_gets_a_dense
 patches.file_units:note_units                                   test_what_output_wrote_reads_back
 patches.file_units:convert_for_policies                         test_what_output_wrote_reads_back
 patches.file_units:_looks_normalized -> False                   test_what_stock_rllib_wrote
-patches.filtered_masks:spare_mask                               test_a_filter_spares_the_mask
 patches.foreign_algorithms:install                              test_a_users_algorithm_class
 patches.free_log_std:install                                    test_free_log_std_frees_exactly
 patches.graph_restore:install                                   test_restore_in_a_fresh_process
 patches.keras_choice:use_tf_keras                               test_a_process_that_loaded_keras_3
-patches.key_order:keep_key_order                                test_algorithms_learn_and_never_take
-patches.key_order:install                                       test_ppo_learns_on_the_fast_path
+observation_spaces:in_saved_order -> space                      test_ppo_learns_on_the_fast_path
 patches.learner_thread:stop                                     test_a_stopped_algorithm_and
-patches.log_likelihoods:InEnvUnits.compute_log_likelihoods      test_log_likelihoods_of_the_envs
+policy:Configured.compute_log_likelihoods                       test_log_likelihoods_of_the_envs
 patches.model_config:with_recipe -> model_config                test_the_width_follows_the_nest
-patches.observation_bounds:allow_any_value                      test_a_clone_of_far_observations
-patches.own_seed:give_own_seed                                  test_seeded_agents_draw
+policy:_give_own_seed                                           test_seeded_agents_draw
 patches.previous_actions:declare_flat                           test_what_is_accepted_trains
 patches.previous_actions:install                                test_what_is_accepted_trains
 patches.previous_actions:_as_taken -> values                    test_an_lstm_takes_the_envs
-patches.quiet_summaries:install                                 test_a_leaf_left_out_of_the_mask
+private:quiet_summaries -> contextlib.nullcontext()             test_a_leaf_left_out_of_the_mask
+private:lay_out                                                 test_a_part_with_the_shape_of_atari
 patches.shuffling:Shuffled.learn_on_loaded_batch                test_each_epoch_shuffles
 patches.stock_exploration:correct                               test_rllibs_explorations_obey
 patches.stock_exploration:space_to_show -> head.space           test_rllibs_noise_stays_around
 patches.towers:OnTowers._initialize_loss_from_dummy_batch       test_updates_are_those_of_the_cpu
-patches.training_state:TrainingState.set                        test_going_back_to_a_state
+checkpoints.training_state:TrainingState.set                    test_going_back_to_a_state
 algorithm:CorrectedAlgorithm._sync_filters_if_needed            test_evaluation_keeps_its_own
 algorithm:CorrectedAlgorithm.compute_single_action              test_evaluation_keeps_its_own
-connectors:_keep_filters                                        test_restore_keeps_the_configs_own
-connectors:CorrectedConnectors._retyped -> action               test_a_fixed_dimension_reaches
 envs:id_and_creator -> Algorithm._get_env_id_and_creator(env,config)  test_a_runners_env_has
-networks:_accept_whole_nests                                    test_what_is_accepted_trains
-networks:_keep_one_hots                                         test_what_is_accepted_trains
-old_stack:_move_batch_size                                      test_sac_trains_on_batches
-old_stack:_fix_types                                            test_rewards_are_clipped
-one_of:convert_last                                             test_v_trace_learns_in_tf2
-one_of:note -> {}                                               test_ppo_learns_on_the_fast_path
-one_of:EnvActions.compute_single_action                         test_ppo_learns_on_the_fast_path
+networks.adapting:accept_whole_nests                            test_what_is_accepted_trains
+networks.adapting:keep_one_hots                                 test_what_is_accepted_trains
+networks.adapting:tell_training                                 test_a_model_is_told_when_it_trains
+networks.adapting:share_statistics                              test_a_model_is_told_when_it_trains
+config.old_stack:_move_batch_size                               test_sac_trains_on_batches
+config.old_stack:_fix_types                                     test_rewards_are_clipped
+action_spaces:note -> {}                                        test_ppo_learns_on_the_fast_path
 policy:Configured.learn_on_batch                                test_a_replayed_batch_serves
-policy:Configured._keep_column                                  test_parts_are_recorded
+policy:Configured._keep_columns                                 test_parts_are_recorded
 policy:_fill_in_numbers                                         test_settings_of_the_new_stack
 recorded_actions:as_emitted -> actions                          test_what_output_wrote_reads_back
-patches.whole_batches:install                                   test_the_training_step_asks_once
-replay:_searchable -> cls                                       test_sac_trains_on_batches
+replay:asked_once -> contextlib.nullcontext()                   test_the_training_step_asks_once
+replay:searchable -> cls                                        test_sac_trains_on_batches
 runner:Runner.stop                                              test_a_stopped_algorithm_and
-saved_state:DurableState._durable_class -> type(self).__bases__[-1]  test_restore_in_a_fresh
-saved_state:_save_starts                                        test_restore_in_a_fresh_process
+checkpoints.state:_durable_class -> cls.__bases__[-1]           test_restore_in_a_fresh
+checkpoints.state:_save_starts                                  test_restore_in_a_fresh_process
 algorithms.appo:APPO.loss                                       test_the_behaviour_logp_weighs
 algorithms.cql:_spare_tfp                                       test_cql_builds_without_tfp
 algorithms.cql:CQL._true_uniform_density -> iter([0])           test_cql_knows_the_density
@@ -81,7 +77,7 @@ algorithms.sac:SAC._apply_to_each_network -> sac_tf_policy.apply_gradients(self,
 algorithms.sac:SAC._masked_target -> self.model.target_entropy  test_algorithms_learn_and_never_take
 algorithms.value:ValuePolicy._from_zero -> actions              test_algorithms_learn
 """
-_ONLY_RAY_2_40_NEEDS = ["algorithms.ppo:PPO._prepare_config", "patches.key_order:install"]
+_ONLY_RAY_2_40_NEEDS = ["algorithms.ppo:PPO._prepare_config"]
 _LINES = [line.split() for line in _TABLE.strip().splitlines()]
 TESTS = {words[0]: words[-1] for words in _LINES}
 _STAND_INS = {words[0]: words[2] for words in _LINES if "->" in words}
@@ -91,6 +87,7 @@ def find(place, root=ROOT):
     """The file, its syntax tree, and the function with the node that holds it."""
     module, _, names = place.partition(":")
     path = root / "tf_action_dists/_rllib" / f"{module.replace('.', '/')}.py"
+    path = path if path.exists() else path.with_suffix("") / "__init__.py"
     node = tree = ast.parse(path.read_text())
     for name in names.split("."):
         owner, node = node, next(n for n in node.body if getattr(n, "name", None) == name)

@@ -6,9 +6,9 @@ loads neither TensorFlow nor Ray.
 
 import lazy_loader
 
-from . import _moved
+from . import migrate as _migrate
 
-_moved.install()
+_migrate.install_moved_modules()
 
 __getattr__, __dir__, _names_and_modules = lazy_loader.attach_stub(__name__, __file__)
 __all__ = sorted(set(_names_and_modules) - {"demonstrations", "testing"})

@@ -29,7 +29,7 @@ from ._families._registry import register_family as register_family
 from ._heads.head import ActionHead as ActionHead
 from ._numerics.masks import mask_logits as mask_logits
 from ._rllib.configure import configure as configure
-from ._rllib.export import export_policy as export_policy
+from ._rllib.exporting import export_policy as export_policy
 from ._rllib.loading import load_policy as load_policy
 from ._rllib.recipe import recipe as recipe
 from ._rllib.registry import register as register

@@ -10,12 +10,18 @@ from . import _files, _names
 
 LAST, BEST = "checkpoint", "best-checkpoint"  # a later run in the same folder adds -2, -3, ...
 POLICY_FILE, ALGORITHM_FILE = "policy_state.pkl", "algorithm_state.pkl"
+PLAIN_FILE = "policy.json"
 # A run that was killed while it replaced a checkpoint has left the old one set aside.
 _NAME = re.compile(rf"\.?({LAST}|{BEST})(-\d+)?(\.previous)?")
 
 
+def _policies(checkpoint: pathlib.Path) -> dict[str, pathlib.Path]:
+    patterns = [at + name for at in ("", "policies/*/") for name in (PLAIN_FILE, POLICY_FILE)]
+    return {file.parent.name: file.parent for each in patterns for file in checkpoint.glob(each)}
+
+
 def _is_checkpoint(path: pathlib.Path) -> bool:
-    return any((path / name).is_file() for name in (POLICY_FILE, ALGORITHM_FILE))
+    return (path / ALGORITHM_FILE).is_file() or bool(_policies(path))
 
 
 def run_suffix(checkpoint: pathlib.Path) -> str:
@@ -38,7 +44,7 @@ def find_checkpoint(given: str | os.PathLike[str], *, best: bool = True) -> path
     if not path.exists():
         beside = [p for p in path.parent.glob("*") if p.is_dir() and not p.name.startswith(".")]
         raise FileNotFoundError(f"{path} does not exist.{_names.hint(path, map(str, beside))}")
-    if path.name in (POLICY_FILE, ALGORITHM_FILE, "rllib_checkpoint.json"):
+    if path.name in (PLAIN_FILE, POLICY_FILE, ALGORITHM_FILE, "rllib_checkpoint.json"):
         path = path.parent
     if _is_checkpoint(path):
         return path.absolute()
@@ -56,16 +62,14 @@ def find_checkpoint(given: str | os.PathLike[str], *, best: bool = True) -> path
     return max(ranks, key=ranks.__getitem__).absolute()
 
 
-def policy_file(checkpoint: pathlib.Path, policy_id: str | None) -> pathlib.Path:
-    files = {
-        f.parent.name: f for p in ("", "policies/*/") for f in checkpoint.glob(p + POLICY_FILE)
-    }
-    if not files:
+def policy_folder(checkpoint: pathlib.Path, policy_id: str | None) -> pathlib.Path:
+    folders = _policies(checkpoint)
+    if not folders:
         raise ValueError(f"{checkpoint} holds no policy.")
-    if policy_id is None and len(files) > 1:
+    if policy_id is None and len(folders) > 1:
         raise ValueError(
-            f"{checkpoint} has several policies. Name one of: {', '.join(sorted(files))}."
+            f"{checkpoint} has several policies. Name one of: {', '.join(sorted(folders))}."
         )
-    if policy_id is not None and policy_id not in files:
-        raise ValueError(_names.unknown("policy", policy_id, sorted(files)))
-    return files[policy_id or next(iter(files))]
+    if policy_id is not None and policy_id not in folders:
+        raise ValueError(_names.unknown("policy", policy_id, sorted(folders)))
+    return folders[policy_id or next(iter(folders))]

@@ -19,6 +19,8 @@ Scalar: TypeAlias = "float | tf.Tensor"
 Seed: TypeAlias = "int | tuple[int, int] | tf.Tensor | None"
 # A value per leaf, arranged like a space: an action, a mask or a state.
 Nest: TypeAlias = "TensorLike | Mapping[Any, Nest] | Sequence[Nest] | None"
+# An array, or plain containers of arrays: a batch of observations or actions, or one row of it.
+Tree: TypeAlias = "Array | Mapping[Any, Tree] | Sequence[Tree]"
 Options: TypeAlias = Mapping[str, Any]  # each family says what its own may be
 Rules: TypeAlias = Mapping[Any, Any]  # what `given=` and `only_if=` take, by paths of the space
 # What `dist=` takes: a name or a class, either with options of its own, or a nest of those.

@@ -4,16 +4,19 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tree
+from ray.rllib.execution.rollout_ops import standardize_fields
 from ray.rllib.models import ModelCatalog
 from ray.rllib.models.tf.fcnet import FullyConnectedNetwork
 from ray.rllib.policy.sample_batch import SampleBatch, convert_ma_batch_to_sample_batch
+from ray.rllib.utils.metrics.learner_info import LearnerInfoBuilder
 from scipy import stats as scipy_stats
 
 import tf_action_dists as tfad
-from tests.rllib.training import built, learn, small_config, stats
-from tf_action_dists._rllib.fast import program
-from tf_action_dists._rllib.fast.session import QuickRun
-from tf_action_dists._rllib.fast.xla import Compiler
+from tests.rllib.training import built, learn, small_config
+from tf_action_dists._calls import program
+from tf_action_dists._calls.session import QuickRun
+from tf_action_dists._calls.xla import Compiler
+from tf_action_dists._rllib import epochs
 
 tf1 = tf.compat.v1
 
@@ -36,29 +39,28 @@ def act(policy, rows):
     return policy.compute_actions_from_input_dict(SampleBatch(obs=obs))
 
 
-def test_compiled_updates_equal_the_plain_ones(framework):
-    with built(configured(framework)) as ours, built(configured(framework, fast=False)) as plain:
-        assert plain.get_policy()._compiler is None
+def test_compiled_updates_and_epochs_equal_rllibs_own(framework, monkeypatch):
+    def config(**settings):
+        return configured(framework, **settings).training(train_batch_size=200, num_epochs=2)
+
+    with built(config()) as ours, built(config(fast=False)) as plain:
         batch = convert_ma_batch_to_sample_batch(plain.env_runner.sample())
         plain.set_weights(ours.get_weights())
-        found = []
-        for policy in (ours.get_policy(), plain.get_policy()):
-            results = [policy.learn_on_batch(batch.copy())["learner_stats"] for _ in range(6)]
-            found.append(tree.flatten([results, policy.get_weights()]))
-        assert outcomes(ours) == ["compiled"]
-    for x, y in zip(*found, strict=True):
-        np.testing.assert_allclose(x, y, 2e-3, 2e-4)
+        fast, stock = ours.get_policy(), plain.get_policy()
+        found = [[p.learn_on_batch(batch.copy()) for _ in range(4)] for p in (fast, stock)]
 
-
-def test_a_graph_policy_cuts_the_same_minibatches(monkeypatch):
-    monkeypatch.setattr(program, "CALLS_BEFORE_COMPILING", 10_000)
-    found = []
-    for fast in (True, False):
-        config = configured(fast=fast).training(train_batch_size=200)
-        with built(config.training(num_epochs=2)) as algo:
-            found.append(tree.flatten([stats(algo.train()), algo.get_weights()]))
-    for x, y in zip(*found, strict=True):
-        np.testing.assert_allclose(x, y, 2e-3, 2e-4)
+        rows = epochs.minibatch_rows(200, 64, 2, shuffles=True)
+        monkeypatch.setattr(epochs, "minibatch_rows", lambda *args, **kwargs: rows)
+        monkeypatch.setattr(ours.env_runner, "sample", batch.copy)
+        found[0] += [ours.train()["info"]["learner"]["default_policy"], fast.get_weights()]
+        batch, builder = standardize_fields(batch, ["advantages"]), LearnerInfoBuilder()
+        for index in rows:
+            columns = {key: x[index] for key, x in dict.items(batch) if key != "infos"}
+            builder.add_learn_on_batch_results(stock.learn_on_batch(SampleBatch(columns)))
+        found[1] += [builder.finalize()["default_policy"], stock.get_weights()]
+        assert (outcomes(ours).count("compiled"), outcomes(plain)) == (2, [])
+        assert fast.num_grad_updates == 10 and ours._counters["num_env_steps_trained"] == 200
+    tree.map_structure(lambda x, y: np.testing.assert_allclose(x, y, 2e-3, 2e-4), *found)
 
 
 def test_a_seeded_run_repeats_and_learns():

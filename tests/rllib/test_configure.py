@@ -49,8 +49,8 @@ def test_impalas_learner_thread_on_cpu_towers():
         assert np.isfinite(stats(first_update(algo))["entropy_parts/action"])
 
 
-@pytest.mark.parametrize(("shape", "is_dense"), [((3, 84, 84), True), ((84, 84, 3), False)])
-def test_only_images_that_rllib_can_convolve_get_convolutions(shape, is_dense):
+@pytest.mark.parametrize(("shape", "is_dense"), [((6, 7, 2), True), ((3, 30, 30), False)])
+def test_a_small_board_gets_a_dense_network_and_an_image_does_not(shape, is_dense):
     config = small_config("BC", "tf2", env=None).environment(
         observation_space=spaces.Box(0, 1, shape), action_space=BOX
     )
@@ -210,6 +210,8 @@ def test_stored_names_and_settings_keep_their_meaning():
         "_rllib.offline": "Source Reader",
         "_rllib.patches.dense_network": "FlatteningNetwork",
         "_rllib.runner": "Runner",
+        "_agent.filter": "Filter Moments",
+        "migrate": "require_python",
         "_rllib.replay": "MultiAgentReplayBuffer MultiAgentPrioritizedReplayBuffer _Searchable",
         "_exploration.additive": "GaussianNoise OrnsteinUhlenbeck",
         "_exploration.boltzmann": "Boltzmann",
@@ -271,7 +273,7 @@ def test_stored_names_and_settings_keep_their_meaning():
         record_parts=True,
         validate=True,
     )
-    assert config.tfad.items() >= {**stored, "format": 3}.items()
+    assert config.tfad.items() >= {**stored, "format": 4, "legacy": []}.items()
     assert tfad.configure(PPOConfig().update_from_dict({"tfad": stored})).tfad == config.tfad
-    with pytest.raises(ValueError, match=r"format 4.*Upgrade"):
-        tfad.configure(PPOConfig().update_from_dict({"tfad": {**stored, "format": 4}}))
+    with pytest.raises(ValueError, match=r"format 5.*Upgrade"):
+        tfad.configure(PPOConfig().update_from_dict({"tfad": {**stored, "format": 5}}))

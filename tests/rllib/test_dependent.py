@@ -23,8 +23,8 @@ from tests.rllib.training import (
     stats,
     vtrace_log_rhos,
 )
-from tf_action_dists._rllib.fast import program
-from tf_action_dists._rllib.fast.xla import Compiler
+from tf_action_dists._calls import program
+from tf_action_dists._calls.xla import Compiler
 
 RULES = {
     "dist": {"squares": "autoregressive"},
@@ -107,7 +107,7 @@ def test_ppo_learns_on_the_fast_path_and_is_restored_and_exported(tmp_path):
         algo.save(str(tmp_path / "checkpoint"))
         tfad.export_policy(policy, tmp_path / "model")
         flat = batch["obs"][-1]
-        assert algo.compute_actions({"a": flat})["a"] in Army.action_space
+        assert algo.compute_actions({"a": obs})["a"] in Army.action_space
 
     loaded = tfad.load_policy(tmp_path / "checkpoint")  # with the connectors of the checkpoint
     np.testing.assert_equal(loaded(obs), greedy)

@@ -6,13 +6,17 @@ import tensorflow as tf
 import tree
 from gymnasium import spaces
 from numpy.testing import assert_allclose
+from ray.rllib.connectors.action.lambdas import register_lambda_action_connector
+from ray.rllib.connectors.connector import ConnectorContext
+from ray.rllib.models.tf.fcnet import FullyConnectedNetwork
 from ray.rllib.policy.view_requirement import ViewRequirement
 
 import tf_action_dists as tfad
 from tests.own import Logistic
 from tests.rllib.envs import Wanderer, check_action
 from tests.rllib.test_checkpoints import randomize
-from tests.rllib.training import built, sampled_envs, small_config
+from tests.rllib.test_sampler import add_action_connector
+from tests.rllib.training import built, sampled_envs, save_without_pickles, small_config
 from tests.runtimes import opened
 
 NEST = spaces.Dict(
@@ -51,7 +55,8 @@ class Logged(Wanderer):
     def observe(self):
         self.obs = super().observe()
         if isinstance(self.obs, dict):
-            self.obs["legal"][[1, 4]] = 1
+            for mask in tree.flatten(self.obs["legal"]):
+                mask[[1, 4]] = 1
         return self.obs
 
     def reset(self, **kwargs):
@@ -82,7 +87,7 @@ def test_a_loaded_or_exported_policy_acts_as_in_rollouts(case, tmp_path):
         del log[:-1]
         while sum(map(len, log[2:-1])) < 30:
             algo.env_runner.sample()
-        algo.save(str(tmp_path / "checkpoint"))
+        save_without_pickles(algo, tmp_path / "checkpoint")
     episodes, policy = log[2:-1][:6], tfad.load_policy(tmp_path)
     for episode in episodes:
         policy.reset()
@@ -147,7 +152,34 @@ def test_what_cannot_be_exported_is_named(tmp_path):
                 tfad.export_policy(algo.get_policy(), tmp_path / "file", format=format)
         with pytest.raises(ValueError, match="Did you mean 'onnx'"):
             tfad.export_policy(algo.get_policy(), tmp_path / "file", format="onx")
-        algo.get_policy().model.view_requirements["frames"] = ViewRequirement("obs", shift="-1:0")
-        with pytest.raises(ValueError, match="reads 'frames'"):
+        add_action_connector(algo.get_policy())
+        with pytest.raises(ValueError, match="connector Zeros runs in Python"):
             tfad.export_policy(algo.get_policy(), tmp_path / "file")
     assert not list(tmp_path.iterdir())
+
+
+class Differences(FullyConnectedNetwork):
+    def __init__(self, obs_space, *args):
+        super().__init__(obs_space, *args)
+        self.view_requirements["frames"] = ViewRequirement("obs", obs_space, shift="-1:0")
+
+    def forward(self, input_dict, state, seq_lens):
+        change = input_dict["frames"][:, 1] - input_dict["frames"][:, 0]
+        return super().forward({"obs_flat": change}, state, seq_lens)
+
+
+def test_a_loaded_policy_keeps_a_users_views_and_connectors(tmp_path):
+    config = small_config("PPO", env=Logged).training(model={"custom_model": Differences})
+    with built(tfad.configure(config.env_runners(explore=False))) as algo:
+        randomize(algo)
+        policy = algo.get_policy()
+        doubled = register_lambda_action_connector("Halved", lambda a, *rest: (a / 2, *rest))
+        policy.action_connectors.prepend(doubled(ConnectorContext.from_policy(policy)))
+        algo.env_runner.sample()
+        episode = max(sampled_envs(algo)[0].log, key=len)
+        save_without_pickles(algo, tmp_path)
+    loaded = tfad.load_policy(tmp_path)
+    assert_allclose([loaded(obs) for obs, *_ in episode], [x[2] for x in episode], atol=1e-5)
+    loaded._policy.action_connectors.remove("Halved")
+    with pytest.raises(ValueError, match="reads 'frames'"):
+        tfad.export_policy(loaded, tmp_path / "file")

@@ -36,7 +36,6 @@ def test_noise_restarts_with_each_envs_own_episode(framework, normalize):
         greedy = 10 if normalize else 0
         assert_allclose(algo.compute_single_action(np.ones(2), explore=False)["arm"]["a"], greedy)
         envs = sampled_envs(algo)
-        assert len(algo.get_policy().exploration.memory._episodes) <= len(envs)
     assert len({max(map(len, env.episodes)) for env in envs}) == 4
     for episode in filter(None, (episode for env in envs for episode in env.episodes)):
         expected = greedy + 4 * (1 - 0.5 ** np.arange(1, len(episode) + 1))
@@ -54,6 +53,7 @@ def test_each_agent_has_its_own_noise():
     ) as algo:
         zero_weights(algo)
         algo.env_runner.sample()
+        assert len(algo.get_policy("shared").exploration._episodes) <= len(sampled_envs(algo))
         walks = [
             [e for env in sampled_envs(algo) for e in env.members[a].episodes if len(e) == 30]
             for a in "xy"

@@ -84,7 +84,9 @@ def test_a_restore_that_lacks_the_class_names_it(tmp_path, monkeypatch):
     config = tfad.configure(task_config("PPO", "Box", "tf2"), Laplace)
     with built(config) as algo:
         algo.save(str(tmp_path))
-    monkeypatch.setattr("tf_action_dists._rllib.own_classes._loaded", {})  # as in a new process
+    monkeypatch.setattr(
+        "tf_action_dists._rllib.config.own_classes._loaded", {}
+    )  # as in a new process
     monkeypatch.setitem(sys.modules, "tests.own", None)
     with pytest.raises(ImportError, match=r"needs your class tests\.own\.Laplace"):
         Policy.from_checkpoint(str(tmp_path))

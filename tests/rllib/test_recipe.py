@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from ray.rllib.algorithms.callbacks import DefaultCallbacks
 
 import tf_action_dists as tfad
 from tests.rllib.envs import Bandit, Team
 from tests.rllib.training import built, small_config, stats
-from tf_action_dists._rllib.health import runaway
-from tf_action_dists._rllib.hooks import wrap
+from tf_action_dists._rllib.epochs import minibatch_rows
 
 
 @pytest.mark.parametrize("shuffles", [True, False])
@@ -16,15 +16,15 @@ def test_each_epoch_shuffles_the_rows_unless_told_not_to(shuffles):
     config = small_config("PPO", task="Box").training(shuffle_batch_per_epoch=shuffles)
     seen = []
 
-    def note(learn, batch):
-        seen.append(frozenset(batch["actions"][:, 0].tolist()))
-        return learn(batch)
+    class Watching(DefaultCallbacks):  # For it, RLlib loops over the minibatches.
+        def on_learn_on_batch(self, *, train_batch, **kwargs):
+            seen.append(frozenset(train_batch["actions"][:, 0].tolist()))
 
-    with built(tfad.configure(config)) as algo:
-        wrap(algo.get_policy(), "learn_on_batch", note)
+    with built(tfad.configure(config.callbacks(Watching))) as algo:
         algo.train()
-    assert {len(seen[i] | seen[i + 1]) for i in (0, 2, 4)} == {128}
-    assert len(set(seen)) == (6 if shuffles else 2)
+    for each in (seen, list(map(frozenset, minibatch_rows(128, 64, 3, shuffles=shuffles)))):
+        assert {len(each[i] | each[i + 1]) for i in (0, 2, 4)} == {128}
+        assert len(set(each)) == (6 if shuffles else 2)
 
 
 class Rich(Bandit):
@@ -77,7 +77,7 @@ def test_the_recipe_yields_to_the_callers_settings_and_refuses_several_agents():
 def test_a_narrow_start_that_widens_is_no_runaway():
     with built(tfad.configure(small_config("PPO", task="Box"), initial_std=1e-3)) as algo:
         policy = algo.get_policy()
-        policy._inspect_spread({"action_dist_inputs": np.full((8, 4), 6.0)})
-        assert not runaway(policy)
+        policy.health.inspect({"action_dist_inputs": np.full((8, 4), 6.0)})
+        assert not policy.health.runaway
         with pytest.warns(UserWarning, match="running away"):
-            policy._inspect_spread({"action_dist_inputs": np.full((8, 4), 10.0)})
+            policy.health.inspect({"action_dist_inputs": np.full((8, 4), 10.0)})

@@ -92,7 +92,8 @@ def test_the_training_step_asks_once_for_as_many_steps_as_rllib_gathers(name):
     sizes = []
     for module in (replay, stock):
         (buffer := getattr(module, name)()).add(batch)
-        drawn = draw(buffer, 0)
+        with replay.asked_once(buffer):
+            drawn = draw(buffer, 0)
         sizes.append([drawn.count, *map(len, drawn.policy_batches.values())])
         assert buffer.replay_timer.count == (1 if module is replay else 6)
     assert sizes == [[18, 6, 6, 6]] * 2

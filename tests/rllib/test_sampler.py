@@ -6,15 +6,10 @@ import numpy as np
 import pytest
 import tree
 from gymnasium import spaces
-from ray.rllib.algorithms.callbacks import (
-    DefaultCallbacks,
-    make_multi_callbacks,
-)
 from ray.rllib.connectors.action.lambdas import register_lambda_action_connector
 from ray.rllib.connectors.agent.lambdas import register_lambda_agent_connector
 from ray.rllib.connectors.connector import ConnectorContext
 from ray.rllib.policy.sample_batch import convert_ma_batch_to_sample_batch
-from ray.rllib.utils.filter import MeanStdFilter
 
 import tf_action_dists as tfad
 from tests.rllib.envs import TASKS, Car, Masked, Team, Wanderer
@@ -40,14 +35,6 @@ def case(algorithm="PPO", framework="tf", env=Wanderer, ours=(), model=(), field
     return make
 
 
-def filters_nests():
-    """Ray 2.40 does, and the filter of Ray 2.61 cannot be built for one."""
-    try:
-        return MeanStdFilter({"x": np.array([1])}).no_preprocessor
-    except TypeError:
-        return False
-
-
 def noise():
     return {"exploration": {"move": tfad.OrnsteinUhlenbeck()}, "action_mask": "legal"}
 
@@ -65,8 +52,7 @@ CASES = {
     "nests kept": case(
         task="Tuple",
         sees=spaces.Dict(z=spaces.Box(0, 1, (3,)), a=NESTED["a"][0]),
-        fields={"_disable_preprocessor_api": True, "_disable_action_flattening": True}
-        | (FILTER if filters_nests() else {}),
+        fields={"_disable_preprocessor_api": True, "_disable_action_flattening": True} | FILTER,
     ),
     "untrained episodes": case(untrained=True),
     "mask": case(env=Masked, stagger=1, ours={"action_mask": "action_mask", "record_parts": True}),
@@ -108,7 +94,7 @@ def record(algo, samples=3):
         for m in runner.get_metrics()
     ]
     for name, filter_ in runner.get_filters().items():
-        stats = tree.flatten([getattr(filter_, key, []) for key in ("running_stats", "buffer")])
+        stats = getattr(filter_, "moments", [])
         found[name] = [(stat.n, stat.mean, stat.var) for stat in stats]
     return found
 
@@ -152,8 +138,7 @@ def test_a_restore_in_mid_run_samples_with_the_restored_filter(tmp_path):
             assert algo.env_runner.get_filters()["default_policy"].running_stats.n == saved
             envs = sampled_envs(algo)
             sent, first = envs[0].episodes[-1][-1], algo.env_runner.sample()["default_policy"]
-            # RLlib's sampler stores here the action that was pending at the time of saving.
-            assert np.allclose(np.clip(2 * first["actions"][0], -2, 2), sent, atol=1e-6) == fast
+            assert np.allclose(np.clip(2 * first["actions"][0], -2, 2), sent, atol=1e-6)
             found.append(record(algo))
     assert_same(*found)
 
@@ -163,16 +148,6 @@ def test_an_env_that_raises_stops_the_sample_and_not_the_runner():
         with pytest.raises(ValueError, match="fell over"):
             algo.env_runner.sample()
         assert algo.env_runner.sample().count == 64
-
-
-class Counting(DefaultCallbacks):
-    def on_episode_end(self, *, episode, **kwargs):
-        episode.custom_metrics["seen"] = 1
-
-
-class Reporting(DefaultCallbacks):
-    def on_train_result(self, *, result, **kwargs):
-        result["seen"] = 1
 
 
 def add_agent_connector(policy):
@@ -185,24 +160,12 @@ def add_action_connector(policy):
     policy.action_connectors.append(zeros(ConnectorContext.from_policy(policy)))
 
 
-@pytest.mark.parametrize(
-    ("fields", "model", "reason"),
-    [
-        ({"callbacks": Counting}, {}, "Counting.on_episode_end"),
-        ({"callbacks": make_multi_callbacks([Counting])}, {}, "follows episodes"),
-        ({"callbacks": Reporting}, {}, None),
-        ({}, {"use_attention": True, "attention_dim": 4, "max_seq_len": 5}, "view requirement"),
-    ],
-)
-def test_what_could_tell_the_difference_gets_rllibs_sampler(fields, model, reason, caplog):
-    with built(case(fields=fields, model=model)(True)) as algo, caplog.at_level(logging.INFO):
-        batches = [algo.env_runner.sample() for _ in range(2)]
-        metrics = algo.env_runner.get_metrics()
-    lines = [r.getMessage() for r in caplog.records if r.name.startswith("tf_action_dists")]
-    assert [reason in line for line in lines] == [True] * bool(reason)
-    assert [batch.count for batch in batches] == [64, 64]
-    if fields.get("callbacks") is Counting:
-        assert [m.custom_metrics for m in metrics] == [{"seen": 1}] * max(len(metrics), 1)
+def test_what_the_batched_sampler_cannot_do_gets_rllibs_and_one_line_in_the_log(caplog):
+    model = {"use_attention": True, "attention_dim": 4, "max_seq_len": 5}
+    with built(case(model=model)(True)) as algo, caplog.at_level(logging.INFO):
+        assert [algo.env_runner.sample().count for _ in range(2)] == [64, 64]
+    (line,) = [r.getMessage() for r in caplog.records if r.name.startswith("tf_action_dists")]
+    assert "view requirement" in line
 
 
 @pytest.mark.parametrize("add", [add_agent_connector, add_action_connector])
@@ -237,5 +200,5 @@ def test_memory_does_not_grow_with_the_steps():
         sizes = []
         for _ in range(30):
             algo.env_runner.sample()
-            sizes.append(algo.env_runner.input_reader._rollout._table._capacity)
+            sizes.append(algo.env_runner.input_reader.rollout.table.capacity)
     assert max(sizes) <= 64

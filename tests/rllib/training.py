@@ -118,6 +118,12 @@ def built(config):
         algo.stop()
 
 
+def save_without_pickles(algo, folder):
+    algo.save(str(folder))
+    for file in folder.rglob("*.pkl"):
+        file.unlink()
+
+
 def greedy_reward(algo, env, policy_id="default_policy"):
     """The mean reward of a few greedy episodes."""
     rewards = []

@@ -15,8 +15,6 @@ from tests.rllib.training import built, first_update
 from tests.runtimes import opened
 from tests.stored.behaviour import behaviour, update
 from tests.stored.format_2 import CASES, config_of
-from tf_action_dists._rllib.loading import _checked
-from tf_action_dists._rllib.observations import original
 
 FORMAT = 2
 
@@ -25,8 +23,7 @@ FORMAT = 2
 def check(opening, unpacked):
     def check(policy, name):
         stored = json.loads((unpacked / "expected.json").read_text())[name]
-        space, expected = original(policy.observation_space), stored["behaviour"]
-        observations = [_checked(space, obs) for obs in stored["observations"]]
+        observations, expected = stored["observations"], stored["behaviour"]
         found = behaviour(policy, observations, expected["actions"])
         if "update" in stored:
             expected = expected | stored["update"]
@@ -51,6 +48,17 @@ def test_a_graph_policy_acts_as_it_did_and_trains_on(case, check, unpacked):
         assert first_update(algo)["training_iteration"] > 1
     finally:
         algo.stop()
+
+
+@pytest.mark.parametrize("case", ["ppo-pixels", "ppo-filtered-ints"])
+def test_old_encodings_stay_in_todays_config_and_in_its_plain_files(case, check, tmp_path):
+    with built(config_of(case, "tf")) as algo:
+        algo.env_runner.sample()
+        algo.restore(str(pathlib.Path(f"{case}-tf").absolute()))
+        algo.save(str(tmp_path))
+        assert first_update(algo)["training_iteration"] > 1
+    (tmp_path / "policies/default_policy/policy_state.pkl").unlink()
+    check(tfad.load_policy(tmp_path)._policy, f"{case}-tf")
 
 
 def test_huge_bounds_keep_their_meaning_in_todays_config(check):

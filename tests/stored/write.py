@@ -114,7 +114,7 @@ def main():
         with local_ray():
             import ray
 
-            from tf_action_dists._rllib.settings import FORMAT
+            from tf_action_dists.migrate import FORMAT
 
             os.chdir(folder)
             expected = dict([*write_runs(), *write_checkpoints()])

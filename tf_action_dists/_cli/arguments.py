@@ -136,7 +136,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_train(train := add("train", help="train on a Gymnasium env"))
     _add_evaluate(evaluate := add("evaluate", help="play episodes with a trained policy"))
     _add_export(export := add("export", help="write a policy as a SavedModel, TFLite or ONNX"))
-    _add_demonstrations(add("inspect", help="describe demonstrations"))
+    _add_demonstrations(inspect := add("inspect", help="describe demonstrations"))
     _add_demonstrations(clone := add("clone", help="train a policy to imitate demonstrations"))
     clone.add_argument(
         "--steps",
@@ -151,6 +151,15 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
             "--explore", action="store_true", help="draw actions, and do not take the greedy ones"
         )
         command.add_argument("--policy", metavar="ID", help="if the checkpoint has several")
+    for command in (train, evaluate, inspect, clone):
+        command.add_argument(
+            "--wrapper",
+            dest="wrappers",
+            action="append",
+            default=[],
+            metavar="CLASS",
+            help="wrap the env in module.Class or module.Class(arguments); may be repeated",
+        )
     for command in (train, clone):
         command.add_argument(
             "--dist",
@@ -169,4 +178,6 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     args = parser.parse_args(argv)
     if args.command == "train" and not (args.env or args.resume or args.init_from):
         train.error("name an ENV, such as Pendulum-v1, or a run to --resume")
+    if args.command in ("inspect", "clone") and args.wrappers and not args.env:
+        parser.error("--wrapper needs --env")
     return args

@@ -8,7 +8,7 @@ from typing import TextIO
 
 import gymnasium as gym
 
-from .._rllib import checkpoints
+from .._rllib import reading
 from .._rllib.loading import LoadedPolicy
 from .._rllib.types import Policy
 from . import envs
@@ -50,7 +50,7 @@ class Best:
             return None
         if self._tried < 0 and outputs.best.exists():  # It comes from an earlier run.
             self.score, _ = self._play(outputs.best)
-            _, self.steps = checkpoints.algorithm_of(outputs.best)
+            _, self.steps = reading.algorithm_of(outputs.best)
         score, played = self._play(outputs.checkpoint)
         self._due, self._tried = steps + max(self._gap, _STEPS_PER_PLAYED_STEP * played), steps
         if score >= self.score:
@@ -60,12 +60,12 @@ class Best:
 
     def _is_ready(self) -> bool:
         if self._episodes and not self._player:
-            state = checkpoints.policy_state(self._outputs.checkpoint)
-            policy = checkpoints.policy_from(state)
-            loaded = LoadedPolicy(policy)
+            state = reading.policy_state(self._outputs.checkpoint)
+            policy = reading.policy_from(state)
+            loaded, config = LoadedPolicy(policy), reading.env_settings(self._outputs.checkpoint)
             try:
                 self._player = (
-                    fitted(envs.of_policy(state["policy_spec"]["config"]), loaded),
+                    fitted(envs.of_policy(config, policy.settings.wrappers), loaded),
                     policy,
                 )
             except (ValueError, RuntimeError) as error:
@@ -77,8 +77,8 @@ class Best:
         """The mean return, and the steps that it took."""
         assert self._player
         env, policy = self._player
-        policy.set_state(checkpoints.policy_state(checkpoint))
-        loaded = LoadedPolicy(policy)  # The state has brought new connectors.
+        policy.set_state(reading.policy_state(checkpoint))
+        loaded = LoadedPolicy(policy)
         played = play(env, loaded, self._episodes, FIRST_SEED, enough_steps=_ENOUGH_STEPS)
         mean = float(played.returns.mean())
         return -math.inf if math.isnan(mean) else mean, int(played.lengths.sum())

@@ -58,16 +58,18 @@ def run(args: argparse.Namespace) -> int:
     with running(outputs) as (terminal, stop):
         from ray.rllib.algorithms.bc import BCConfig
 
-        from .._rllib import standardizing
+        from .._rllib.config.settings import KEY
         from .._rllib.configure import configure
-        from .._rllib.recipe import free_spread
+        from .._rllib.networks import standardizing
+        from .._rllib.recipe import free_spread, model_for, sees_images
         from .._rllib.recordings import Translator
         from .._rllib.scoring import Scorer
-        from .._rllib.settings import KEY
 
         # With layers of its own, the critic of a later run cannot spoil the clone.
-        model = {"fcnet_hiddens": [64, 64], "vf_share_layers": False}
-        config = BCConfig().training(lr=3e-3, grad_clip=10.0, train_batch_size=_BATCH, model=model)
+        model = model_for(spec.observation_space) | {"vf_share_layers": False}
+        model.pop("fcnet_activation", None)  # A clone keeps RLlib's tanh.
+        rate = 1e-3 if sees_images(spec.observation_space) else 3e-3
+        config = BCConfig().training(lr=rate, grad_clip=10.0, train_batch_size=_BATCH, model=model)
         config.environment(args.env).debugging(seed=args.seed or 0)
         every = min(_STEPS_PER_CHECK, args.steps)
         config.reporting(min_train_timesteps_per_iteration=_BATCH * every)
@@ -76,7 +78,14 @@ def run(args: argparse.Namespace) -> int:
         # a bound. Those steps then take all of the gradient, and the rest pass for noise.
         source, options = _Part(spec, train), free_spread(spec.action_space, dist, 0.3, {})
         with warnings_shown(terminal.file):
-            configure(config, dist, action_mask=mask, demonstrations=source, **options)
+            configure(
+                config,
+                dist,
+                action_mask=mask,
+                demonstrations=source,
+                wrappers=args.wrappers,
+                **options,
+            )
             config[KEY]["standardizes"] = True
             algo = build(config)
         policy, curve, stop.is_patient = algo.get_policy(), [], True
@@ -117,7 +126,7 @@ def run(args: argparse.Namespace) -> int:
             picture.draw(outputs.plot, f"Cloning {args.path.name}", "gradient steps", [panel])
             scores = Scores(*score(held_out))
             algo.stop()
-        played = _played(args.env, outputs) if args.env and not stop.signal else None
+        played = _played(args, outputs) if args.env and not stop.signal else None
     if played:
         print(played)
         ended = steps.done[np.cumsum(list(map(len, episodes))) - 1]
@@ -142,7 +151,7 @@ def _mask(
         return name
     if not args.env:
         return False if steps.mask.all() else "action_mask"
-    with envs.make(args.env) as env:
+    with envs.make(args.env, args.wrappers) as env:
         name = (offered(env) or [""])[0]
     if not (name or steps.mask.all()):
         raise ValueError(f"The demonstrations have masks. Name that of {args.env} with --mask.")
@@ -152,10 +161,10 @@ def _mask(
     return False if steps.mask.all() else name
 
 
-def _played(env_id: str, outputs: Outputs) -> object:
+def _played(args: argparse.Namespace, outputs: Outputs) -> object:
     from .._rllib.loading import load_policy
     from .episodes import fitted, play
 
     policy = load_policy(outputs.checkpoint)
-    with envs.make(env_id) as env:
+    with envs.make(args.env, args.wrappers) as env:
         return play(fitted(env, policy), policy, EPISODES, FIRST_SEED)

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 
-from .. import _extras, _names
+from .. import _extras, _names, _wrappers
 
 
-def make(env_id: str, **arguments: object) -> gym.Env:
+def make(env_id: str, wrappers: Sequence[str], /, **arguments: object) -> gym.Env:
+    return _wrappers.wrapped(lambda: _unwrapped(env_id, arguments), wrappers)
+
+
+def _unwrapped(env_id: str, arguments: dict[str, object]) -> gym.Env:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -27,7 +32,9 @@ def make(env_id: str, **arguments: object) -> gym.Env:
         raise RuntimeError(f"Cannot make {env_id}: {error}") from error
 
 
-def of_policy(config: dict[str, Any], env_id: str | None = None, **more: object) -> gym.Env:
+def of_policy(
+    config: dict[str, Any], wrappers: Sequence[str], env_id: str | None = None, **more: object
+) -> gym.Env:
     """The env that a policy with this config was trained in, unless another is named."""
     from .._rllib.envs import make_env
 
@@ -35,12 +42,14 @@ def of_policy(config: dict[str, Any], env_id: str | None = None, **more: object)
     arguments = (dict(config["env_config"]) if env == config["env"] else {}) | more
     # A name with a dot and no colon is the path of a class.
     if isinstance(env, str) and (env_id or ":" in env or "." not in env):
-        return make(env, **arguments)
-    return make_env({**config, "env_config": arguments})
+        return make(env, wrappers, **arguments)
+    return make_env({"env": env, "env_config": arguments, "remote_worker_envs": False}, wrappers)
 
 
-def spaces_of(env_id: str, **arguments: object) -> tuple[gym.Space, gym.Space]:
-    with make(env_id, **arguments) as env:
+def spaces_of(
+    env_id: str, wrappers: Sequence[str], /, **arguments: object
+) -> tuple[gym.Space, gym.Space]:
+    with make(env_id, wrappers, **arguments) as env:
         return env.observation_space, env.action_space
 
 

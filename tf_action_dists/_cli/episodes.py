@@ -10,10 +10,11 @@ import gymnasium as gym
 import numpy as np
 
 from .. import _spaces
+from .._agent.encoding import check_space
 from .._rllib import action_spaces, env_masks
+from .._rllib.agents import agent_of
+from .._rllib.config.settings import ParsedConfig
 from .._rllib.loading import LoadedPolicy, unwrapped
-from .._rllib.observations import original
-from .._rllib.settings import Settings
 from .text import figure
 
 _MOST_STEPS = 10_000  # of an episode without a limit: a greedy policy may go round for ever
@@ -48,13 +49,15 @@ def fitted(env: gym.Env, loaded: LoadedPolicy) -> gym.Env:
     policy = unwrapped(loaded)
     if getattr(env, "possible_agents", None) or not isinstance(env, gym.Env):
         raise ValueError("evaluate needs an env with a single agent. Use tfad.load_policy.")
-    ours, theirs = policy.action_space, action_spaces.for_policy(env.action_space, policy.config)
+    agent, config = agent_of(policy), ParsedConfig(policy.config)
+    ours, theirs = policy.action_space, action_spaces.for_policy(env.action_space, config)
     if not _is_within(ours, theirs):
         raise ValueError(f"The policy acts in {ours}, but the env takes {env.action_space}.")
-    observed, mask = original(policy.observation_space), Settings.of(policy.config).action_mask
+    observed, mask = agent.encoding.space, config.settings.action_mask
     env = env_masks.with_mask(env, mask)
     if mask and mask not in getattr(env.observation_space, "spaces", ()):
         raise ValueError(f"The policy needs the mask {mask!r}, which the env does not offer.")
+    check_space(env.observation_space)
     if gym.spaces.flatdim(observed) != gym.spaces.flatdim(env.observation_space):
         raise ValueError(
             f"The policy observes {_spaces.describe(observed, ())}, but the env gives "
@@ -98,7 +101,7 @@ def play(
         watch(env)
         while not is_over and lengths[i] < limit:
             obs, earned, *ends, _ = env.step(policy(obs, explore=explore, reward=reward))
-            reward, is_over = float(earned), any(ends)
+            reward, is_over = float(np.asarray(earned).item()), any(ends)
             returns[i] += reward
             lengths[i] += 1
             watch(env)

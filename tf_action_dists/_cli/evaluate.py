@@ -17,21 +17,21 @@ FIRST_SEED = 1_000_000
 
 def run(args: argparse.Namespace) -> int:
     checkpoint, video = _runs.find_checkpoint(args.path), args.video and Video(args.video)
-    _runs.policy_file(checkpoint, args.policy)
-    if args.env:
-        envs.spaces_of(args.env)  # a mistyped id need not wait for TensorFlow
+    _runs.policy_folder(checkpoint, args.policy)
     with quiet():
-        from .._rllib import checkpoints
+        from .._rllib import reading
+        from .._rllib.config.settings import Settings
         from .._rllib.loading import LoadedPolicy
         from .episodes import fitted, play
 
-        state = checkpoints.policy_state(checkpoint, args.policy)
-        config = state["policy_spec"]["config"]
+        state = reading.policy_state(checkpoint, args.policy)
+        config = reading.env_settings(checkpoint, args.policy)
+        wrappers = args.wrappers or Settings.of(state["policy_spec"]["config"]).wrappers
         drawing = {"render_mode": "rgb_array"} if video else {}
         if (args.env or config["env"]) is None:
             raise ValueError(f"{args.path} was not trained in an env. Name one with --env.")
-        with contextlib.closing(envs.of_policy(config, args.env, **drawing)) as env:
-            policy = LoadedPolicy(checkpoints.policy_from(state, args.seed))
+        with contextlib.closing(envs.of_policy(config, wrappers, args.env, **drawing)) as env:
+            policy = LoadedPolicy(reading.policy_from(state, args.seed))
             played = play(
                 fitted(env, policy),
                 policy,

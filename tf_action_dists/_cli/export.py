@@ -11,7 +11,7 @@ from .text import shown
 
 def run(args: argparse.Namespace) -> int:
     checkpoint = _runs.find_checkpoint(args.path)
-    _runs.policy_file(checkpoint, args.policy)
+    _runs.policy_folder(checkpoint, args.policy)
     suffix = args.out.suffix.lower().lstrip(".") if args.out else ""
     implied = suffix if suffix in _names.FORMATS else None
     format_ = args.format or implied or "savedmodel"
@@ -20,7 +20,7 @@ def run(args: argparse.Namespace) -> int:
     out = (args.out or checkpoint.with_name(f"policy.{format_}")).expanduser()
     _files.refuse_existing(out, may_be_empty_folder=format_ == "savedmodel")
     with quiet():
-        from .._rllib.export import export_policy, inputs_of
+        from .._rllib.exporting import export_policy, inputs_of
         from .._rllib.loading import load_policy
 
         policy = load_policy(checkpoint, policy_id=args.policy)

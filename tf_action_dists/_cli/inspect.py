@@ -28,7 +28,7 @@ from .text import shown
 
 
 def load(args: argparse.Namespace) -> DemonstrationProvider:
-    spaces = envs.spaces_of(args.env) if args.env else (None, None)
+    spaces = envs.spaces_of(args.env, args.wrappers) if args.env else (None, None)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         warnings.simplefilter("ignore", DeprecationWarning)

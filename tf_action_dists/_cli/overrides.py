@@ -11,7 +11,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
 from .. import _names
 from .._families import built_in
-from .._rllib.ranges import check_ranges
+from .._rllib.config.ranges import check_ranges
 from .values import Value
 
 _KEYWORDS: dict[str, Value] = {

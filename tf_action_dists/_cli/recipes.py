@@ -30,7 +30,7 @@ def config_for(
     from ray.rllib.algorithms import appo, dqn, impala, sac
 
     from .._rllib.configure import configure
-    from .._rllib.recipe import MODEL, has_gaussian, in_one_process, recipe
+    from .._rllib.recipe import has_gaussian, in_one_process, model_for, recipe, sees_images
 
     if algorithm == "ppo":
         return recipe(env, dist, steps=steps, env_config=env_config, **settings)
@@ -59,8 +59,8 @@ def config_for(
             optimization_config=rates,
             train_batch_size=64,
             num_steps_sampled_before_learning_starts=500,
-            policy_model_config=MODEL,
-            q_model_config=MODEL,
+            policy_model_config=model_for(spaces[0]),
+            q_model_config=model_for(spaces[0]),
             replay_buffer_config={"type": "MultiAgentReplayBuffer", "capacity": 100_000},
         )
         config.reporting(min_sample_timesteps_per_iteration=200)
@@ -72,9 +72,12 @@ def config_for(
         )  # fmt: skip
     if algorithm in ("sac", "dqn"):
         # A filter's drifting statistics would spoil what a replay buffer holds.
-        in_one_process(config, None).reporting(metrics_num_episodes_for_smoothing=10)
+        in_one_process(config, spaces[0]).reporting(metrics_num_episodes_for_smoothing=10)
+        config.env_runners(observation_filter="NoFilter")
     else:
         in_one_process(config, spaces[0], settings.get("action_mask"))
         config.reporting(min_time_s_per_iteration=1)
         config.model["free_log_std"] = is_gaussian
+    if sees_images(spaces[0]) and algorithm != "sac":
+        config.training(lr=5e-4)
     return configure(config.environment(env, env_config=dict(env_config or {})), dist, **settings)

@@ -6,11 +6,11 @@ import dataclasses
 import json
 import pathlib
 
-from .. import _runs
+from .. import _runs, migrate
 from .._files import draft_of
 from .progress import Row
 
-_FILE, _FORMAT = "run.json", 1
+_FILE = "run.json"
 
 
 def journal_of(checkpoint: pathlib.Path) -> pathlib.Path:
@@ -36,10 +36,7 @@ class Record:
         if not (file := checkpoint / _FILE).exists():
             return cls()
         try:
-            stored = json.loads(file.read_bytes())
-            if (found := stored.pop("format")) > _FORMAT:
-                raise ValueError(f"it has format {found}. Upgrade tf-action-dists")
-            record = cls(**stored)
+            record = cls(**migrate.run_record(json.loads(file.read_bytes())))
             if record.rows and (file := journal_of(checkpoint)).exists():
                 # A kill may have cut the last line off.
                 rows = map(json.loads, file.read_bytes().split(b"\n")[:-1])
@@ -60,4 +57,4 @@ class Record:
             draft.write_text(saved._as_json(self.rows[: len(saved.rows)]))
 
     def _as_json(self, rows: list[Row]) -> str:
-        return json.dumps({"format": _FORMAT, **vars(self), "rows": rows})
+        return json.dumps({"format": migrate.RUN_FORMAT, **vars(self), "rows": rows})

@@ -36,14 +36,14 @@ class Stop:
         if self._before.get(getattr(signal, "SIGHUP", 0)) == signal.SIG_IGN:  # under nohup
             del self._before[signal.SIGHUP]
 
-    def _handle(self, number: int, _: Any) -> None:
+    def _on_signal(self, number: int, _: Any) -> None:
         is_repeat, self.signal = bool(self.signal), self.signal or number
         if is_repeat or not self.is_patient:
             raise KeyboardInterrupt
 
     def listen(self) -> None:
         for number in self._before:
-            signal.signal(number, self._handle)
+            signal.signal(number, self._on_signal)
 
     @contextlib.contextmanager
     def withheld(self) -> Iterator[None]:

@@ -11,8 +11,8 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.policy.policy import PolicySpec
 
 from .._exploration.colored import ColoredNoise
-from .._rllib import checkpoints, inheritance
-from .._rllib.settings import Settings
+from .._rllib import inheritance, reading
+from .._rllib.config.settings import Settings
 from .._types import Dist
 from . import envs
 from .arguments import ALGORITHMS
@@ -38,6 +38,7 @@ class Start:
 
     def __init__(self, args: argparse.Namespace, source: pathlib.Path | None) -> None:
         flags = {"action_mask": args.mask, "initial_std": args.initial_std}
+        flags["wrappers"] = args.wrappers or None
         if args.colored_noise is not None:
             flags["exploration"] = ColoredNoise(args.colored_noise)
         pairs = list(args.set)
@@ -61,14 +62,15 @@ class Start:
         self.goal = args.steps or DEFAULT_STEPS[name]
         self.record = Record(self.goal)
         dist = "auto" if settings else args.dist or "auto"
+        settings = settings or overrides.settings
         config = config_for(
             name,
             env,
-            envs.spaces_of(env, **overrides.env_config),
+            envs.spaces_of(env, settings.get("wrappers", ()), **overrides.env_config),
             dist,
             self.goal,
             env_config=overrides.env_config,
-            **(settings or overrides.settings),
+            **settings,
         )
         return config.debugging(seed=args.seed or 0)
 
@@ -103,7 +105,7 @@ class Start:
         return config
 
     def _inherited(self, path: pathlib.Path) -> Any:
-        source, state = checkpoints.algorithm_of(path)[0], checkpoints.policy_state(path)
+        source, state = reading.algorithm_of(path)[0], reading.policy_state(path)
         name, env = source.algo_class.__name__.lower(), self._args.env or source.env
         if not isinstance(env, str):
             raise ValueError(f"{path} names no Gymnasium env. Give one, as in: train ENV.")
@@ -112,7 +114,9 @@ class Start:
         is_clone, name = name in _SUCCESSORS, self._args.algo or _SUCCESSORS.get(name, name)
         if name not in ALGORITHMS:
             raise ValueError(f"{path} was trained with {name}. Choose an --algo.")
-        config = self._anew(name, env, action_mask=Settings.of(source).action_mask)
+        inherited = Settings.of(source)
+        wrappers = self._args.wrappers or inherited.wrappers
+        config = self._anew(name, env, action_mask=inherited.action_mask, wrappers=wrappers)
         inheritance.adopt(config, source)
         if is_clone and config.get("lr_schedule"):
             config.lr_schedule = [
@@ -120,14 +124,14 @@ class Start:
             ]
         algo = build(self._unchanged(config, state))
         try:
-            inheritance.take_weights(algo, checkpoints.policy_from(state))
+            inheritance.take_weights(algo, reading.policy_from(state))
         except BaseException:
             algo.stop()
             raise
         return algo
 
     def _resumed(self, path: pathlib.Path) -> Any:
-        args, (config, self.done) = self._args, checkpoints.algorithm_of(path)
+        args, (config, self.done) = self._args, reading.algorithm_of(path)
         name = config.algo_class.__name__.lower()
         if name not in ALGORITHMS:
             raise ValueError(f"{path} was trained with {name}, not in an env. Use --init-from.")
@@ -150,6 +154,6 @@ class Start:
         config.env_config = {**config.env_config, **self._overrides.env_config}
         # The same seed would replay the first episodes.
         config.debugging(seed=(config.seed or 0) + self.done if args.seed is None else args.seed)
-        algo = build(self._unchanged(config, checkpoints.policy_state(path)))
+        algo = build(self._unchanged(config, reading.policy_state(path)))
         algo.restore(str(path))
         return algo

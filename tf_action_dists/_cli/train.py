@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     began, given = time.monotonic(), args.resume or args.init_from
     source = given and _runs.find_checkpoint(given, best=not args.resume)
     if args.env and not any(key.startswith("env_config") for key, _ in args.set) and not source:
-        envs.spaces_of(args.env)  # a mistyped id need not wait for TensorFlow
+        envs.spaces_of(args.env, args.wrappers)  # a mistyped id need not wait for TensorFlow
     outputs = _outputs(args, source)
     with running(outputs) as (terminal, stop), outputs.held():
         from .best import Best
@@ -111,15 +111,13 @@ class _Training:
 
     def iterate(self) -> int:
         """Train once, and save only if that went well. So the checkpoint is always a sound one."""
-        from .._rllib.health import bad_data, runaway
-
-        policy, outputs = self._algo.get_policy(), self._outputs
+        health, outputs = self._algo.get_policy().health, self._outputs
         try:
             result = self._algo.train()
         except Exception:
-            if not bad_data(policy):  # which explains it better than what RLlib then ran into
+            if not health.bad_data:  # which explains it better than what RLlib then ran into
                 raise
-        if trouble := bad_data(policy) or runaway(policy):
+        if trouble := health.bad_data or health.runaway:
             raise Ruined(f"training stopped, because {trouble}.")
         # The first episodes to end after a resume are the short ones, so earlier ones count too.
         new = list(map(float, result["env_runners"]["hist_stats"]["episode_reward"]))

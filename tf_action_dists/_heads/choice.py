@@ -76,7 +76,7 @@ class Recipe:
     Attributes:
         own: a user's classes by name, where those need not be registered in this process.
         normalized: emit what `Leaf.normalized` describes.
-        pins: false in checkpoint format 1, where a fixed dimension is drawn like any other.
+        pins: false for an old policy, in which a fixed dimension is drawn like any other.
         bounded_box: what "auto" means for such a leaf.
         model_config: for a user's class to size itself by.
         is_strict: refuse a rule of `given` or `only_if` that names what a space lacks.

@@ -7,9 +7,12 @@ import numpy as np
 
 from .. import _spaces
 from .._families import LARGEST_BOUND
-from . import one_of
-from .settings import Settings
+from .._spaces import one_of
+from .config.settings import ParsedConfig
 from .types import Config, Space
+
+# RLlib saves a policy's space as a plain Tuple, so its config says which ones stand for a OneOf.
+_PATHS = "tfad_one_of"
 
 
 def _opened(box: gym.spaces.Box) -> gym.spaces.Box:
@@ -23,12 +26,13 @@ def _opened(box: gym.spaces.Box) -> gym.spaces.Box:
     return gym.spaces.Box(low, high, dtype=low.dtype.type)
 
 
-def has_huge_bounds(space: Space) -> bool:
-    space = one_of.as_tuples(space, {})
-    return _spaces.map_boxes(_opened, space) is not space
-
-
-def for_policy(space: Space, config: Config) -> Space:
+def for_policy(space: Space, config: ParsedConfig) -> Space:
     """It has a Tuple for each OneOf, and infinity for each bound that stands for it."""
-    space = one_of.as_tuples(space, config)
-    return _spaces.map_boxes(_opened, space) if Settings.of(config).format > 2 else space
+    space = one_of.as_tuples(space, [tuple(path) for path in config.get(_PATHS) or ()])
+    return space if config.settings.legacy.keeps_huge_bounds else _spaces.map_boxes(_opened, space)
+
+
+def note(space: Space) -> Config:
+    """What a policy's config must hold, for `for_policy` to restore this space."""
+    paths = [list(path) for path, _ in one_of.find(space)]
+    return {_PATHS: paths} if paths else {}

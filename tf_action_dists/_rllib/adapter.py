@@ -15,14 +15,13 @@ from .._distributions.binding import SHELLS
 from .._exploration import process
 from .._families import AUTOMATIC, Family, built_in
 from .._heads import Recipe, head_for
-from .fields import Row
-from .observations import MaskReader
+from .config.fields import Row
+from .config.settings import ParsedConfig
+from .observations import mask_reader
 from .patches import free_log_std, stock_exploration
-from .settings import Settings
 from .types import (
     ActionHead,
     AlgorithmConfig,
-    Config,
     ModelV2,
     Nest,
     Options,
@@ -35,7 +34,7 @@ _LOG_STD_CLIP = 20.0  # the default of the model's log_std_clip_param
 _BY_MODEL: dict[type, type[Adapter]] = {}
 
 
-def limits_log_std(config: Config) -> bool:
+def limits_log_std(config: ParsedConfig) -> bool:
     return config["model"].get("log_std_clip_param", _LOG_STD_CLIP) != _LOG_STD_CLIP
 
 
@@ -72,21 +71,21 @@ class Adapter:
         return policy.model(SampleBatch({SampleBatch.OBS: obs}, _is_training=False), [], None)[0]
 
     @classmethod
-    def _bounded_box(cls, config: Config | None) -> str:
+    def _bounded_box(cls, config: ParsedConfig | None) -> str:
         """What "auto" means for a bounded Box. With no config, under RLlib's defaults."""
         return AUTOMATIC["box"]
 
     @classmethod
-    def _default_options(cls, config: Config) -> Options:
-        if not (limits_log_std(config) and Settings.of(config).format > 1):
+    def _default_options(cls, config: ParsedConfig) -> Options:
+        if not limits_log_std(config) or config.settings.legacy.ignores_log_std_clip:
             return {}
         limit = config["model"]["log_std_clip_param"]
         return {"log_std_limit": None if limit == np.inf else limit}
 
     @classmethod
-    def _recipe(cls, config: Config) -> Recipe | None:
+    def _recipe(cls, config: ParsedConfig) -> Recipe | None:
         """None if the config names a distribution that was registered with RLlib itself."""
-        settings = Settings.of(config)
+        settings = config.settings
         if (name := settings.name_in(config)) is None:
             return None
         return Recipe(
@@ -94,7 +93,7 @@ class Adapter:
             {**cls._default_options(config), **settings.options},
             settings.own_classes(),
             normalized=bool(config["normalize_actions"]),
-            pins=settings.format > 1,
+            pins=not settings.legacy.draws_fixed_dimensions,
             bounded_box=cls._bounded_box(config),
             model_config=config["model"],
             given=settings.given,
@@ -103,22 +102,24 @@ class Adapter:
         )
 
     @classmethod
-    def _head_for(cls, config: Config, obs_space: Space | None, space: Space) -> ActionHead | None:
+    def _head_for(
+        cls, config: ParsedConfig, obs_space: Space | None, space: Space
+    ) -> ActionHead | None:
         """The head of a policy with this config, or an error that says why it cannot work."""
         cls._check_config(config)
         if (recipe := cls._recipe(config)) is None:
             return None
-        head, settings = head_for(space, recipe), Settings.of(config)
+        head, settings = head_for(space, recipe), config.settings
         cls._check_head(config, head)
-        MaskReader.of(config, obs_space, head)
+        mask_reader(config, obs_space, head)
         cls._check_exploration(config, head)
         for used, indices in process.groups(settings.processes(config, head)).items():
             cls._check_process(used, [head.parts[i].family for i in indices])
         return head
 
     @classmethod
-    def _check_exploration(cls, config: Config, head: ActionHead) -> None:
-        if not Settings.of(config).exploration:
+    def _check_exploration(cls, config: ParsedConfig, head: ActionHead) -> None:
+        if not config.settings.exploration:
             needs_logp = cls._NEEDS_BEHAVIOUR_LOGP and not config["in_evaluation"]
             stock_exploration.check(config, head, needs_logp=needs_logp)
 
@@ -133,9 +134,9 @@ class Adapter:
             )
 
     @classmethod
-    def _check_config(cls, config: Config) -> None:
+    def _check_config(cls, config: ParsedConfig) -> None:
         """Refuse what cannot work on any space."""
-        settings, explorer = Settings.of(config), stock_exploration.kind_of(config)
+        settings, explorer = config.settings, stock_exploration.kind_of(config)
         if config["framework"] not in ("tf", "tf2"):
             raise ValueError(f"framework must be 'tf' or 'tf2', not {config['framework']!r}.")
         is_ours = settings.name_in(config) is not None
@@ -177,7 +178,7 @@ class Adapter:
             )
 
     @classmethod
-    def _check_head(cls, config: Config, head: ActionHead) -> None:
+    def _check_head(cls, config: ParsedConfig, head: ActionHead) -> None:
         """Refuse a space or a family that the algorithm cannot store or learn from."""
         if not any(part.family.stochastic for part in head.parts):
             name = head.parts[0].name
@@ -197,7 +198,7 @@ class Adapter:
                 )
 
     @classmethod
-    def _remarks(cls, config: Config, head: ActionHead) -> list[str]:
+    def _remarks(cls, config: ParsedConfig, head: ActionHead) -> list[str]:
         """Warnings about settings that this space and these classes give nothing to act on."""
         model = {**config["model"], **config[cls._MODEL_CONFIGS[0]]}
         names, found = sorted({part.name for part in head.parts}), []
@@ -207,7 +208,7 @@ class Adapter:
         if limits_log_std(config) and "log_std_limit" not in taken:
             found.append(f"log_std_clip_param has no effect: it needs diag_gaussian, not {names}.")
         if len(config["policies"]) == 1:  # `configure` refuses these two if it knows the spaces
-            settings = Settings.of(config)
+            settings = config.settings
             unused = [key for key in settings.options if key not in taken]
             if settings.action_mask and not any(head.mask_sizes.values()):
                 unused.append("action_mask")

@@ -2,42 +2,63 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
-from ray.rllib.connectors.agent.synced_filter import SyncedFilterAgentConnector
+import numpy as np
+from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
+from ray.rllib.policy.sample_batch import DEFAULT_POLICY_ID
 
-from . import env_masks
-from .diagnosis import Diagnosed
+from .._agent import OBS, Agent, Decoding
+from . import env_masks, epochs, replay
+from .checkpoints.state import guarded
+from .connectors import first_row
 from .envs import id_and_creator
-from .health import Watched
-from .observations import original
-from .one_of import EnvActions
 from .patches import learner_thread
+from .policy import Configured
 from .runner import adapt_runner
 from .runner_failures import RunnerWatch
-from .settings import Settings
-from .types import AlgorithmConfig, Nest, Policy
+from .types import AlgorithmConfig, Config, Nest, Policy, Tree
 
 
 def _check_weights(policy: Policy, _: str) -> None:
-    if isinstance(policy, Watched):
-        policy._check_weights(now=True)
+    if isinstance(policy, Configured):
+        policy.health.check_weights(now=True)
 
 
 def _diagnosis(policy: Policy, name: str) -> tuple[str, object]:
-    return name, isinstance(policy, Diagnosed) and policy._diagnosis()
+    return name, isinstance(policy, Configured) and policy.diagnosis and policy.diagnosis.report()
 
 
-class CorrectedAlgorithm(EnvActions, RunnerWatch):
+def _with_mask(agent: Agent, obs: Nest, info: Config | None) -> Nest:
+    if (key := agent.mask_key) is None or (isinstance(obs, Mapping) and key in obs):
+        return obs
+    return env_masks.joined(agent.encoding.space, key, obs, (info or {}).get(key))
+
+
+def _decoding(agent: Agent, rescales: bool | None, clips: bool | None) -> Decoding:
+    """The agent's own, unless a caller asks for other units."""
+    own = agent.decoding
+    if rescales is None and clips is None:
+        return own
+    return Decoding(
+        own.space,
+        rescales=own.rescales if rescales is None else rescales,
+        clips=own.clips and not own.rescales if clips is None else clips,
+        flattens=own.flattens,
+    )
+
+
+class CorrectedAlgorithm(RunnerWatch):
     _get_env_id_and_creator = staticmethod(id_and_creator)
 
     def setup(self, config: AlgorithmConfig) -> None:
-        # A format-1 checkpoint names no runner. The config is frozen by now.
+        # The oldest checkpoints name no runner. The config is frozen by now.
         self.config.__dict__["env_runner_cls"] = adapt_runner(self.config.env_runner_cls)
-        self.config.__dict__["algo_class"] = type(self)  # RLlib has put its own back
+        self.config.__dict__["algo_class"] = type(self)  # RLlib has put its own back.
         super().setup(config)
 
     def cleanup(self) -> None:
@@ -45,44 +66,89 @@ class CorrectedAlgorithm(EnvActions, RunnerWatch):
             learner_thread.stop(learner)
         super().cleanup()
 
-    def step(self) -> Any:
+    def __getstate__(self) -> Config:
+        state = super().__getstate__()
+        worker = {k: v for k, v in state.get("worker", {}).items() if k != "policy_states"}
+        return guarded(state, self.config.to_dict(), type(self), worker)
+
+    def step(self) -> Config:
         try:
-            result = super().step()
-        finally:  # NaN may also have been what made RLlib raise
+            with replay.asked_once(self.local_replay_buffer):
+                result = super().step()
+        finally:  # NaN may also have been what made RLlib raise.
             self.env_runner.foreach_policy_to_train(_check_weights)
-        if Settings.of(self.config).diagnose:
-            found = self.env_runner.foreach_policy_to_train(_diagnosis)
-            result["diagnosis"] = {name: report for name, report in found if report}
+        if found := {k: v for k, v in self.env_runner.foreach_policy_to_train(_diagnosis) if v}:
+            result["diagnosis"] = found
         return result
+
+    def _training_step_old_api_stack(self) -> Config:
+        stock = super()._training_step_old_api_stack
+        is_ppo = stock.__func__ is PPO._training_step_old_api_stack
+        return epochs.training_step(self) if is_ppo and epochs.suit(self) else stock()
 
     def _sync_filters_if_needed(
         self, *, central_worker: RolloutWorker, workers: EnvRunnerGroup, config: AlgorithmConfig
     ) -> None:
-        super()._sync_filters_if_needed(
-            central_worker=central_worker, workers=workers, config=config
-        )
+        if workers.num_remote_workers():
+            super()._sync_filters_if_needed(
+                central_worker=central_worker, workers=workers, config=config
+            )
         # RLlib reaches only remote runners, so local evaluation would use statistics of its own.
         local = workers.local_env_runner
         is_filtered = config.observation_filter != "NoFilter" and config.update_worker_filter_stats
         if is_filtered and local not in (None, central_worker):
             local.sync_filters(central_worker.get_filters())
 
-    def compute_single_action(self, observation: Nest = None, *args: object, **kwargs: Any) -> Any:
-        policy = self.get_policy(kwargs.get("policy_id", "default_policy"))
-        if observation is not None and (reader := getattr(policy, "_read_mask", None)):
-            space, key = original(policy.observation_space), reader.key
-            if not (isinstance(observation, Mapping) and key in observation):
-                mask = (kwargs.get("info") or {}).get(key)
-                observation = env_masks.joined(space, key, observation, mask)
-        # RLlib switches the policy's filter to evaluation here, and never back.
-        connectors = getattr(policy, "agent_connectors", None)
-        learning = (
-            [c for c in connectors[SyncedFilterAgentConnector] if c._is_training]
-            if connectors
-            else []
+    def compute_single_action(
+        self,
+        observation: Nest = None,
+        state: list[np.ndarray] | None = None,
+        *,
+        policy_id: str = DEFAULT_POLICY_ID,
+        **kwargs: Any,
+    ) -> Tree:
+        if not isinstance(policy := self.get_policy(policy_id), Configured):
+            return super().compute_single_action(observation, state, policy_id=policy_id, **kwargs)
+        agent, given, is_full = (
+            policy.agent,
+            kwargs.get("input_dict"),
+            kwargs.pop("full_fetch", False),
         )
-        try:
-            return super().compute_single_action(observation, *args, **kwargs)
-        finally:
-            for connector in learning:
-                connector.in_training()
+        if (observation is None) == (given is None):
+            raise ValueError("Give compute_single_action either an observation or an input_dict.")
+        flags = kwargs.pop("unsquash_action", None), kwargs.pop("clip_action", None)
+        decoding, raw = _decoding(agent, *flags), observation if given is None else given[OBS]
+        obs = first_row(agent.observe([_with_mask(agent, raw, kwargs.get("info"))]))
+        if given is not None:
+            kwargs["input_dict"] = {**given, OBS: obs}
+        if kwargs.get("prev_action") is not None:
+            kwargs["prev_action"] = decoding.taken(kwargs["prev_action"])
+        action, state, extras = policy.compute_single_action(obs, state, **kwargs)
+        return (decoding.one(action), state, extras) if state or is_full else decoding.one(action)
+
+    def compute_actions(
+        self,
+        observations: Mapping[str, Nest],
+        state: Mapping[str, list[np.ndarray]] | None = None,
+        *,
+        policy_id: str = DEFAULT_POLICY_ID,
+        **kwargs: Any,
+    ) -> Tree:
+        if not isinstance(policy := self.get_policy(policy_id), Configured):
+            return super().compute_actions(observations, state, policy_id=policy_id, **kwargs)
+        agent, take = policy.agent, functools.partial(_taken, kwargs)
+        decoding = _decoding(agent, take("unsquash_actions"), take("clip_actions"))
+        infos, is_full = take("info"), take("full_fetch") or state is not None
+        own_info = (infos if isinstance(infos, Mapping) else {}).get
+        obs = agent.observe([_with_mask(agent, x, own_info(k)) for k, x in observations.items()])
+        each = [(state or {}).get(key) or policy.get_initial_state() for key in observations]
+        states = [np.stack(x) for x in zip(*each, strict=True)] if state is not None else None
+        previous = take("prev_action"), take("prev_reward")
+        actions, ends, extras = policy.compute_actions(obs, states, *previous, **kwargs)
+        sent = dict(zip(observations, decoding(actions), strict=True))
+        after = {key: [np.asarray(x)[i] for x in ends] for i, key in enumerate(observations)}
+        return (sent, after, extras) if is_full else sent
+
+
+def _taken(arguments: Config, name: str) -> Any:
+    return arguments.pop(name, None)

@@ -9,6 +9,7 @@ from ray.rllib.algorithms.algorithm import Algorithm
 
 from . import policies
 from .algorithm import CorrectedAlgorithm
+from .config.settings import KEY
 from .patches import foreign_algorithms
 from .policies import adapt_policy
 from .types import Config
@@ -37,4 +38,4 @@ IMPALA = _algorithm(impala.IMPALA)
 MARWIL = _algorithm(marwil.MARWIL)
 PPO = _algorithm(ppo.PPO)
 SAC = _algorithm(sac.SAC)
-foreign_algorithms.install(CorrectedAlgorithm, ALGORITHMS)
+foreign_algorithms.install(CorrectedAlgorithm, ALGORITHMS, KEY)

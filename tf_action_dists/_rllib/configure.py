@@ -6,7 +6,7 @@ import contextlib
 import copy
 import logging
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -14,24 +14,27 @@ import tensorflow as tf
 from ray.rllib.policy.policy import PolicySpec
 from ray.tune.registry import get_trainable_cls
 
-from .. import _names, _spaces
+from .. import _names, _spaces, _wrappers
+from .._agent.encoding import check_space
 from .._exploration import process
 from .._families import REGISTERED
 from .._heads import choice
 from .._heads.rules import as_rules
 from ..demonstrations._sources import Demonstrations
-from . import action_spaces, classes, env_masks, offline, own_classes, searches
+from ..migrate import Legacy
+from . import action_spaces, classes, env_masks, offline
 from .adapter import Adapter
-from .audit import audit
+from .config import own_classes, searches
+from .config.audit import audit
+from .config.old_stack import use_old_stack
+from .config.ranges import check_ranges
+from .config.settings import KEY, OWN_EXPLORATION, ParsedConfig, Settings
 from .envs import make_env
-from .old_stack import use_old_stack
 from .patches.keras_choice import refuse_keras_3
 from .patches.model_config import with_recipe
 from .policy import Configured
-from .ranges import check_ranges
 from .registry import register
 from .runner import adapt_runner
-from .settings import FORMAT, KEY, OWN_EXPLORATION, Settings
 from .types import AlgorithmConfig, Dist, Rules
 
 Given = TypeVar("Given", bound=AlgorithmConfig)
@@ -58,6 +61,7 @@ def configure(
     demonstrations: Demonstrations | None = None,
     fast: bool | None = None,
     normalize_values: bool | None = None,
+    wrappers: Sequence[str] | None = None,
     **options: object,
 ) -> Given:
     """Ready `config` to build with this package's distributions, and return it.
@@ -78,6 +82,7 @@ def configure(
         demonstrations: for BC or MARWIL, a provider or anything that `load_demonstrations` takes.
         fast: False keeps RLlib's own sampler and calls, and compiles nothing. True by default.
         normalize_values: for PPO, let the critic learn returns of any scale equally well.
+        wrappers: for each env, as `"module.Class"` or `"module.Class(arguments)"`, innermost first.
         options: for every leaf whose class takes them, such as `temperature`.
 
     >>> configure(PPOConfig().environment("Pendulum-v1"), dist="beta").model["custom_action_dist"]
@@ -98,6 +103,8 @@ def configure(
     for what, flag in (flags | {"diagnose": diagnose}).items():
         if flag is not None:
             setattr(settings, what, searches.each(bool, flag))
+    if wrappers is not None:
+        settings.wrappers = searches.each(_checked_wrappers, wrappers)
     if exploration is not None:
         settings.exploration = _rules(draft, exploration)
     if settings.exploration and "exploration_config" in (draft.evaluation_config or {}):
@@ -130,7 +137,7 @@ def enable_eager_execution() -> None:
 
 def _choose(config: AlgorithmConfig, dist: Dist, options: dict[str, Any]) -> Settings:
     settings, named = Settings.of(config), config.model.get("custom_action_dist")
-    settings.format = FORMAT
+    settings.legacy = Legacy()
     if dist is not _AUTO:
         settings.own = {}
         settings.dist, settings.options = _plain(dist, settings), {}
@@ -145,6 +152,14 @@ def _choose(config: AlgorithmConfig, dist: Dist, options: dict[str, Any]) -> Set
     choice.Recipe(dict(enumerate(dists)), known, settings.own_classes()).check()
     settings.options = {**settings.options, **_plain(options, settings)}
     return settings
+
+
+def _checked_wrappers(wrappers: Sequence[str]) -> list[str]:
+    if isinstance(wrappers, str) or not all(isinstance(each, str) for each in wrappers):
+        raise TypeError(f'wrappers must be a list of texts like "module.Class", not {wrappers!r}.')
+    for each in wrappers:
+        _wrappers.parse(each)
+    return list(wrappers)
 
 
 def _overrides(config: AlgorithmConfig) -> list[str]:
@@ -213,9 +228,13 @@ def _adapt_classes(config: AlgorithmConfig) -> type[Adapter]:
     return adapted if adapted and issubclass(adapted, Adapter) else Adapter
 
 
+def _parsed(config: AlgorithmConfig) -> ParsedConfig:
+    return ParsedConfig(config.to_dict())
+
+
 def _store(config: AlgorithmConfig, adapter: type[Adapter], settings: Settings) -> None:
     setattr(config, KEY, settings.to_dict())
-    if not searches.holds_search(vars(config)) and (recipe := adapter._recipe(config)):
+    if not searches.holds_search(vars(config)) and (recipe := adapter._recipe(_parsed(config))):
         config.model = with_recipe(config.model, str(settings.name_in(config)), recipe)
     for policies in searches.candidates(config.policies):
         for spec in policies.values():  # a whole config of its own inherits nothing
@@ -253,23 +272,25 @@ def _check_trials(
 
 def _check(config: AlgorithmConfig, adapter: type[Adapter]) -> list[str]:
     """Raise now what building would raise later, and give the warnings."""
-    settings = Settings.of(config)
+    fields = _parsed(config)
+    settings = fields.settings
     if isinstance(config.model.get("custom_model"), type):
         refuse_keras_3(config.model["custom_model"])
-    fields = config.to_dict()
     check_ranges(fields)
-    messages = audit(adapter, fields, None, None).warnings
+    messages = audit(adapter, fields, None, None)[1]
     if config.evaluation_config:
         evaluation = config.get_evaluation_config_object()
-        messages += audit(adapter, evaluation.to_dict(), None, None).warnings
-    adapter._check_config(config)
+        messages += audit(adapter, _parsed(evaluation), None, None)[1]
+    adapter._check_config(fields)
     choice.Recipe(settings.dist, settings.options, settings.own_classes()).check()
-    (specs, remarks), parts, heads = _peek(config), [], []
+    (specs, remarks), parts, heads = _peek(config, settings), [], []
     messages += remarks
     for spec in specs:
-        own = spec.policy_class
-        spaces = spec.observation_space, action_spaces.for_policy(spec.action_space, spec.config)
-        translated, found, _ = audit(own, spec.config.to_dict(), *spaces)
+        own, given = spec.policy_class, _parsed(spec.config)
+        if spec.observation_space is not None:
+            check_space(spec.observation_space)
+        spaces = spec.observation_space, action_spaces.for_policy(spec.action_space, given)
+        translated, found = audit(own, given, *spaces)
         messages += found
         if head := own._head_for(translated, *spaces):
             messages += own._remarks(translated, head)
@@ -289,19 +310,19 @@ def _check(config: AlgorithmConfig, adapter: type[Adapter]) -> list[str]:
     return list(dict.fromkeys(messages))
 
 
-def _peek(config: AlgorithmConfig) -> tuple[list[PolicySpec], list[str]]:
+def _peek(config: AlgorithmConfig, settings: Settings) -> tuple[list[PolicySpec], list[str]]:
     """The configured policies with their spaces, if those can be known yet; and any warning."""
-    env, mask, remarks = None, Settings.of(config).action_mask, []
+    env, mask, remarks = None, settings.action_mask, []
     try:
         if config.env is not None and config.action_space is None and not config.remote_worker_envs:
-            env = make_env(config)
+            env = make_env(config, settings.wrappers)
             env = env_masks.with_mask(env, mask)
             if mask:
                 env_masks.check_found(env, mask)
             elif mask is None:
                 remarks = env_masks.unused(env, config.model)
         specs, _ = config.get_multi_agent_setup(env=env)
-    except env_masks.WrongName:
+    except (env_masks.WrongName, _wrappers.UnfitWrapper):
         raise
     except Exception as error:  # say, an env that only workers can make; they will check then
         _logger.debug("Spaces will be checked when the policies are built: %s", error)

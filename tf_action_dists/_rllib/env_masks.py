@@ -25,7 +25,7 @@ class WrongName(ValueError):
     """Unlike a failure to make the env, it is sure to happen on the runners too."""
 
 
-def _space_of(mask: Tree) -> Space:
+def _space_of(mask: Any) -> Space:
     if isinstance(mask, Mapping):
         return gym.spaces.Dict({key: _space_of(part) for key, part in mask.items()})
     if isinstance(mask, (tuple, list)) and not all(map(np.isscalar, mask)):
@@ -35,7 +35,7 @@ def _space_of(mask: Tree) -> Space:
     return gym.spaces.Box(0, 1, np.shape(mask))
 
 
-def _as_observed(space: Space, mask: Tree) -> Tree:
+def _as_observed(space: Space, mask: Any) -> Tree:
     """None allows everything."""
     if (parts := _spaces.children(space)) is not None:
         found = {k: _as_observed(v, None if mask is None else mask[k]) for k, v in parts.items()}
@@ -75,11 +75,30 @@ def _observed(space: Space, name: str, obs: Tree, mask: Tree, *, is_last: bool) 
     return {name: _as_observed(space[name], mask), INNER: obs}  # type: ignore[index]
 
 
-class _Masked(gym.Wrapper):
+class _SeeThrough:
+    """Programs reach their envs through the runner, and must find their attributes there."""
+
+    env: Env
+    _is_ready = False
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "env" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if self._is_ready and name not in vars(self) and not hasattr(type(self), name):
+            setattr(self.env, name, value)
+        else:
+            super().__setattr__(name, value)
+
+
+class _Masked(_SeeThrough, gym.Wrapper):
     def __init__(self, env: gym.Env, name: str, method: Stock | None, first: Tree) -> None:
         super().__init__(env)
         self._name, self._method = name, method
         self.observation_space = _beside(name, first, env.observation_space)
+        self._is_ready = True
 
     def reset(self, **kwargs: Any) -> tuple[Tree, Any]:
         obs, info = self.env.reset(**kwargs)
@@ -95,7 +114,7 @@ class _Masked(gym.Wrapper):
         return obs, reward, terminated, truncated, info
 
 
-class _MaskedAgents(MultiAgentEnv):
+class _MaskedAgents(_SeeThrough, MultiAgentEnv):
     """`first` has a mask for some agents. Others with an equal action space have one like it."""
 
     def __init__(self, env: MultiAgentEnv, name: str, first: Info, method: Stock | None) -> None:
@@ -111,6 +130,7 @@ class _MaskedAgents(MultiAgentEnv):
                 self.observation_spaces[agent] = _beside(name, first[alike[0]], space)
                 self._masked.add(agent)
         super().__init__()
+        self._is_ready = True
 
     def _with_masks(self, obs: Info, infos: Info, *ends: Info) -> dict[Any, Tree]:
         self.agents, found = list(self.env.agents), dict(obs)
@@ -169,10 +189,10 @@ def with_mask(env: Env, name: str | None) -> Env:
     info = env.reset()[1]
     if isinstance(env, MultiAgentEnv):
         method = None if (first := _in_infos(info, name)) else _method(env, name)
-        first = first or (method() if method else {})
-        if not isinstance(first, Mapping):
+        masks = first or (method() if method else {})
+        if not isinstance(masks, Mapping):
             raise ValueError(f"With several agents, {name}() must give a dict of each one's mask.")
-        return _MaskedAgents(env, name, first, method) if first else env
+        return _MaskedAgents(env, name, masks, method) if masks else env
     method = None if name in info else _method(env, name)
     if name not in info and method is None:
         return env
@@ -225,7 +245,7 @@ def joined(space: Space, name: str | None, obs: Tree, mask: Tree) -> Tree:
         is_whole = set(obs) != set(parts[INNER].spaces)  # type: ignore[attr-defined]
     if not is_whole and set(parts) != {name, INNER}:
         raise ValueError(f"The observation must be a dict with the keys {list(parts)}.")
-    whole = dict(obs) if is_whole else {INNER: obs}
+    whole = dict(obs) if is_whole and isinstance(obs, Mapping) else {INNER: obs}
     if mask is not None:
         nest = _as_observed(parts[name], mask)
         pairs = zip(_spaces.walk(parts[name]), _spaces.unpack(parts[name], nest), strict=True)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.env.env_context import EnvContext
 
+from .. import _wrappers
 from .types import Config, Stock
 
 
@@ -20,7 +22,8 @@ def id_and_creator(env: object, config: Config) -> tuple[str | None, Stock]:
     return name, creator
 
 
-def make_env(config: Config) -> Any:
-    """As RLlib does, but without its wrappers. The caller closes it."""
+def make_env(config: Config, wrappers: Sequence[str] = ()) -> Any:
+    """As RLlib does, but with these wrappers and none of RLlib's. The caller closes it."""
     _, creator = id_and_creator(config["env"], config)
-    return creator(EnvContext(copy.deepcopy(config["env_config"]), worker_index=0))
+    context = EnvContext(copy.deepcopy(config["env_config"]), worker_index=0)
+    return _wrappers.wrapped(lambda: creator(context), wrappers)

@@ -6,13 +6,13 @@ MultiDiscrete, unsigned and scalar Boxes, and knows no mask or `start`. This one
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from ray.rllib.evaluation.episode_v2 import EpisodeV2
 from ray.rllib.utils.exploration.stochastic_sampling import StochasticSampling
 
 from .. import _spaces
@@ -22,26 +22,42 @@ from .._heads import Distribution
 from .._numerics.ops import select
 from .types import Leaf, Policy, TensorLike
 
+Whose = tuple[object, int]  # An episode's id and an agent's index.
+
 
 class Sampling(StochasticSampling):
-    """Runs a process, or None for plain sampling, at each leaf."""
+    """Runs a process, or None for plain sampling, at each leaf.
+
+    The processes' state is a row for each env, which goes in as `noise_in` and comes out as
+    `noise_out`. A row of zeros is a fresh start.
+    """
 
     def __init__(
-        self,
-        *,
-        processes: Sequence[process.Process | None],
-        leaves: Sequence[Leaf],
-        **kwargs: object,
+        self, policy: Policy, processes: Sequence[process.Process | None], leaves: Sequence[Leaf]
     ) -> None:
-        super().__init__(**kwargs)
-        self._processes = processes
-        self._shapes = {  # of the two parts of each leaf's NoiseState
+        config = policy.config
+        warm_up = config["exploration_config"].get("random_timesteps") or 0
+        super().__init__(
+            policy.action_space,
+            framework=policy.framework,
+            model=policy.model,
+            random_timesteps=warm_up,
+            policy_config=config,
+            num_workers=config.get("num_env_runners", 0),
+            worker_index=config.get("worker_index", 0),
+        )
+        default = process.Process(random_steps=warm_up) if warm_up else None
+        self._processes = [each or default for each in processes]
+        self._shapes = {  # These are of the two parts of each leaf's NoiseState.
             i: [(*leaves[i].shape, *axes), leaves[i].shape]
             for i, axes in enumerate(map(process.noise_axes, processes))
             if axes is not None
         }
         self._widths = [math.prod(shape) for pair in self._shapes.values() for shape in pair]
-        self.memory = Memory(sum(self._widths)) if self._widths else None
+        self.noise_width = sum(self._widths)
+        self.noise_in: tf.Tensor | None = None
+        self.noise_out: tf.Tensor | None = None
+        self._episodes: dict[object, dict[int, np.ndarray]] = {}
 
     def get_exploration_action(
         self,
@@ -60,10 +76,14 @@ class Sampling(StochasticSampling):
             logp = dist.sampled_action_logp()
             return action, select(explore, logp, tf.zeros_like(logp))
         timestep = 0 if timestep is None else timestep
-        if self.memory is None:
+        if not self.noise_width:
             return process.run(self._processes, dist, None, None, timestep, explore, None)[:2]
 
-        table = self.memory.read(tf.shape(dist.inputs)[0])
+        if (table := self.noise_in) is None:
+            table = tf.zeros([tf.shape(dist.inputs)[0], self.noise_width])
+            if self.framework == "tf":
+                shape = [None, self.noise_width]
+                table = self.noise_in = tf.compat.v1.placeholder_with_default(table, shape)
         columns = iter(tf.split(table, self._widths, 1))
         states: list[Any] = [()] * len(self._processes)
         for i, pair in self._shapes.items():
@@ -79,53 +99,29 @@ class Sampling(StochasticSampling):
             None,
         )
         after = [tf.reshape(x, [tf.shape(table)[0], -1]) for x in tf.nest.flatten(step.state)]
-        with tf.control_dependencies([self.memory.write(tf.concat(after, 1))]):
-            return tf.nest.map_structure(tf.identity, step.action), step.logp
+        self.noise_out = tf.cast(tf.concat(after, 1), tf.float32)
+        return step.action, step.logp
 
-    def on_episode_end(self, policy: Policy, *, episode: object = None, **kwargs: object) -> None:
-        if self.memory is not None:
-            self.memory.forget(getattr(episode, "episode_id", None))
+    # RLlib's sampler carries no noise, and the order and number of its rows vary. So for it, the
+    # state of each running episode is kept here.
 
+    @staticmethod
+    def keys(
+        episodes: Sequence[EpisodeV2] | None, agents: np.ndarray | None, rows: int
+    ) -> list[Whose]:
+        """A call without episodes continues the rows of the last such call."""
+        if not episodes:
+            return [(None, row) for row in range(rows)]
+        indices = [0] * rows if agents is None else np.asarray(agents).tolist()
+        return [(each.episode_id, i) for each, i in zip(episodes, indices, strict=True)]
 
-class Memory:
-    """Noise state for each agent of each running episode. A row of zeros is a fresh start.
+    def recall(self, keys: Sequence[Whose]) -> np.ndarray:
+        fresh = np.zeros(self.noise_width, np.float32)
+        return np.stack([self._episodes.get(e, {}).get(agent, fresh) for e, agent in keys])
 
-    RLlib tells an Exploration nothing about the rows of a batch, and their order and number
-    vary. So the policy loads the right rows into a variable around each call.
-    """
-
-    def __init__(self, width: int) -> None:
-        self._fresh = np.zeros(width, np.float32)
-        self._episodes: dict[object, dict[int, np.ndarray]] = {}
-        shape = tf.TensorShape([None, width])
-        self._table = tf.Variable(tf.zeros([0, width]), trainable=False, shape=shape, name="noise")
-        if not tf.executing_eagerly():
-            self._feed = tf.compat.v1.placeholder(tf.float32, shape)
-            self._load = self._table.assign(self._feed, read_value=False)
-
-    def read(self, rows: tf.Tensor) -> tf.Tensor:
-        """The loaded rows. A call from outside the sampler continues those of the call before."""
-        table = self._table.read_value()[:rows]
-        table = tf.pad(table, [[0, rows - tf.shape(table)[0]], [0, 0]])
-        return tf.ensure_shape(table, self._table.shape)
-
-    def write(self, table: tf.Tensor) -> Any:
-        return self._table.assign(tf.cast(table, tf.float32))
-
-    @contextlib.contextmanager
-    def loaded(
-        self, keys: Sequence[tuple[object, int]], session: tf.compat.v1.Session | None
-    ) -> Iterator[None]:
-        """Hold the state of each `(episode, agent)` while the policy acts, and then keep it."""
-        rows = np.stack([self._episodes.get(e, {}).get(agent, self._fresh) for e, agent in keys])
-        if session is None:
-            self._table.assign(rows)
-        else:
-            session.run(self._load, {self._feed: rows})
-        yield
-        rows = self._table.numpy() if session is None else session.run(self._table)
+    def keep(self, keys: Sequence[Whose], rows: np.ndarray) -> None:
         for (episode, agent), row in zip(keys, rows, strict=True):
             self._episodes.setdefault(episode, {})[agent] = row
 
-    def forget(self, episode: object) -> None:
-        self._episodes.pop(episode, None)
+    def on_episode_end(self, policy: Policy, *, episode: object = None, **kwargs: object) -> None:
+        self._episodes.pop(getattr(episode, "episode_id", None), None)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import time
 import warnings
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import tree
 
-from .hooks import PolicyMixin
-from .types import Array, Leaf, SampleBatch
+from .._agent import non_finite
+from .types import ActionHead, Array, Leaf, SampleBatch, Tree
 
 _COLUMNS = {
     SampleBatch.OBS: "an observation",
@@ -24,58 +24,30 @@ _WIDEST = 10  # a Gaussian's std, in half ranges of its Box: over 90% of its dra
 _WIDEST_LOG_STD = 20  # for a Box without bounds
 
 
-def non_finite(nest: object) -> str | None:
-    """The word "NaN" or "infinite", if some float in the nest is so."""
-    for x in [nest] if type(nest) is np.ndarray else map(np.asarray, tree.flatten(nest)):
-        if x.dtype.kind == "f" and not np.isfinite(x).all():
-            return "NaN" if np.isnan(x).any() else "infinite"
-    return None
+class Health:
+    """Its `bad_data` and `runaway` say what it has found, if anything. `width` is the model's."""
 
+    def __init__(self, head: ActionHead | None, width: int, weights: Callable[[], Tree]) -> None:
+        self._head, self._width, self._weights, self._checked_at = head, width, weights, -np.inf
+        self.bad_data: str | None = None
+        self.runaway: str | None = None
 
-def bad_data(policy: Watched) -> str | None:
-    return policy._bad_data
+    def inspect(self, batch: SampleBatch) -> None:
+        self.inspect_data(batch)
+        self._inspect_spread(batch)
 
-
-def runaway(policy: Watched) -> str | None:
-    return policy._runaway
-
-
-class Watched(PolicyMixin):
-    _is_built = False  # until then, batches are RLlib's dummies
-    _bad_data: str | None = None
-    _runaway: str | None = None
-    _checked_at = -np.inf
-
-    def postprocess_trajectory(
-        self, sample_batch: SampleBatch, *args: object, **kwargs: object
-    ) -> Any:
-        self._inspect_data(sample_batch)
-        return super().postprocess_trajectory(sample_batch, *args, **kwargs)
-
-    def learn_on_batch(self, postprocessed_batch: SampleBatch) -> Any:
-        if self.framework == "tf2":
-            self._inspect_data(postprocessed_batch)
-            self._inspect_spread(postprocessed_batch)
-        return super().learn_on_batch(postprocessed_batch)
-
-    def _get_loss_inputs_dict(self, train_batch: SampleBatch, shuffle: bool) -> Any:
-        # Every batch that a graph learns from passes here, and not all pass `learn_on_batch`.
-        self._inspect_data(train_batch)
-        self._inspect_spread(train_batch)
-        return super()._get_loss_inputs_dict(train_batch, shuffle)
-
-    def _inspect_data(self, batch: SampleBatch) -> None:
-        if self._bad_data or not self._is_built:
+    def inspect_data(self, batch: SampleBatch) -> None:
+        if self.bad_data:
             return
         for column, what in _COLUMNS.items():
             if found := non_finite(dict.get(batch, column)):  # as stored, not made a tensor
-                self._bad_data = f"{what} is {found}"
-                warnings.warn(f"In the policy's data, {self._bad_data}.", stacklevel=2)
+                self.bad_data = f"{what} is {found}"
+                warnings.warn(f"In the policy's data, {self.bad_data}.", stacklevel=2)
                 return
 
     def _inspect_spread(self, batch: SampleBatch) -> None:
         inputs = dict.get(batch, SampleBatch.ACTION_DIST_INPUTS)
-        if self._runaway or inputs is None or self._head is None:
+        if self.runaway or inputs is None or self._head is None:
             return
         limits, leaves = self._spread_limits
         if not leaves or np.shape(inputs)[-1] != len(limits):
@@ -85,12 +57,12 @@ class Watched(PolicyMixin):
         if wide := [i for i, mean in means.items() if mean > limits[i]]:
             leaf = leaves[wide[0]]
             log_std = max(means[i] for i in wide if leaves[i] is leaf)
-            self._runaway = (
+            self.runaway = (
                 f"the spread of the Gaussian for {leaf} is running away: its log-std has "
                 f"reached {log_std:.3g}"
             )
             warnings.warn(
-                f"In training, {self._runaway}. Actions are clipped, so widening it costs "
+                f"In training, {self.runaway}. Actions are clipped, so widening it costs "
                 "nothing. Set entropy_coeff=0 and the model's free_log_std=True, or use "
                 "dist='beta' or 'squashed_gaussian'.",
                 stacklevel=2,
@@ -99,7 +71,8 @@ class Watched(PolicyMixin):
     @functools.cached_property
     def _spread_limits(self) -> tuple[Array, dict[int, Leaf]]:
         """The most that each of the model's outputs should be, and the leaf of each log-std."""
-        limits = np.full(self._input_width, np.inf)
+        limits = np.full(self._width, np.inf)
+        assert self._head
         leaves: dict[int, Leaf] = {}
         for place, part in enumerate(self._head.parts):
             family, leaf = part.family, part.leaf
@@ -113,26 +86,15 @@ class Watched(PolicyMixin):
             leaves |= dict.fromkeys(places.ravel().tolist(), leaf)
         return limits, leaves
 
-    def _ruin(self) -> str | None:
+    def ruin(self) -> str | None:
         """Why the weights hold NaN, if they do."""
-        if not any(np.isnan(w).any() for w in tree.flatten(self.get_weights())):
+        if not any(np.isnan(w).any() for w in tree.flatten(self._weights())):
             return None
-        cause = self._bad_data or "training diverged; try a lower learning rate, or grad_clip"
+        cause = self.bad_data or "training diverged; try a lower learning rate, or grad_clip"
         return f"The policy's weights are NaN, because {cause}."
 
-    def _check_weights(self, *, now: bool = False) -> None:
-        if now or self._bad_data or time.monotonic() > self._checked_at + _SECONDS_BETWEEN_CHECKS:
+    def check_weights(self, *, now: bool = False) -> None:
+        if now or self.bad_data or time.monotonic() > self._checked_at + _SECONDS_BETWEEN_CHECKS:
             self._checked_at = time.monotonic()
-            if ruin := self._ruin():
+            if ruin := self.ruin():
                 raise FloatingPointError(ruin)
-
-    def on_global_var_update(self, global_vars: dict[str, Any]) -> None:
-        # The one call that follows training steps even in RLlib's own algorithm classes.
-        super().on_global_var_update(global_vars)
-        if self._is_primary:
-            self._check_weights()
-
-    def get_state(self) -> dict[str, Any]:
-        if ruin := self._ruin():
-            warnings.warn(f"Saving a ruined policy. {ruin}", stacklevel=2)
-        return super().get_state()

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    PolicyMixin = Any  # it will sit before some policy class
-else:
-    PolicyMixin = object
+
+def is_users(owner: object, *methods: str) -> str | None:
+    """The first of these methods that neither RLlib nor this package wrote."""
+    for name in methods:
+        versions = [vars(holder).get(name) for holder in (owner, *type(owner).__mro__)]
+        for version in filter(None, versions):
+            if not str(getattr(version, "__module__", "")).startswith(("ray.", "tf_action_dists.")):
+                return f"{type(owner).__name__}.{name}"
+    return None
 
 
 def wrap(owner: object, method: str, wrapper: Callable[..., Any]) -> None:

@@ -12,10 +12,10 @@ from .. import _spaces
 from .._heads import Recipe
 from .._spaces import one_of
 from .adapter import Adapter
+from .agents import agent_of
 from .classes import adapt_policy
+from .config.settings import KEY, ParsedConfig, Settings
 from .configure import configure
-from .observations import filters
-from .settings import KEY, Settings
 from .types import AlgorithmConfig, Array, Dist, Policy, Space
 
 FIELDS = (
@@ -31,10 +31,10 @@ def _adapter(config: AlgorithmConfig) -> type[Adapter]:
 
 
 def reconfigure(config: AlgorithmConfig, *dist: Dist, **settings: Any) -> AlgorithmConfig:
-    """`configure`, but the config keeps its format, and so its networks."""
-    format_ = Settings.of(config).format
+    """`configure`, but the config keeps its legacy options, and so its networks."""
+    legacy = Settings.of(config).legacy
     config = configure(config, *dist, **settings)
-    config[KEY]["format"] = format_
+    setattr(config, KEY, Settings.of(config).to_dict(legacy=legacy))
     return config
 
 
@@ -51,7 +51,7 @@ def adopt(config: AlgorithmConfig, source: AlgorithmConfig) -> None:
     # A clone has no critic yet. In tf2 weights go by their order, which one more would shift.
     if (theirs._IS_OFFLINE and source.framework_str == "tf") or not ours._NORMALIZES_VALUES:
         settings.normalize_values = own.normalize_values
-    settings.exploration, settings.fast = own.exploration, own.fast
+    settings.exploration, settings.fast, settings.wrappers = own.exploration, own.fast, own.wrappers
     setattr(config, KEY, settings.to_dict())
 
 
@@ -66,10 +66,12 @@ def conflicts(config: AlgorithmConfig, source: AlgorithmConfig, space: Space) ->
             yield f"{name.removesuffix('_str')}={theirs!r}, not {ours!r}"
 
     def meaning(each: AlgorithmConfig) -> dict[str, Any]:
-        settings, recipe = Settings.of(each), _adapter(each)._recipe(each) or Recipe()
+        parsed = ParsedConfig(each.to_dict())
+        settings, recipe = parsed.settings, _adapter(each)._recipe(parsed) or Recipe()
         names = [part.name for part in recipe.parts(space)]
         found = {"dist": ",".join(names), "mask": settings.action_mask or None, **settings.rules}
-        found |= {"normalize_values": settings.normalize_values, **settings.options}
+        found |= {"normalize_values": settings.normalize_values, "wrappers": settings.wrappers}
+        found |= settings.options
         return found | {field: vars(each).get(field) for field in FIELDS}
 
     return differing("", meaning(config), meaning(source))
@@ -113,12 +115,11 @@ def take_weights(algo: Any, source: Policy) -> None:
     policy.set_weights(dict(zip(weights, values, strict=True)) if is_named else values)
     if hasattr(policy, "update_target"):
         policy.update_target(1.0)
-    statistics = [each.as_serializable() for each in filters(source)]
+    statistics = agent_of(source).filter
 
     def take_filters(each: Policy, _: str) -> None:
-        for ours, theirs in zip(filters(each), statistics, strict=True):
-            ours.sync(theirs)
-            ours.reset_buffer()
+        if each.agent.filter:
+            each.agent.filter.sync(statistics)
 
     algo.env_runner_group.sync_weights()
     algo.env_runner_group.foreach_policy(take_filters)

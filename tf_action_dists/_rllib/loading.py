@@ -5,55 +5,49 @@ from __future__ import annotations
 import copy
 import os
 import types
-from typing import Any
 
-import numpy as np
 import tree
 from ray.rllib.utils.typing import ActionConnectorDataType, AgentConnectorDataType
 
-from .. import _runs, _spaces
-from . import checkpoints, env_masks
-from .health import non_finite
-from .observations import original
-from .types import Nest, Policy, SampleBatch, Space
+from .. import _runs
+from .._agent import PREV_REWARDS, Player, non_finite
+from . import env_masks, reading
+from .agents import agent_of
+from .sampler.eligibility import policy_obstacle
+from .types import Nest, Policy, SampleBatch, Tree
 
 
 def load_policy(path: str | os.PathLike[str], *, policy_id: str | None = None) -> LoadedPolicy:
     """The policy of a checkpoint, or of the best one in a run's folder. It starts no Ray.
 
-    A checkpoint is a pickle, which can run any code: load only those that you trust.
+    A checkpoint names modules to import, and an old one is a pickle. Load only those you trust.
 
         policy = tfad.load_policy("runs/Pendulum-v1-ppo-auto")
         policy.reset()  # before each episode
         action = policy(obs)
     """
-    state = checkpoints.policy_state(_runs.find_checkpoint(path), policy_id)
-    return LoadedPolicy(checkpoints.policy_from(state))
+    state = reading.policy_state(_runs.find_checkpoint(path), policy_id)
+    return LoadedPolicy(reading.policy_from(state))
 
 
 class LoadedPolicy:
-    """It follows one episode at a time, through the connectors that it was trained with."""
+    """It follows one episode at a time."""
 
     def __init__(self, policy: Policy) -> None:
         if found := non_finite(policy.get_weights()):
             raise ValueError(f"The policy's weights are {found}. Load an earlier checkpoint.")
-        self._policy, self._space = policy, original(policy.observation_space)
-        self._mask = getattr(getattr(policy, "_read_mask", None), "key", None)
-        self._needs_reward = SampleBatch.PREV_REWARDS in policy.model.view_requirements
-        self._episode, self._steps = types.SimpleNamespace(episode_id=0), 0
-        policy.agent_connectors.in_eval()
-        policy.action_connectors.in_eval()
+        self._policy, self._agent, self._steps = policy, agent_of(policy), 0
+        needs_connectors = policy_obstacle(policy) or self._agent.history.unknown
+        self._play = _ThroughConnectors(policy) if needs_connectors else Player(self._agent)
 
     def reset(self) -> None:
         """Begin a new episode: forget the recurrent state, and any exploration's noise."""
-        self._policy.agent_connectors.reset(0)
-        if memory := getattr(self._policy, "_memory", None):
-            memory.forget(self._episode.episode_id)
+        self._play.reset()
         self._steps = 0
 
     def __call__(
         self, obs: Nest, mask: Nest = None, explore: bool = False, *, reward: float | None = None
-    ) -> Any:
+    ) -> Tree:
         """The action for the env, given one observation as the env gave it.
 
         Args:
@@ -61,45 +55,49 @@ class LoadedPolicy:
             explore: act as in training, and not greedily.
             reward: that of the last step, for a model that reads it.
         """
-        policy = self._policy
-        if self._needs_reward and self._steps and reward is None:
+        agent = self._agent
+        if PREV_REWARDS in agent.history.recalled and self._steps and reward is None:
             raise ValueError("This policy reads the previous reward. Pass it as reward=.")
-        obs = _checked(self._space, env_masks.joined(self._space, self._mask, obs, mask))
+        obs = env_masks.joined(agent.encoding.space, agent.mask_key, obs, mask)
+        agent.encoding.check_finite(obs)
+        earned = reward if self._steps and reward is not None else 0.0
+        action = self._play(obs, earned, explore=bool(explore))
+        self._steps += 1
+        return action
+
+
+class _ThroughConnectors:
+    """A `Player` for a policy with a user's connectors, views or methods, or for a stock one."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self._episode = policy, types.SimpleNamespace(episode_id=0, length=0)
+        policy.agent_connectors.in_eval()
+        policy.action_connectors.in_eval()
+
+    def reset(self) -> None:
+        self._policy.agent_connectors.reset(0)
+        self._policy.exploration.on_episode_end(
+            self._policy, episode=self._episode, tf_sess=self._policy.get_session()
+        )
+        self._episode.length = 0
+
+    def __call__(self, obs: Tree, reward: float, *, explore: bool) -> Tree:
+        policy, self._episode.length = self._policy, self._episode.length + 1
         data = {
-            SampleBatch.NEXT_OBS: obs,
-            SampleBatch.REWARDS: reward or 0.0,
-            SampleBatch.T: self._steps - 1,
+            SampleBatch.NEXT_OBS: copy.deepcopy(obs),  # A model may recall it.
+            SampleBatch.REWARDS: reward,
+            SampleBatch.T: self._episode.length - 2,
             SampleBatch.AGENT_INDEX: 0,
         }
         (seen,) = policy.agent_connectors([AgentConnectorDataType(0, 0, data)])
         output = policy.compute_actions_from_input_dict(
-            seen.data.sample_batch, explore=bool(explore), episodes=[self._episode]
+            seen.data.sample_batch, explore=explore, episodes=[self._episode]
         )
         row = tree.map_structure(lambda x: x[0], output)
-        policy.agent_connectors.on_policy_output(
-            ActionConnectorDataType(0, 0, seen.data.raw_dict, row)
-        )
-        self._steps += 1
-        sent = policy.action_connectors(ActionConnectorDataType(0, 0, seen.data.raw_dict, row))
-        return copy.deepcopy(sent.output[0])  # which the env may then write to
+        acted = ActionConnectorDataType(0, 0, seen.data.raw_dict, row)
+        policy.agent_connectors.on_policy_output(acted)
+        return copy.deepcopy(policy.action_connectors(acted).output[0])  # The env may write to it.
 
 
 def unwrapped(policy: Policy | LoadedPolicy) -> Policy:
     return policy._policy if isinstance(policy, LoadedPolicy) else policy
-
-
-def _checked(space: Space, obs: Nest) -> Nest:
-    """A copy in the space's types, since a model that recalls observations keeps the arrays."""
-    values = []
-    for (path, part), x in zip(
-        _spaces.walk(space), _spaces.unpack(space, obs, "observation"), strict=True
-    ):
-        if part.shape is not None:
-            if np.shape(x) != part.shape:
-                where = _spaces.describe(part, path)
-                raise ValueError(f"An observation of shape {np.shape(x)} does not fit {where}.")
-            if found := non_finite(np.asarray(x)):
-                raise ValueError(f"The observation for {_spaces.describe(part, path)} is {found}.")
-            x = np.array(x, part.dtype)[()]
-        values.append(x)
-    return _spaces.pack(space, values)

@@ -1,88 +1,84 @@
-"""Dict observations: finding the mask in one, and flattening one as RLlib does."""
+"""Choose how a policy encodes and filters its observations, and the space that RLlib is shown."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
-from typing import Any
-
 import gymnasium as gym
 import numpy as np
-import tensorflow as tf
-from ray.rllib.connectors.agent.synced_filter import SyncedFilterAgentConnector
+from ray.rllib.models.preprocessors import ATARI_OBS_SHAPE, GenericPixelPreprocessor
+from ray.rllib.utils.spaces.repeated import Repeated
 
-from .. import _spaces
-from .._heads import width_of
-from .._spaces import codec, masks
-from .settings import Settings
-from .types import ActionHead, Config, Nest, Policy, Space
-
-
-def original(obs_space: Space | None) -> Any:
-    """The env's observation space, given the flattened one that a policy sees."""
-    return getattr(obs_space, "original_space", obs_space)
+from .._agent import Encoding, Filter, MaskReader, encoding, images
+from .config.settings import ParsedConfig
+from .observation_spaces import original
+from .types import ActionHead, Path, Space
 
 
-def filters(policy: Policy) -> list[Any]:
-    """The running filters, such as MeanStdFilter, that observations pass before the model."""
-    connectors = policy.agent_connectors.connectors if policy.agent_connectors else []
-    return [c.filter for c in connectors if isinstance(c, SyncedFilterAgentConnector)]
+def mask_reader(config: ParsedConfig, space: Space | None, head: ActionHead) -> MaskReader | None:
+    key, is_maskable = config.settings.action_mask, any(head.mask_sizes.values())
+    if len(config["policies"]) > 1 and not any(part.leaf.is_discrete for part in head.parts):
+        is_maskable &= key in getattr(original(space), "spaces", ())  # It may be another policy's.
+    is_used = key and is_maskable and space is not None
+    return MaskReader(key, original(space), head) if is_used else None
 
 
-class MaskReader:
-    """Takes the mask from a batch of observations, with `[rows, ...]` at each of its leaves."""
+def encoding_for(config: ParsedConfig, obs_space: Space) -> Encoding:
+    """`obs_space` is what RLlib gives a policy. It has an original if it is to be flattened."""
+    is_off = config["_disable_preprocessor_api"] or config["preprocessor_pref"] is None
+    flattens = hasattr(obs_space, "original_space") and not is_off
+    return _encoding(config, original(obs_space), flattens)
 
-    def __init__(self, key: str, obs_space: Space, head: ActionHead) -> None:
-        obs_space = original(obs_space)
-        if not isinstance(obs_space, gym.spaces.Dict) or key not in obs_space.spaces:
-            raise ValueError(
-                f"action_mask={key!r} needs a Dict observation with that key, not "
-                f"{_spaces.describe(obs_space, ())}; or else an env with that key in the info of "
-                "its reset, or with a method of that name."
+
+def _encoding(config: ParsedConfig, space: Space, flattens: bool) -> Encoding:
+    legacy, mask = config.settings.legacy, config.settings.action_mask
+
+    def part(path: Path, leaf: Space) -> encoding.Part:
+        if isinstance(leaf, Repeated):
+            return encoding.repeated(
+                path, leaf, _encoding(config, leaf.child_space, True), leaf.max_len
             )
-        self.key, self._space = key, obs_space[key]
-        self._shapes: list[tuple[int, ...]] = []
-        for path, part in _spaces.walk(self._space, (key,)):
-            if not isinstance(part, (gym.spaces.Box, gym.spaces.MultiBinary)):
-                raise ValueError(
-                    f"A mask must be a Box or MultiBinary, not {_spaces.describe(part, path)}."
-                )
-            # A dependent leaf tells by a mask's shape which parents it has axes for.
-            self._shapes.append(part.shape if head.structure else (math.prod(part.shape),))
-        self.width = self._check(head)
+        if legacy.guesses_atari and flattens and leaf.shape == ATARI_OBS_SHAPE:
+            screen = GenericPixelPreprocessor(leaf, config["model"])
+            return encoding.Listed(path, leaf, screen.shape, screen.transform)
+        if legacy.guesses_atari:
+            is_ram = leaf.shape == (128,) and not isinstance(leaf, gym.spaces.MultiDiscrete)
+        else:
+            is_ram = images.is_ram(leaf) and path[:1] != (mask,) and not legacy.leaves_ram_unscaled
+        return encoding.Part(path, leaf, is_centred=is_ram and flattens)
 
-    def _check(self, head: ActionHead) -> int:
-        """Gives the width of the masked inputs."""
-        if not head.structure:
-            example = _spaces.pack(self._space, map(np.ones, self._shapes))
-            masks.by_leaf(head.space, head.mask_sizes, example, strict=False)
-            return head.width
-        with tf.Graph().as_default():  # which leaves the process free to choose its mode later
-            shapes = [(head.width,), *self._shapes]
-            inputs, *each = (tf.compat.v1.placeholder(tf.float32, [None, *s]) for s in shapes)
-            return width_of(head.masked(inputs, _spaces.pack(self._space, each), strict=False))
-
-    @staticmethod
-    def of(config: Config, obs_space: Space | None, head: ActionHead) -> MaskReader | None:
-        key, is_maskable = Settings.of(config).action_mask, any(head.mask_sizes.values())
-        if len(config["policies"]) > 1 and not any(part.leaf.is_discrete for part in head.parts):
-            is_maskable &= key in getattr(original(obs_space), "spaces", ())  # else another's
-        return (
-            MaskReader(key, obs_space, head)
-            if key and is_maskable and obs_space is not None
-            else None
-        )
-
-    def __call__(self, obs: Mapping[str, Nest]) -> Nest:
-        pairs = zip(_spaces.unpack(self._space, obs[self.key], "mask"), self._shapes, strict=True)
-        return _spaces.pack(self._space, (tf.reshape(x, [-1, *shape]) for x, shape in pairs))
+    encoding.check_space(space)
+    return Encoding(space, [part(*each) for each in encoding.parts_of(space)], flattens=flattens)
 
 
-def flat_leaf(space: Space, obs: tf.Tensor) -> tf.Tensor:
-    """What RLlib's preprocessors do to a leaf in NumPy."""
-    flat = tf.reshape(obs, [-1, math.prod(space.shape or ())])
-    if isinstance(space, (gym.spaces.Discrete, gym.spaces.MultiDiscrete)):
-        leaf = _spaces.leaf(space)
-        index = codec.to_indices(leaf, tf.cast(flat, tf.int64))
-        return tf.concat([tf.one_hot(index[:, i], n) for i, n in enumerate(leaf.branches)], 1)
-    return tf.cast(flat, tf.float32)
+def filter_for(config: ParsedConfig, encoded: Encoding, *, scales_images: bool) -> Filter | None:
+    """It spares the mask, and the images that a network scales by their bounds."""
+    rounds, is_whole_nest = config.settings.legacy.rounds_filtered, encoded.shape is None
+
+    def is_spared(part: encoding.Part) -> bool:
+        space = part.space
+        if scales_images and isinstance(space, gym.spaces.Box) and images.is_image(space):
+            return images.brightest(space) > 1
+        # A leaf that stays in its nest keeps its dtype, which could not hold a filtered value.
+        is_whole = is_whole_nest and part.path and np.dtype(space.dtype).kind != "f" and not rounds
+        is_choice = is_whole_nest and part.leaf
+        return bool(part.path[:1] == (config.settings.action_mask,) or is_whole or is_choice)
+
+    spared = encoded.marks([part.path for part in encoded.parts if is_spared(part)])
+    if config["observation_filter"] == "NoFilter" or all(x.all() for x in spared):
+        return None
+    if not is_whole_nest or not (rounds or encoded.parts[0].path):
+        return Filter(spared, [np.dtype(np.float32)])
+    parts = sorted(encoded.parts, key=lambda part: part.path)
+    return Filter(spared, [np.dtype(part.space.dtype) for part in parts])
+
+
+def shown_space(encoded: Encoding, filter_: Filter | None) -> Space:
+    """RLlib builds its networks, placeholders and batches for this space."""
+    space = encoded.space
+    if encoded.shape is not None:
+        shown = gym.spaces.Box(-1, 1, encoded.shape)
+    elif filter_ and space.dtype not in (None, np.float64, *filter_.dtypes):
+        shown = gym.spaces.Box(-np.inf, np.inf, space.shape)
+    else:
+        return space
+    vars(shown)["original_space"] = space
+    return shown

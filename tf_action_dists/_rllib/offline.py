@@ -18,11 +18,11 @@ from ..demonstrations._arrays import Spaces
 from ..demonstrations._sources import Demonstrations, as_provider, has_own_spaces
 from ..demonstrations._spec import BehaviorSpec, provenance
 from ..demonstrations._trajectory import Columns, join, learnable
-from . import searches
 from .adapter import Adapter
+from .config import searches
+from .config.settings import READER, Settings
 from .envs import make_env
 from .recordings import Translator, with_mask
-from .settings import Settings
 from .types import AlgorithmConfig, SampleBatch
 
 
@@ -82,9 +82,9 @@ def sources(config: AlgorithmConfig, given: Demonstrations, settings: Settings) 
     spaces, mask = (None, None), settings.action_mask
     if not all(map(has_own_spaces, searches.candidates(given))):
         if config.env is not None:
-            with contextlib.closing(make_env(config)) as env:
+            with contextlib.closing(make_env(config, settings.wrappers)) as env:
                 spaces = env.observation_space, env.action_space
-        elif config.input_ != _READER:  # else they are those of earlier demonstrations
+        elif config.input_ != READER:  # else they are those of earlier demonstrations
             spaces = config.observation_space, config.action_space
     name = mask if isinstance(mask, str) else None
     return searches.each(lambda each: Source(each, spaces, name), given)
@@ -98,7 +98,7 @@ def set_spaces(
         raise ValueError(
             f"demonstrations= needs BCConfig or MARWILConfig, not {type(config).__name__}."
         )
-    if config.input_ not in ("sampler", _READER):
+    if config.input_ not in ("sampler", READER):
         raise ValueError(
             f"demonstrations= would replace your input {config.input_!r}. Give one or the other."
         )
@@ -119,7 +119,7 @@ def set_spaces(
 
 def check(config: AlgorithmConfig) -> None:
     """Refuse what cannot learn from demonstrations, and name our reader as the config's input."""
-    config.input_ = _READER
+    config.input_ = READER
     if (
         config.model["use_lstm"]
         or config.model["use_attention"]
@@ -138,7 +138,7 @@ def attach(config: AlgorithmConfig, given: Any, settings: Settings) -> None:
     if has_masks and settings.action_mask is None and config.env is None:
         settings.action_mask = "action_mask"
         config.observation_space = with_mask(sources[0].spec, settings.action_mask)
-    config.input_, config.actions_in_input_normalized = _READER, True
+    config.input_, config.actions_in_input_normalized = READER, True
     config.input_config = {**config.input_config, "demonstrations": given}
 
 
@@ -160,7 +160,7 @@ class Reader(InputReader):
         if self._translator is None:
             self._translator = Translator(policy, source.spec)
             self._returns = _discounted_returns(columns.reward, lengths, self._config.gamma)
-            is_masked = bool(Settings.of(policy.config).action_mask)
+            is_masked = bool(self._translator.mask_key)
             self._usable, note = learnable(
                 columns,
                 ActionSpec.from_space(policy.action_space),
@@ -193,6 +193,3 @@ def _discounted_returns(rewards: np.ndarray, lengths: np.ndarray, gamma: float) 
     for t in reversed(range(len(returns))):
         later = returns[t] = returns[t] + (0.0 if t + 1 in ends else gamma * later)
     return np.array(returns, np.float32)
-
-
-_READER = f"{__name__}.Reader"

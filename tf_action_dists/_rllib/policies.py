@@ -62,7 +62,7 @@ def adapt_policy(cls: type) -> Any:
         return _STOCK[cls][1]
     if issubclass(cls, (DynamicTFPolicyV2, EagerTFPolicyV2)):
         mixins = [_STOCK[base][0] for base in cls.__mro__ if base in _STOCK]
-        return _mix(mixins[0] if mixins else gradient.GradientPolicy, cls)
+        return _mix(mixins[0] if mixins else gradient.GradientPolicy, cls, _adapted_from=cls)
     if issubclass(cls, TFPolicy) or any(
         b.__name__.startswith(("TorchPolicy", "EagerTFPolicy")) for b in cls.__mro__
     ):

@@ -12,6 +12,8 @@ import gymnasium as gym
 import numpy as np
 from ray.rllib.algorithms.ppo import PPOConfig
 
+from .. import _spaces
+from .._agent import images
 from .._families import Family
 from .._heads import Recipe
 from .._types import Dist, Options, Space
@@ -43,7 +45,7 @@ def recipe(
     if isinstance(steps, bool) or not isinstance(steps, numbers.Real) or not 1 <= steps < math.inf:
         raise ValueError(f"steps must be a number of at least 1, not {steps!r}.")
     config = PPOConfig().environment(env, env_config=dict(env_config or {}))
-    with contextlib.closing(make_env(config)) as made:
+    with contextlib.closing(make_env(config, settings.get("wrappers") or ())) as made:
         observed, space = made.observation_space, made.action_space
     if space is None or getattr(made, "possible_agents", None):
         raise ValueError(f"recipe needs an env with a single agent, not {env!r}. Use configure.")
@@ -55,6 +57,8 @@ def recipe(
         own = _for_control(config, space, dist, int(steps), settings)
     else:
         own = _for_choices(config, space, dist, int(steps), settings)
+    if sees_images(observed):
+        _for_images(config)
     return configure(config, dist, **{**own, **settings})
 
 
@@ -83,13 +87,33 @@ def _for_choices(
     return options
 
 
+def _for_images(config: PPOConfig) -> None:
+    """An update costs far more than a step here, and a wide network needs a lower rate."""
+    rate, before = 1e-3, config.lr
+    config.training(train_batch_size=512, minibatch_size=64, num_epochs=4, grad_clip=0.5, lr=rate)
+    config.training(vf_loss_coeff=0.5)
+    config.lr_schedule = [[step, x * rate / before] for step, x in config.lr_schedule]
+
+
+def sees_images(observed: Space | None) -> bool:
+    return observed is not None and any(images.is_image(x) for _, x in _spaces.walk(observed))
+
+
+def model_for(observed: Space | None) -> dict[str, Any]:
+    """Convolutions are dear, so the actor and the critic share them."""
+    if observed is None or not sees_images(observed):
+        return dict(MODEL)
+    has_others = not all(images.is_image(x) for _, x in _spaces.walk(observed))
+    return {**(MODEL if has_others else {}), "vf_share_layers": True}
+
+
 def in_one_process(config: Any, observed: Space | None, mask: str | None = None) -> Any:
     """With a small network, and a filter if `observed` is a vector, with or without a mask."""
+    config.model.update(model_for(observed))
     if isinstance(observed, gym.spaces.Dict) and mask in observed.spaces and len(observed) == 2:
         (observed,) = (part for key, part in observed.spaces.items() if key != mask)
     if isinstance(observed, gym.spaces.Box) and len(observed.shape) == 1:
         config.env_runners(observation_filter="MeanStdFilter")
-    config.model.update(MODEL)
     config.env_runners(num_env_runners=0).resources(num_gpus=0)
     return config.reporting(min_time_s_per_iteration=0, metrics_num_episodes_for_smoothing=32)
 

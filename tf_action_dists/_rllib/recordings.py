@@ -13,8 +13,7 @@ from .._action_tuple import ActionSpec, ActionTuple
 from .._spaces import codec
 from ..demonstrations._spec import BehaviorSpec, encoded_shape, observation_leaves, provenance
 from ..demonstrations._trajectory import Columns, flat_observations, side_by_side
-from .observations import original
-from .settings import Settings
+from .agents import agent_of
 from .types import Leaf, Nest, Policy, Space
 
 _VALUES_PER_CHUNK = 2**22
@@ -47,12 +46,14 @@ class Translator:
             raise ValueError(
                 f"The policy has {self._spec}, but the recording has {spec.action_spec}."
             )
-        space, key = original(policy.observation_space), Settings.of(policy.config).action_mask
+        self.agent = agent = agent_of(policy)
+        self.mask_key = key = agent.mask_key
+        space = agent.encoding.space
         self._mask_at = None  # where the mask goes, if the recorded observations lack it
         size = _size(spec.observation_space)
-        if key and key != provenance(spec).mask_key and key in getattr(space, "spaces", ()):
-            keys = list(space.spaces)
-            self._mask_at = sum(_size(space[k]) for k in keys[: keys.index(key)])
+        parts: dict[str, Space] = getattr(space, "spaces", {})
+        if key and key != provenance(spec).mask_key and key in parts:
+            self._mask_at = sum(map(_size, list(parts.values())[: list(parts).index(key)]))
             size += sum(spec.action_spec.discrete_branches)
         if size != _size(space):
             raise ValueError(
@@ -66,16 +67,18 @@ class Translator:
         ]
 
     def observations(self, c: Columns) -> np.ndarray:
+        """As the agent encodes them, before any filter."""
+        encode = self.agent.encoding.of_columns
+        if self._mask_at is None and len(c.obs) == 1 and np.size(c.obs[0][:1]):
+            return encode(np.asarray(c.obs[0]))  # Frames need not pass through floats.
         obs = flat_observations(c.obs, len(c.reward)).reshape(len(c.reward), -1)
-        if self._mask_at is not None:
-            obs = side_by_side(
-                [obs[:, : self._mask_at], full_mask(c, self._spec), obs[:, self._mask_at :]]
-            )
-        return obs.reshape(-1, *self._policy.observation_space.shape)
+        if (at := self._mask_at) is not None:
+            obs = side_by_side([obs[:, :at], full_mask(c, self._spec), obs[:, at:]])
+        return encode(obs)
 
     def observation_chunks(self, c: Columns) -> Iterator[np.ndarray]:
         """As floats, all of them at once could take hundreds of times the recording's memory."""
-        rows = max(_VALUES_PER_CHUNK // math.prod(self._policy.observation_space.shape), 1)
+        rows = max(_VALUES_PER_CHUNK // self.agent.encoding.width, 1)
         for start in range(0, len(c.reward), rows):
             yield self.observations(c.rows(slice(start, start + rows)))
 
@@ -86,12 +89,10 @@ class Translator:
         return [_convert(x, env, own) for (env, own), x in pairs]
 
     def action_tuple(self, action: Nest) -> ActionTuple:
-        """The inverse of `actions`, for a nest."""
-        space = self._policy.action_space
-        pairs = zip(self.leaves, _spaces.unpack(space, action), strict=True)
-        return self._spec.to_tuple(
-            _spaces.pack(space, (_convert(x, own, env) for (env, own), x in pairs))
-        )
+        """What the env would get for a batch of the policy's actions."""
+        decoding = self.agent.decoding
+        pairs = zip(decoding.leaves, _spaces.unpack(decoding.space, action), strict=True)
+        return self._spec.to_tuple(_spaces.pack(decoding.space, (each(x) for each, x in pairs)))
 
 
 def full_mask(c: Columns, spec: ActionSpec) -> np.ndarray:

@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import warnings
 from typing import Any
 
+from ray.rllib.env.env_context import EnvContext
 from ray.rllib.evaluation import rollout_worker
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
 from ray.rllib.offline.input_reader import InputReader
 from ray.rllib.policy.policy import PolicySpec
 
-from . import env_masks
-from .fast.sampler import BatchedSampler
+from .. import _wrappers
+from .._agent.encoding import check_space
+from . import env_masks, private
+from .config.settings import KEY, Settings
+from .observation_spaces import original
 from .patches import file_units
 from .policies import adapt_policy
 from .policy import Configured
-from .settings import KEY, Settings
-from .types import AlgorithmConfig, Policy, Stock
+from .sampler.batched import BatchedSampler
+from .types import AlgorithmConfig, Config, Policy, SampleBatch, Stock
 
 
-def _masking(creator: Stock, name: str) -> Stock:
-    return lambda context: env_masks.with_mask(creator(context), name)
+def _prepared(creator: Stock, settings: Settings) -> Stock:
+    def create(context: EnvContext) -> env_masks.Env:
+        env = _wrappers.wrapped(lambda: creator(context), settings.wrappers)
+        return env_masks.with_mask(env, settings.action_mask)
+
+    return create if settings.action_mask or settings.wrappers else creator
 
 
 class Runner(RolloutWorker):
@@ -30,36 +39,40 @@ class Runner(RolloutWorker):
     input_reader: InputReader
 
     def __init__(self, *, env_creator: Stock, **kwargs: Any) -> None:
-        config = kwargs.get("config") or {}
-        mask = Settings.of(config).action_mask
-        super().__init__(env_creator=_masking(env_creator, mask) if mask else env_creator, **kwargs)
+        settings, self._has_sampled = Settings.of(kwargs.get("config") or {}), False
+        super().__init__(env_creator=_prepared(env_creator, settings), **kwargs)
         if all(getattr(policy, "_head", None) for policy in self.policy_map.values()):
             file_units.convert_for_policies(self)
         file_units.note_units(self)
         if self.worker_index == 0 and not self.config.in_evaluation:
-            self._warn_of_unused_rules()
+            self._warn_of_unused_rules(settings)
         speaks = self.worker_index == min(1, self.num_workers) and not self.config.in_evaluation
-        if speaks and mask is None and Settings.of(config).format > 1:
+        if speaks and settings.action_mask is None:
             for message in env_masks.unused(self.env, self.config.model, may_reset=False):
                 warnings.warn(message, stacklevel=1)
         is_online = self.sampler is not None and self.input_reader is self.sampler
-        if is_online and Settings.of(self.config).fast:
+        if is_online and settings.fast:
             self.input_reader = BatchedSampler(self)
 
     def sample(self, **kwargs: object) -> Any:
         # Callbacks are given this global, which another runner may have taken or cleared.
-        rollout_worker._global_worker = self
-        return super().sample(**kwargs)
+        private.set_global_worker(self)
+        is_first, self._has_sampled = not self._has_sampled, True
+        with private.quiet_summaries() if is_first else contextlib.nullcontext():
+            return super().sample(**kwargs)
+
+    def learn_on_batch(self, samples: SampleBatch) -> Config:
+        with private.quiet_summaries():
+            return super().learn_on_batch(samples)
 
     def stop(self) -> None:
         super().stop()
         # RLlib keeps the latest runner in a global, which would keep its policies alive.
         if rollout_worker.get_global_worker() is self:
-            rollout_worker._global_worker = None
+            private.set_global_worker(None)
 
-    def _warn_of_unused_rules(self) -> None:
+    def _warn_of_unused_rules(self, settings: Settings) -> None:
         """`configure` refuses these if it knows the spaces."""
-        settings = Settings.of(self.config)
         if settings.given or settings.only_if:
             heads = [getattr(policy, "_head", None) for policy in self.policy_map.values()]
             try:
@@ -85,6 +98,8 @@ class Runner(RolloutWorker):
                     )
                 continue
             spec.policy_class = adapted
+            if issubclass(adapted, Configured):
+                check_space(original(spec.observation_space))
             if isinstance(spec.config, AlgorithmConfig) and not spec.config.get(KEY):
                 spec.config = spec.config.copy(copy_frozen=False)
                 setattr(spec.config, KEY, self.config.get(KEY))

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from .. import _spaces
 from .._action_tuple import ActionTuple, LogProbsTuple
+from .._agent import DIST_INPUTS, OBS
 from .._heads import head_for
 from .._numerics.ops import IMPOSSIBLE
 from .._spaces.masks import flat_sizes
@@ -16,14 +17,13 @@ from ..demonstrations import DemonstrationProvider
 from ..demonstrations._sources import Demonstrations, as_provider
 from ..demonstrations._spec import BehaviorSpec
 from ..demonstrations._trajectory import Columns
-from . import observations
 from .adapter import Adapter, adapter_for
+from .agents import agent_of
+from .config.settings import ParsedConfig
 from .env_masks import INNER
 from .loading import unwrapped
-from .observations import original
 from .recordings import Translator, full_mask
-from .settings import Settings
-from .types import Policy, SampleBatch
+from .types import Array, Policy
 
 
 def _policy_of(given: Policy) -> Policy:
@@ -33,11 +33,12 @@ def _policy_of(given: Policy) -> Policy:
 def provider_for(given: Policy, source: Demonstrations) -> DemonstrationProvider:
     """Arrays are read in the policy's spaces. Its mask may lie in their observations, or beside."""
     policy = _policy_of(given)
-    observed, mask = original(policy.observation_space), Settings.of(policy.config).action_mask
-    if set(_spaces.children(observed) or ()) == {mask, INNER}:
+    agent = agent_of(policy)
+    observed, mask = agent.encoding.space, agent.mask_key
+    if set(parts := _spaces.children(observed) or {}) == {mask, INNER}:
         with contextlib.suppress(ValueError):
-            return as_provider(source, (observed[INNER], policy.action_space), mask)
-    return as_provider(source, (observed, policy.action_space), mask or None)
+            return as_provider(source, (parts[INNER], policy.action_space), mask)
+    return as_provider(source, (observed, policy.action_space), mask)
 
 
 class Scorer:
@@ -45,7 +46,7 @@ class Scorer:
         self._policy = policy = _policy_of(policy)
         self._translator, self._spec = Translator(policy, spec), spec.action_spec
         adapter = policy if isinstance(policy, Adapter) else adapter_for(policy.model)
-        if (recipe := adapter._recipe(policy.config)) is None:
+        if (recipe := adapter._recipe(ParsedConfig(policy.config))) is None:
             raise ValueError(
                 "Scoring needs a policy with this package's distributions, or RLlib's."
             )
@@ -79,19 +80,13 @@ class Scorer:
         )
 
     def _inputs(self, c: Columns) -> np.ndarray:
-        policy = self._policy
+        policy, agent = self._policy, self._translator.agent
         timestep = policy.global_timestep
         before = int(timestep)
-        inputs = []
-        for chunk in self._translator.observation_chunks(c):
-            for each in observations.filters(policy):
-                chunk = np.stack([each(row, update=False) for row in chunk])
-            batch = SampleBatch({SampleBatch.OBS: chunk})
-            inputs.append(
-                policy.compute_actions_from_input_dict(batch, explore=False)[2][
-                    SampleBatch.ACTION_DIST_INPUTS
-                ]
-            )
+        inputs: list[Array] = [
+            agent.step({OBS: agent.filtered(chunk)}, explore=False)[DIST_INPUTS]
+            for chunk in self._translator.observation_chunks(c)
+        ]
         if isinstance(timestep, tf.Variable):  # scoring must not advance the policy's schedules
             timestep.assign(before)
         else:

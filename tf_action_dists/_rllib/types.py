@@ -10,8 +10,7 @@ from ray.rllib.policy.sample_batch import SampleBatch
 
 from .._heads import ActionHead
 from .._spaces import Leaf
-from .._types import Array, Dist, Nest, Options, Path, Rules, Space, TensorLike
+from .._types import Array, Dist, Nest, Options, Path, Rules, Space, TensorLike, Tree
 
 Config = dict[str, Any]  # a policy's or a model's; an AlgorithmConfig can be read as one
 Stock = Callable[..., Any]  # the method of RLlib's that a wrapper stands before
-Tree = Any  # a value, or plain containers of values: only the caller knows which

@@ -26,6 +26,9 @@ def guessed(nests: Sequence[Tree], *, is_action: bool) -> Space:
             return gym.spaces.Tuple([parts[key] for key in sorted(parts, key=int)])
         return gym.spaces.Dict(parts)
     widest = gym.spaces.Box(-np.inf, np.inf, first.shape[1:] or (1,))
+    if first.dtype == np.uint8 and first.ndim > 2 and not is_action:
+        is_picture = max(x.max(initial=0) for x in nests if isinstance(x, np.ndarray)) > 1
+        return gym.spaces.Box(0, 255, first.shape[1:], np.uint8) if is_picture else widest
     if not (is_action or (first.dtype.kind in "biu" and first.ndim == 1)):
         return widest
     x = np.concatenate([x for x in nests if np.shape(x)[1:] == first.shape[1:]], dtype=float)

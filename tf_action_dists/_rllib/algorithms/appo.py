@@ -8,11 +8,10 @@ import tensorflow as tf
 from ray.rllib.algorithms.appo import APPOConfig
 
 from ..._heads import as_inputs
-from .. import fields
-from ..fields import Row
+from ..config import fields
+from ..config.fields import Row
 from ..hooks import replaced, wrap
 from ..patches import stock_exploration
-from ..settings import Settings
 from ..types import ModelV2, SampleBatch, Stock
 from .impala import IMPALA
 
@@ -44,7 +43,7 @@ class APPO(IMPALA):
         """
         config, explorer = self.config, stock_exploration.kind_of(self.config)
         warms_up = config["exploration_config"].get("random_timesteps")
-        departs = Settings.of(config).exploration or explorer == "SoftQ" or warms_up
+        departs = self.settings.exploration or explorer == "SoftQ" or warms_up
         if not (self._head and departs):
             return super().loss(model, dist_class, train_batch)
         width = self._input_width

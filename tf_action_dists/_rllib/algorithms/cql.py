@@ -15,11 +15,12 @@ from ray.rllib.algorithms.cql import CQLConfig, cql, cql_tf_policy
 from ray.rllib.models import ModelCatalog
 
 from ..._heads import Elements
-from .. import fields
-from ..fields import Row, is_schedule
+from ..config import fields
+from ..config.fields import Row, is_schedule
+from ..config.settings import ParsedConfig
 from ..hooks import replaced, wrapped
 from ..recorded_actions import as_emitted
-from ..types import ActionHead, Config, ModelV2, Nest, Policy, SampleBatch, Space, Stock
+from ..types import ActionHead, ModelV2, Nest, Policy, SampleBatch, Space, Stock
 from . import entropy_targets
 from .sac import SAC, SOFT_ROWS
 
@@ -83,7 +84,7 @@ class CQL(SAC):
     _IS_OFFLINE = True
 
     @classmethod
-    def _check_head(cls, config: Config, head: ActionHead) -> None:
+    def _check_head(cls, config: ParsedConfig, head: ActionHead) -> None:
         for part in head.parts:
             if not (part.leaf.kind == "box" and part.leaf.is_bounded):
                 raise ValueError(
@@ -96,7 +97,7 @@ class CQL(SAC):
             )
 
     @classmethod
-    def _chosen_targets(cls, config: Config, head: ActionHead) -> list[tuple[float, float]]:
+    def _chosen_targets(cls, config: ParsedConfig, head: ActionHead) -> list[tuple[float, float]]:
         """It has one alpha, and one target, for the whole action."""
         if cls._suits_rllib(config, head):
             return super()._chosen_targets(config, head)
@@ -112,13 +113,15 @@ class CQL(SAC):
     def _adapt_networks(self, head: ActionHead) -> None:
         super()._adapt_networks(head)
         if self._elements:
-            chosen = self._chosen_targets(self.config, head)
+            chosen = self._chosen_targets(self.given.config, head)
             automatic = sum(entropy_targets.reachable(part.family) for part in head.parts)
             self.model.target_entropy = chosen[0][0] if chosen else automatic
 
     @classmethod
     def updates(cls) -> dict[str, Any]:
-        def before_init(policy: Policy, obs_space: Space, space: Space, config: Config) -> None:
+        def before_init(
+            policy: Policy, obs_space: Space, space: Space, config: ParsedConfig
+        ) -> None:
             # It draws its random actions within the bounds of this space, normalised or not.
             if policy._head:
                 ends = [[leaf.low, leaf.high] for leaf in policy._leaves]
@@ -131,7 +134,7 @@ class CQL(SAC):
     def update_target(self, tau: float | None = None) -> None:
         super().update_target(tau)
         if self._is_built and tau is None:  # CQL's training step sets no global variables
-            self._check_weights()
+            self.health.check_weights()
 
     @contextlib.contextmanager
     def _true_uniform_density(self, model: ModelV2) -> Iterator[None]:

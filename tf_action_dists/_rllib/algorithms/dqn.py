@@ -11,18 +11,18 @@ from ray.rllib.algorithms.dqn import DQNConfig, dqn_tf_policy
 from ray.rllib.algorithms.dqn.distributional_q_tf_model import DistributionalQTFModel
 
 from ... import _spaces
+from ..._agent import MaskReader
 from ..._distributions.binding import with_arguments
 from ..._exploration.process import Process
 from ..._heads import Branches, Elements, ListedDistribution, Listing
 from ..._numerics.masks import as_allowed
 from ..._spaces import masks
-from .. import fields
-from ..fields import Row
+from ..config import fields
+from ..config.fields import Row
+from ..config.settings import ParsedConfig
 from ..hooks import replaced, wrap
-from ..observations import MaskReader
 from ..patches import stock_exploration
-from ..settings import Settings
-from ..types import ActionHead, Config, ModelV2, Nest, Options, Policy, SampleBatch, Space, Stock
+from ..types import ActionHead, ModelV2, Nest, Options, Policy, SampleBatch, Space, Stock
 from . import branch_loss, q_layouts
 from .value import FEED_FORWARD, REPLAY_ROWS, ValuePolicy
 
@@ -66,24 +66,24 @@ class DQN(ValuePolicy):
     _layout: q_layouts.Layout | None = None  # for any space but Discrete
 
     @classmethod
-    def _default_options(cls, config: Config) -> Options:
+    def _default_options(cls, config: ParsedConfig) -> Options:
         temperature = config["categorical_distribution_temperature"]
         return {**super()._default_options(config), "temperature": temperature}
 
     @classmethod
-    def _check_config(cls, config: Config) -> None:
+    def _check_config(cls, config: ParsedConfig) -> None:
         super()._check_config(config)
-        if not Settings.of(config).name_in(config):
+        if not config.settings.name_in(config):
             raise ValueError("DQN would ignore your custom_action_dist. Remove it, or pass dist=.")
 
     @classmethod
-    def _suits_rllib(cls, config: Config, head: ActionHead) -> bool:
+    def _suits_rllib(cls, config: ParsedConfig, head: ActionHead) -> bool:
         return isinstance(head.space, gym.spaces.Discrete)
 
     @classmethod
-    def _check_head(cls, config: Config, head: ActionHead) -> None:
+    def _check_head(cls, config: ParsedConfig, head: ActionHead) -> None:
         is_stock = cls._suits_rllib(config, head)
-        is_masked = Settings.of(config).action_mask
+        is_masked = config.settings.action_mask
         if is_stock and is_masked and config["num_atoms"] > 1 and config["dueling"]:
             raise ValueError(
                 "Distributional DQN drops masks in its dueling head. Set dueling=False."
@@ -110,11 +110,11 @@ class DQN(ValuePolicy):
         super()._check_head(config, head)
 
     @classmethod
-    def _check_exploration(cls, config: Config, head: ActionHead) -> None:
+    def _check_exploration(cls, config: ParsedConfig, head: ActionHead) -> None:
         """Also that the space has a layout, on which the exploration depends."""
         if cls._suits_rllib(config, head):
             return super()._check_exploration(config, head)
-        layout, rules = q_layouts.layout_for(Elements(head)), Settings.of(config).exploration
+        layout, rules = q_layouts.layout_for(Elements(head)), config.settings.exploration
         kind, where = stock_exploration.kind_of(config), _spaces.describe(head.space, ())
         if kind == "ParameterNoise":
             raise ValueError(
@@ -165,7 +165,7 @@ class DQN(ValuePolicy):
             },
         }
 
-    def _prepare_config(self, config: Config, obs_space: Space) -> None:
+    def _prepare_config(self, config: ParsedConfig, obs_space: Space) -> None:
         super()._prepare_config(config, obs_space)
         if self._elements:
             self._layout = q_layouts.layout_for(self._elements)
@@ -184,7 +184,7 @@ class DQN(ValuePolicy):
     def _input_width(self) -> int:
         return self._listing.chooser.width if self._listing else super()._input_width
 
-    def _make_models(self, obs_space: Space, space: Space, config: Config) -> ModelV2:
+    def _make_models(self, obs_space: Space, space: Space, config: ParsedConfig) -> ModelV2:
         shown = gym.spaces.Discrete(sum(self._layout.sizes)) if self._layout else space
         return dqn_tf_policy.build_q_model(self, obs_space, shown, config)
 
@@ -193,7 +193,7 @@ class DQN(ValuePolicy):
         return q_layouts.by_branch(given) if isinstance(self._layout, Branches) else given
 
     def _make_exploration(self, head: ActionHead) -> Any:
-        kind, rules = stock_exploration.kind_of(self.config), Settings.of(self.config).exploration
+        kind, rules = stock_exploration.kind_of(self.config), self.settings.exploration
         if self._listing and (kind or rules):
             exploration = super()._make_exploration(self._listing.chooser)
             q_layouts.choose_from(self._listing, exploration)

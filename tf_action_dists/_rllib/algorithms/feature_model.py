@@ -16,7 +16,7 @@ from ray.rllib.models.modelv2 import restore_original_dimensions
 
 from ... import _spaces
 from ..._heads import Elements, Outlook
-from ..observations import original
+from ..observation_spaces import original
 from ..patches.dense_network import FlatteningNetwork
 from ..types import Config, ModelV2, Nest, SampleBatch, Space
 

@@ -10,10 +10,11 @@ import tensorflow as tf
 from ray.rllib.algorithms.impala import IMPALAConfig
 
 from ..._spaces import codec
-from .. import fields
-from ..fields import Row
+from ..config import fields
+from ..config.fields import Row
+from ..config.settings import ParsedConfig
 from ..hooks import replaced, wrap
-from ..types import Config, ModelV2, SampleBatch, Space, Stock
+from ..types import ModelV2, SampleBatch, Space, Stock
 from .gradient import GradientPolicy
 
 _ROWS: tuple[Row, ...] = (
@@ -81,7 +82,7 @@ class IMPALA(GradientPolicy):
     def _tower_settings(self) -> dict[str, Any]:
         return {"grad_clip": 1e30}  # it takes no None
 
-    def _prepare_config(self, config: Config, obs_space: Space) -> None:
+    def _prepare_config(self, config: ParsedConfig, obs_space: Space) -> None:
         # In `tf` RLlib would learn from the first minibatch alone, and drop the rest.
         config["minibatch_size"] = 2**30
         super()._prepare_config(config, obs_space)

@@ -9,12 +9,13 @@ from ray.rllib.algorithms.bc import BCConfig
 from ray.rllib.algorithms.marwil import MARWILConfig
 
 from ... import _spaces
-from .. import fields
-from ..fields import Row, is_schedule
+from ..config import fields
+from ..config.fields import Row, is_schedule
+from ..config.settings import ParsedConfig
 from ..hooks import replaced
 from ..patches.towers import Towers
 from ..recorded_actions import as_emitted
-from ..types import ActionHead, Config, ModelV2, SampleBatch, Stock
+from ..types import ActionHead, ModelV2, SampleBatch, Stock
 from .gradient import GradientPolicy
 
 _ROWS = (
@@ -41,7 +42,7 @@ class MARWIL(GradientPolicy):
     _IS_OFFLINE = _TAKES_DEMONSTRATIONS = _NEEDS_LOGP = True
 
     @classmethod
-    def _check_head(cls, config: Config, head: ActionHead) -> None:
+    def _check_head(cls, config: ParsedConfig, head: ActionHead) -> None:
         super()._check_head(config, head)
         is_alone = not (_spaces.children(head.space) or head.structure)
         has_log_std = is_alone and head.parts[0].family.log_stds

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import tensorflow as tf
 from ray.rllib.algorithms.ppo import PPOConfig
 
-from .. import fields
-from ..fields import Row
+from ..checkpoints.state import own_graph
+from ..config import fields
+from ..config.fields import Row
+from ..config.settings import ParsedConfig
+from ..networks import value_scale
 from ..patches.shuffling import Shuffled
 from ..patches.towers import Gradients
-from ..types import Config, Space
-from ..value_scale import ScaledValues
+from ..types import ActionHead, ModelV2, SampleBatch, Space, Stock
 from .gradient import GradientPolicy
 
 _ROWS = (
@@ -42,7 +45,7 @@ _ROWS = (
 )
 
 
-class PPO(Shuffled, ScaledValues, GradientPolicy):
+class PPO(Shuffled, GradientPolicy):
     """RLlib's TensorFlow PPO applies `grad_clip` only on GPU towers."""
 
     _ALGORITHM = "PPO"
@@ -51,7 +54,7 @@ class PPO(Shuffled, ScaledValues, GradientPolicy):
     _NEEDS_BEHAVIOUR_LOGP = _NORMALIZES_VALUES = True
 
     @classmethod
-    def _check_config(cls, config: Config) -> None:
+    def _check_config(cls, config: ParsedConfig) -> None:
         super()._check_config(config)
         model = config["model"]
         is_recurrent = config["framework"] == "tf2" and (
@@ -60,10 +63,36 @@ class PPO(Shuffled, ScaledValues, GradientPolicy):
         if is_recurrent and model["max_seq_len"] > config["minibatch_size"]:
             raise ValueError("minibatch_size must be at least the model's max_seq_len.")
 
-    def _prepare_config(self, config: Config, obs_space: Space) -> None:
+    def _prepare_config(self, config: ParsedConfig, obs_space: Space) -> None:
         if not config["use_kl_loss"]:  # Ray 2.40 reads only the coefficient
             config["kl_coeff"] = 0.0
         super()._prepare_config(config, obs_space)
+
+    def _adapt_networks(self, head: ActionHead) -> None:
+        super()._adapt_networks(head)
+        if self.settings.normalize_values:
+            value_scale.install(self.model)
+
+    @functools.cached_property
+    def _absorb(self) -> Stock:
+        with own_graph(self):
+            return value_scale.absorber(self.model, self.get_session())
+
+    def absorb_targets(self, batch: SampleBatch, updates: int) -> None:
+        if self.settings.normalize_values:
+            self._absorb(batch, updates)
+
+    def learn_on_batch(self, postprocessed_batch: SampleBatch) -> Any:
+        self.absorb_targets(postprocessed_batch, 1)
+        return super().learn_on_batch(postprocessed_batch)
+
+    def loss(self, model: ModelV2, dist_class: Stock, train_batch: SampleBatch) -> Any:
+        if not self.settings.normalize_values:
+            return super().loss(model, dist_class, train_batch)
+        with value_scale.in_critics_units(model, train_batch):
+            loss = super().loss(model, dist_class, train_batch)
+        self._value_fn_out: tf.Tensor = value_scale.in_env_units(model, self._value_fn_out)
+        return loss
 
     def gradients(self, optimizer: object, loss: tf.Tensor) -> Any:
         return self._clip(super().gradients(optimizer, loss))

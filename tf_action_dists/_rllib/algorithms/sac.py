@@ -16,15 +16,14 @@ from ray.rllib.algorithms.sac.sac_tf_model import SACTFModel
 from ray.rllib.models.tf.complex_input_net import ComplexInputNetwork
 
 from ... import _spaces
+from ..._agent import MaskReader
 from ..._numerics.ops import IMPOSSIBLE, indicator
-from ..fields import NETWORK, Row, is_number
+from ..config.fields import NETWORK, Row, is_number
+from ..config.settings import ParsedConfig
 from ..hooks import replaced, wrap
-from ..networks import mask_outputs
-from ..observations import MaskReader
-from ..patches.dense_network import with_buildable_model
+from ..networks.adapting import chosen_model, mask_outputs
 from ..patches.towers import Gradients
-from ..settings import Settings
-from ..types import ActionHead, Config, ModelV2, Nest, Policy, SampleBatch, Space, Stock
+from ..types import ActionHead, ModelV2, Nest, Policy, SampleBatch, Space, Stock
 from . import entropy_targets
 from .feature_model import FeatureModel
 from .per_leaf_loss import PerLeafLoss
@@ -40,7 +39,7 @@ SOFT_ROWS = (
         NETWORK,
         "Set it in policy_model_config and q_model_config alone.",
         to="policy_model_config.{key} q_model_config.{key}",
-        since=2,
+        is_module_config=True,
     ),
     Row(
         "model.fcnet_hiddens model.fcnet_activation model.post_fcnet_hiddens "
@@ -82,13 +81,13 @@ class SAC(ValuePolicy):
     _NEEDS_LOGP = True
 
     @classmethod
-    def _bounded_box(cls, config: Config | None) -> str:
+    def _bounded_box(cls, config: ParsedConfig | None) -> str:
         if config and not (config["normalize_actions"] or cls._IS_OFFLINE):
             return super()._bounded_box(config)  # as RLlib's own SAC chooses
         return "beta" if config and config["_use_beta_distribution"] else "squashed_gaussian"
 
     @classmethod
-    def _suits_rllib(cls, config: Config, head: ActionHead) -> bool:
+    def _suits_rllib(cls, config: ParsedConfig, head: ActionHead) -> bool:
         family, leaf = head.parts[0].family, head.parts[0].leaf
         if leaf.path or leaf.is_discrete:
             return not leaf.path and leaf.kind == "discrete" and family.is_softmax
@@ -96,17 +95,16 @@ class SAC(ValuePolicy):
         is_custom = any(config[key].get("custom_model") for key in ("model", "policy_model_config"))
         return len(leaf.shape) == 1 and (is_custom or family.width == width)
 
-    def _needs_elements(self, config: Config, head: ActionHead) -> bool:
-        """Masked shares do too, for a target that follows the mask. Format 1 had no such mask."""
+    def _needs_elements(self, config: ParsedConfig, head: ActionHead) -> bool:
+        """Masked shares do too, for a target that follows the mask."""
         is_stock = config["model"].get("custom_model") or config["_deterministic_loss"]
-        if self._read_mask and not (head.parts[0].leaf.is_discrete or is_stock):
-            self._depends_on_format = True
-            if Settings.of(config).format > 1:
-                return True
+        has_shares = self._read_mask and not (head.parts[0].leaf.is_discrete or is_stock)
+        if has_shares and not config.settings.legacy.ignores_share_masks:
+            return True
         return super()._needs_elements(config, head)
 
     @classmethod
-    def _check_head(cls, config: Config, head: ActionHead) -> None:
+    def _check_head(cls, config: ParsedConfig, head: ActionHead) -> None:
         super()._check_head(config, head)
         for part in head.parts:
             if not (part.leaf.is_discrete or part.family.differentiable):
@@ -128,7 +126,7 @@ class SAC(ValuePolicy):
         cls._chosen_targets(config, head)
 
     @classmethod
-    def _chosen_targets(cls, config: Config, head: ActionHead) -> list[tuple[float, float]]:
+    def _chosen_targets(cls, config: ParsedConfig, head: ActionHead) -> list[tuple[float, float]]:
         """Each entropy target that the user has set, with the most that could be reached."""
         setting = config["target_entropy"]
         if cls._suits_rllib(config, head):
@@ -138,7 +136,7 @@ class SAC(ValuePolicy):
         return [(target, head.parts[i].family.max_entropy) for i, target in chosen.items()]
 
     @classmethod
-    def _remarks(cls, config: Config, head: ActionHead) -> list[str]:
+    def _remarks(cls, config: ParsedConfig, head: ActionHead) -> list[str]:
         return super()._remarks(config, head) + [
             f"target_entropy={target} is out of reach, since the most is {most:.3g}, so alpha "
             "will grow without end. Set it lower, or to 'auto'."
@@ -161,7 +159,7 @@ class SAC(ValuePolicy):
             "apply_gradients_fn": lambda policy, _, pairs: policy._apply_to_each_network(pairs),
         }
 
-    def _make_models(self, obs_space: Space, space: Space, config: Config) -> ModelV2:
+    def _make_models(self, obs_space: Space, space: Space, config: ParsedConfig) -> ModelV2:
         if self._elements is None:
             return sac_tf_policy.build_sac_model(self, obs_space, space, config)
         alpha = self._initial_alpha(config["initial_alpha"])
@@ -199,7 +197,7 @@ class SAC(ValuePolicy):
         with tf.control_dependencies([gradient for gradient, _ in pairs]):
             return sac_tf_policy.apply_gradients(self, None, pairs)
 
-    def _prepare_config(self, config: Config, obs_space: Space) -> None:
+    def _prepare_config(self, config: ParsedConfig, obs_space: Space) -> None:
         model = config["model"]
         super()._prepare_config(config, obs_space)
         config["model"] = {**config["model"], "custom_model": model.get("custom_model")}
@@ -207,8 +205,8 @@ class SAC(ValuePolicy):
         for key in self._MODEL_CONFIGS:
             part = {"conv_filters": model.get("conv_filters"), **config[key]}
             gets_nest = self._elements and key == "q_model_config"
-            config[key] = with_buildable_model(
-                part, obs_space, is_flat=bool(is_flat and not gets_nest)
+            config[key] = chosen_model(
+                config, part, obs_space, is_flat=bool(is_flat and not gets_nest)
             )
         # tf2 builds an optimizer from it, and never uses that.
         if not isinstance(config["lr"], float):

@@ -15,9 +15,10 @@ from ray.rllib.utils.tf_utils import make_tf_callable
 from ... import _spaces
 from ..._heads import Elements
 from ..._spaces import arrays, codec
-from ..fields import Case, Row
+from ..config.fields import Case, Row
+from ..config.settings import ParsedConfig
 from ..policy import Configured
-from ..types import ActionHead, Array, Config, Nest, SampleBatch, Space
+from ..types import ActionHead, Array, ModelV2, Nest, SampleBatch, Space
 
 _UNFLATTENED = "_disable_action_flattening"
 _TD_COLUMNS = (
@@ -60,19 +61,15 @@ FEED_FORWARD = Row(
 class ValuePolicy(Configured):
     _elements: Elements | None = None  # if RLlib's networks and loss are shown another space
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.config[_UNFLATTENED] = self._given_config[_UNFLATTENED]
-
     @classmethod
-    def _suits_rllib(cls, config: Config, head: ActionHead) -> bool:
+    def _suits_rllib(cls, config: ParsedConfig, head: ActionHead) -> bool:
         """Whether they take the head as it is. The answer is part of the checkpoint format."""
         raise NotImplementedError
 
-    def _needs_elements(self, config: Config, head: ActionHead) -> bool:
+    def _needs_elements(self, config: ParsedConfig, head: ActionHead) -> bool:
         return not self._suits_rllib(config, head)
 
-    def _prepare_config(self, config: Config, obs_space: Space) -> None:
+    def _prepare_config(self, config: ParsedConfig, obs_space: Space) -> None:
         if self._head and self._needs_elements(config, self._head):
             self._elements = Elements(self._head)
             # A lone leaf is never flattened, and RLlib has no flat placeholder for one of bits.
@@ -110,6 +107,10 @@ class ValuePolicy(Configured):
 
         self.compute_td_error = compute_td_error
 
+    def _training_loss(self, model: ModelV2, batch: SampleBatch) -> tf.Tensor:
+        with self._learning():
+            return self._q_loss(model, batch)
+
     def _q_stats(self, batch: SampleBatch) -> dict[str, tf.Tensor]:
         parts = self._part_stats(lambda: self._inputs_for(self, batch[SampleBatch.OBS]), batch)
         return self._stock_stats(batch) | parts
@@ -118,7 +119,7 @@ class ValuePolicy(Configured):
     def updates(cls) -> dict[str, Any]:
         return {
             "make_model": lambda policy, *args: policy._make_models(*args),
-            "loss_fn": lambda policy, model, dist_class, batch: policy._q_loss(model, batch),
+            "loss_fn": lambda policy, model, dist_class, batch: policy._training_loss(model, batch),
             "stats_fn": lambda policy, batch: policy._q_stats(batch),
             "extra_action_out_fn": lambda policy: policy._part_fetches(),
         }

@@ -1,4 +1,4 @@
-"""A dense network for observations that RLlib would fail to convolve.
+"""A dense network for small grids, which RLlib would fail to convolve.
 
 It takes any 3-D Box for an image, such as the board of a PettingZoo game, and has filters for only
 a few sizes. Checkpoints pickle the class here by its name.
@@ -6,7 +6,6 @@ a few sizes. Checkpoints pickle the class here by its name.
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import gymnasium as gym
@@ -16,7 +15,8 @@ from ray.rllib.models.tf.fcnet import FullyConnectedNetwork
 from ray.rllib.models.utils import get_filter_config
 
 from ... import _spaces
-from ..observations import flat_leaf, original
+from ..._agent.encoding import Part
+from ..observation_spaces import original
 from ..types import Config, Nest, SampleBatch, Space
 
 
@@ -25,28 +25,28 @@ class FlatteningNetwork(FullyConnectedNetwork):
 
     def __init__(self, obs_space: Space, *args: object, **kwargs: object) -> None:
         space = original(obs_space)
-        width = sum(map(_width, (part for _, part in _spaces.walk(space))))
+        width = sum(map(width_of, (part for _, part in _spaces.walk(space))))
         super().__init__(gym.spaces.Box(-np.inf, np.inf, (width,)), *args, **kwargs)
         self.obs_space, self.view_requirements[SampleBatch.OBS].space = space, obs_space
 
     def forward(self, input_dict: SampleBatch, state: Nest, seq_lens: Nest) -> Any:
         parts = (part for _, part in _spaces.walk(self.obs_space))
         values = _spaces.unpack(self.obs_space, input_dict[SampleBatch.OBS], "observation")
-        columns = [
-            # Floats for a discrete space have been through RLlib's preprocessor, and are one-hot.
-            tf.reshape(tf.cast(x, tf.float32), [-1, _width(part)])
-            if tf.as_dtype(x.dtype).is_floating
-            else flat_leaf(part, x)
-            for part, x in zip(parts, values, strict=True)
-        ]
+        columns = list(map(as_columns, parts, values))
         return FullyConnectedNetwork.forward(
             self, {"obs_flat": tf.concat(columns, 1)}, state, seq_lens
         )
 
 
-def _width(space: Space) -> int:
-    is_one_hot = isinstance(space, (gym.spaces.Discrete, gym.spaces.MultiDiscrete))
-    return int(gym.spaces.flatdim(space)) if is_one_hot else math.prod(space.shape or ())
+def width_of(space: Space) -> int:
+    return Part((), space).width
+
+
+def as_columns(space: Space, x: tf.Tensor) -> tf.Tensor:
+    """A leaf of the observation. Floats for a discrete space are one-hot already."""
+    if tf.as_dtype(x.dtype).is_floating:
+        return tf.reshape(tf.cast(x, tf.float32), [-1, width_of(space)])
+    return Part((), space).flat(x)
 
 
 def lacks_filters(model_config: Config, obs_space: Space | None) -> bool:

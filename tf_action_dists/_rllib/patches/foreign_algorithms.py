@@ -14,7 +14,6 @@ from typing import Any
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.tune.trainable import Trainable
 
-from ..settings import KEY
 from ..types import Config
 
 
@@ -23,14 +22,17 @@ def _corrected(corrections: type, cls: type) -> type:
     return type(cls.__name__, (corrections, cls), {"__module__": __name__})
 
 
-def install(corrections: type, ours: Mapping[type, type]) -> None:
-    """`ours` has the class with the `corrections` mixin for each of RLlib's."""
+def install(corrections: type, ours: Mapping[type, type], key: str) -> None:
+    """`ours` has the class with the `corrections` mixin for each of RLlib's.
+
+    `key` is the field of a config that holds our settings.
+    """
     stock = Trainable.__init__
 
     @functools.wraps(stock)
     def construct(self: Trainable, config: Config | None = None, *args: Any, **kwargs: Any) -> None:
         is_foreign = isinstance(self, Algorithm) and not isinstance(self, corrections)
-        if is_foreign and config and config.get(KEY):
+        if is_foreign and config and config.get(key):
             cls: type = type(self)
             self.__class__ = ours.get(cls) or _corrected(corrections, cls)
         stock(self, config, *args, **kwargs)

@@ -27,7 +27,9 @@ def uses_attention(model_config: Config) -> bool:
 
 def need_help(model_config: Config, leaves: Sequence[Leaf]) -> bool:
     attends = uses_attention(model_config)
-    if not (attends or (model_config["use_lstm"] and model_config["lstm_use_prev_action"])):
+    if not leaves or not (
+        attends or (model_config["use_lstm"] and model_config["lstm_use_prev_action"])
+    ):
         return False
     first = leaves[0]
     is_awkward = first.kind == "multi_discrete" and (attends or len(first.shape) > 1)

@@ -1,4 +1,4 @@
-"""Honour `shuffle_batch_per_epoch` in a `tf` policy.
+"""Honour `shuffle_batch_per_epoch` in a `tf` policy, where RLlib loops over the minibatches.
 
 RLlib's graph path cuts the batch once, and shuffles only the order of the pieces. A minibatch is
 then a stretch of one episode, whose steps are near copies of each other. `tf2` shuffles the rows.
@@ -8,11 +8,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..hooks import PolicyMixin
-from ..types import SampleBatch
+from ..types import Policy, SampleBatch
 
 
-class Shuffled(PolicyMixin):
+class Shuffled(Policy):
     _unshuffled: SampleBatch | None = None
     _left_in_epoch = 0
 

@@ -13,9 +13,8 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 import tree
-from ray.rllib.utils.tf_run_builder import _TFRunBuilder
 
-from ..hooks import PolicyMixin
+from ..private import RunBuilder
 from ..types import Policy, SampleBatch, TensorLike
 
 tf1 = tf.compat.v1
@@ -106,7 +105,7 @@ class Towers:
             dealt.update(zip(inputs, values, strict=True))
         return dealt
 
-    def learn(self, builder: _TFRunBuilder, batch: SampleBatch) -> Any:
+    def learn(self, builder: RunBuilder, batch: SampleBatch) -> Any:
         feeds = self._deal(self._policy._get_loss_inputs_dict(batch, shuffle=False))
         for copy in self.copies:
             feeds.update(copy.extra_compute_grad_feed_dict())
@@ -116,7 +115,7 @@ class Towers:
         return builder.add_fetches([self._apply, self._stats])[1]
 
 
-class OnTowers(PolicyMixin):
+class OnTowers(Policy):
     _SUMS_LOSS: ClassVar[bool] = False  # over the batch, where others take the mean
     _towers: Towers | None = None
     config: dict[str, Any]
@@ -162,9 +161,7 @@ class OnTowers(PolicyMixin):
             self.__dict__.update({k: v for k, v in vars(_parent.get()).items() if k in _SHARED})
         return super()._do_loss_init(train_batch)
 
-    def _build_learn_on_batch(
-        self, builder: _TFRunBuilder, postprocessed_batch: SampleBatch
-    ) -> Any:
+    def _build_learn_on_batch(self, builder: RunBuilder, postprocessed_batch: SampleBatch) -> Any:
         if self._towers is None:
             return super()._build_learn_on_batch(builder, postprocessed_batch)
         return self._towers.learn(builder, postprocessed_batch)

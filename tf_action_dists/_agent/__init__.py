@@ -1,0 +1,12 @@
+"""The one way from an env's observation to its action. Nothing here imports Ray.
+
+observation -> encoding -> filter -> network -> mask -> head -> exploration -> decoding -> env
+"""
+
+from .agent import Agent, Player, non_finite
+from .columns import ACTIONS, DIST_INPUTS, NOISE_IN, NOISE_OUT, OBS, PREV_ACTIONS, PREV_REWARDS
+from .decoding import Decoding
+from .encoding import Encoding
+from .filter import Filter
+from .history import History, Recalled
+from .mask import MaskReader

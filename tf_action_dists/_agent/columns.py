@@ -1,0 +1,10 @@
+"""The names of an agent's inputs and outputs. All but the noise are those of RLlib's batches."""
+
+from .._types import Tree
+
+Columns = dict[str, Tree]  # Each has a row for each env, in an array or a nest of arrays.
+
+OBS, ACTIONS, REWARDS = "obs", "actions", "rewards"
+PREV_ACTIONS, PREV_REWARDS = "prev_actions", "prev_rewards"
+DIST_INPUTS = "action_dist_inputs"
+NOISE_IN, NOISE_OUT = "noise_in", "noise_out"  # They hold the state of exploration processes.

@@ -1,0 +1,133 @@
+"""Standardise observations by their running mean and standard deviation."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import tree
+
+from .._spaces import arrays
+from .._types import Array, Tree
+
+_EPSILON = 1e-6
+
+
+@dataclasses.dataclass(frozen=True)
+class Moments:
+    """The count, the mean and the sum of squared deviations. Checkpoints name this class."""
+
+    n: float
+    mean: np.ndarray
+    squares: np.ndarray
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...]) -> Moments:
+        return cls(0, np.zeros(shape), np.zeros(shape))
+
+    @property
+    def var(self) -> np.ndarray:
+        return self.squares / max(self.n - 1, 1)
+
+    @property
+    def std(self) -> np.ndarray:
+        return np.sqrt(self.var)
+
+    def __add__(self, other: Moments) -> Moments:
+        if not other.n:
+            return self
+        n, gap = self.n + other.n, other.mean - self.mean
+        squares = self.squares + other.squares + gap * gap * (self.n * other.n / n)
+        return Moments(n, self.mean + gap * (other.n / n), squares)
+
+    def pushed(self, x: np.ndarray) -> tuple[Moments, np.ndarray]:
+        """Welford's update for each row in turn, and each row as scaled by the moments after it."""
+        counts = np.arange(self.n + 1.0, self.n + len(x) + 1.0).reshape(-1, *[1] * self.mean.ndim)
+        before, origin = np.maximum(counts - 1, 1), self.mean if self.n else x[0].astype(float)
+        deviations = x - origin
+        moves = deviations.cumsum(0) / counts
+        deviations -= moves
+        squares = self.squares + (deviations * deviations * (counts / before)).cumsum(0)
+        after = Moments(self.n + len(x), origin + moves[-1], squares[-1])
+        return after, deviations / (np.sqrt(squares / before) + _EPSILON)
+
+    def since(self, earlier: Moments) -> Moments:
+        """Those of the rows that have been added to `earlier`."""
+        if (n := self.n - earlier.n) <= 0:
+            return Moments.empty(self.mean.shape)
+        gap = (self.mean - earlier.mean) * (self.n / n)
+        squares = self.squares - earlier.squares - gap * gap * (earlier.n * n / self.n)
+        return Moments(n, earlier.mean + gap, np.maximum(squares, 0))
+
+
+class Filter:
+    """It has the methods by which RLlib shares filters among runners. Checkpoints name this class.
+
+    Args:
+        spared: for each array of an observation, the values that pass unchanged, such as a mask's.
+        dtypes: that of each result.
+    """
+
+    def __init__(self, spared: Sequence[np.ndarray], dtypes: Sequence[np.dtype]) -> None:
+        self._spared, self.dtypes = [x if x.any() else None for x in spared], dtypes
+        self.moments = self._shared = [Moments.empty(x.shape) for x in spared]
+
+    @property
+    def running_stats(self) -> Moments | list[Moments]:
+        return self.moments[0] if len(self.moments) == 1 else self.moments
+
+    def __call__(self, obs: Tree, update: bool = True) -> Tree:
+        """Filter a single encoded observation."""
+        rows = self.batch(tree.map_structure(lambda x: np.asarray(x)[None], obs), update=update)
+        return tree.map_structure(lambda x: x[0], rows)
+
+    def batch(self, obs: Tree, *, update: bool) -> Tree:
+        """Filter NumPy arrays or tensors. Only the former can update the statistics."""
+        if not isinstance(obs, (dict, tuple)):
+            return self._scaled(0, obs, update)
+        parts = [self._scaled(i, x, update) for i, x in enumerate(tree.flatten(obs))]
+        return tree.unflatten_as(obs, parts)
+
+    def _scaled(self, i: int, x: Array, update: bool) -> Array:
+        moments, spared, dtype = self.moments[i], self._spared[i], self.dtypes[i]
+        if spared is not None and spared.all():
+            return x
+        if update:
+            moments, scaled = moments.pushed(x)
+            self.moments = [*self.moments[:i], moments, *self.moments[i + 1 :]]
+            scaled = scaled if spared is None else np.where(spared, x, scaled)
+        else:
+            shift, scale = moments.mean, moments.std + _EPSILON if moments.n > 1 else np.ones(())
+            if spared is not None:
+                shift, scale = np.where(spared, 0, shift), np.where(spared, 1, scale)
+            scaled = (arrays.cast(x, np.float64) - shift) / scale
+        # A negative float has no defined unsigned value, but a negative integer has.
+        return arrays.cast(arrays.cast(scaled, np.int32) if dtype.kind in "iu" else scaled, dtype)
+
+    def apply_changes(self, other: Filter, with_buffer: bool = False) -> None:
+        """Add what another runner's filter has seen since it last shared its statistics."""
+        news = list(map(Moments.since, other.moments, other._shared))
+        self.moments = list(map(Moments.__add__, self.moments, news))
+        self._shared = list(map(Moments.__add__, self._shared, news))
+
+    def sync(self, other: object) -> None:
+        """Take the statistics of a filter of this class, or of RLlib's."""
+        theirs = tree.flatten(getattr(other, "running_stats", []))
+        self.restore(
+            [Moments(s.n, s.mean, np.asarray(s.var, float) * max(s.n - 1, 1)) for s in theirs]
+        )
+
+    def restore(self, moments: Sequence[Moments]) -> None:
+        if moments:
+            self.moments = self._shared = list(moments)
+
+    def reset_buffer(self) -> None:
+        self._shared = self.moments
+
+    def copy(self) -> Filter:
+        return copy.copy(self)  # Its lists are replaced, and never changed.
+
+    def as_serializable(self) -> Filter:
+        return self.copy()

@@ -1,0 +1,52 @@
+"""Find the mask in a Dict observation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import gymnasium as gym
+import numpy as np
+import tensorflow as tf
+
+from .. import _spaces
+from .._heads import ActionHead, width_of
+from .._spaces import masks
+from .._types import Nest, Space
+
+
+class MaskReader:
+    """Takes the mask from a batch of observations, with `[rows, ...]` at each of its leaves."""
+
+    def __init__(self, key: str, obs_space: Space, head: ActionHead) -> None:
+        if not isinstance(obs_space, gym.spaces.Dict) or key not in obs_space.spaces:
+            raise ValueError(
+                f"action_mask={key!r} needs a Dict observation with that key, not "
+                f"{_spaces.describe(obs_space, ())}; or else an env with that key in the info of "
+                "its reset, or with a method of that name."
+            )
+        self.key, self._space = key, obs_space[key]
+        self._shapes: list[tuple[int, ...]] = []
+        for path, part in _spaces.walk(self._space, (key,)):
+            if not isinstance(part, (gym.spaces.Box, gym.spaces.MultiBinary)):
+                raise ValueError(
+                    f"A mask must be a Box or MultiBinary, not {_spaces.describe(part, path)}."
+                )
+            # A dependent leaf tells by a mask's shape which parents it has axes for.
+            self._shapes.append(part.shape if head.structure else (math.prod(part.shape),))
+        self.width = self._check(head)
+
+    def _check(self, head: ActionHead) -> int:
+        """Gives the width of the masked inputs."""
+        if not head.structure:
+            example = _spaces.pack(self._space, map(np.ones, self._shapes))
+            masks.by_leaf(head.space, head.mask_sizes, example, strict=False)
+            return head.width
+        with tf.Graph().as_default():  # which leaves the process free to choose its mode later
+            shapes = [(head.width,), *self._shapes]
+            inputs, *each = (tf.compat.v1.placeholder(tf.float32, [None, *s]) for s in shapes)
+            return width_of(head.masked(inputs, _spaces.pack(self._space, each), strict=False))
+
+    def __call__(self, obs: Mapping[str, Nest]) -> Nest:
+        pairs = zip(_spaces.unpack(self._space, obs[self.key], "mask"), self._shapes, strict=True)
+        return _spaces.pack(self._space, (tf.reshape(x, [-1, *shape]) for x, shape in pairs))

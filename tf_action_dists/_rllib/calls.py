@@ -1,0 +1,69 @@
+"""Make a policy's frequent calls cheaper, and let XLA compile them."""
+
+from __future__ import annotations
+
+import functools
+
+import tensorflow as tf
+
+from .._calls import Compiler, Function, QuickRun
+from . import private
+from .types import AlgorithmConfig, Config, Policy, SampleBatch, Tree
+
+_POOL = "inter_op_parallelism_threads"
+
+
+@functools.cache
+def _default_pools() -> tuple[int, int]:
+    stock = AlgorithmConfig()
+    return stock.local_tf_session_args[_POOL], stock.tf_session_args[_POOL]
+
+
+def _has_default_pool(config: Config) -> bool:
+    given = config["tf_session_args"]
+    has_own_pools = {"session_inter_op_thread_pool", "use_per_session_threads"} & set(given)
+    return (
+        given.get(_POOL) == _default_pools()[bool(config.get("worker_index"))] and not has_own_pools
+    )
+
+
+def quicken(policy: Policy, *, is_fast: bool) -> Compiler:
+    """Call it once the policy is built. Unless it `is_fast`, nothing changes or is compiled."""
+    config, session = policy.config, policy.get_session()
+    is_on_cpu = not (tf.config.get_visible_devices("GPU") and (config["num_gpus"] or not session))
+    has_options = session is not None and "graph_options" in config["tf_session_args"]
+    name = str(config.get("__policy_id", "default_policy"))
+    compiler = Compiler(name, is_allowed=is_fast and is_on_cpu and not has_options)
+    if is_fast and session is not None:
+        if QuickRun.is_possible(session) and "run" not in vars(session):
+            session.run = QuickRun(
+                session, compiler, inline=is_on_cpu and _has_default_pool(config)
+            )
+    elif is_fast and config["eager_tracing"]:
+        _trace_calls(policy, compiler)
+    return compiler
+
+
+def _trace_calls(policy: Policy, compiler: Compiler) -> None:
+    """RLlib traces the update, and runs the value function and the target's update op by op."""
+
+    def without_result(tau: tf.Tensor) -> list[Tree]:
+        update_target(tau)
+        return []
+
+    policy.update = Function(functools.partial(private.learn_eagerly, policy), compiler)
+    private.replace_update(policy, lambda batch: policy.update(numeric_columns(batch)))
+    if value := vars(policy).get("_value"):
+        traced = Function(lambda columns: value(**columns), compiler)
+        policy._value = lambda **columns: traced(columns)
+    if update_target := vars(policy).get("_do_update"):
+        policy._do_update = Function(without_result, compiler)
+
+
+def numeric_columns(batch: SampleBatch) -> dict[str, Tree]:
+    """The columns as they are stored, without those that no tensor can hold."""
+    return {
+        name: x
+        for name, x in dict.items(batch)
+        if name != SampleBatch.INFOS and getattr(getattr(x, "dtype", None), "kind", "f") in "biuf"
+    }

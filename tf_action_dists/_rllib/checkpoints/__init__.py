@@ -1,0 +1,1 @@
+"""Write a policy's state and read it back, as RLlib's pickles and as plain files."""

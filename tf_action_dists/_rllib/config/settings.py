@@ -1,0 +1,105 @@
+"""What `configure` stores in a config, as plain data."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from ... import _names, _spaces, migrate
+from ..._exploration import process
+from ..._families import REGISTERED
+from ..._heads import is_pair, rules
+from ..._heads.rules import Rule, as_rules
+from ..types import ActionHead, Config
+from . import own_classes
+from .searches import is_search
+
+KEY = "tfad"  # the config attribute; checkpoints hold it as plain data
+OWN_EXPLORATION = "tfad_own_exploration"  # in an evaluation_config that has an exploration_config
+READER = "tf_action_dists._rllib.offline.Reader"  # the input of a config with demonstrations
+
+
+@dataclasses.dataclass
+class Settings:
+    dist: Any = "auto"
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    action_mask: Any = None  # a name; or False, which unlike None was asked for
+    exploration: list[Any] = dataclasses.field(default_factory=list)  # of (path, process)
+    given: list[Rule] = dataclasses.field(default_factory=list)
+    only_if: list[Rule] = dataclasses.field(default_factory=list)
+    record_parts: bool = False
+    diagnose: bool = False
+    fast: bool = True
+    normalize_values: bool = False
+    standardizes: bool = False  # whether the model shifts and scales its observations
+    own: dict[str, own_classes.Stored] = dataclasses.field(default_factory=dict)  # by their names
+    wrappers: list[str] = dataclasses.field(default_factory=list)
+    legacy: migrate.Legacy = dataclasses.field(default_factory=migrate.Legacy)
+
+    @classmethod
+    def of(cls, config: Config) -> Settings:
+        """The settings of an AlgorithmConfig or a policy's config dict."""
+        is_clone = isinstance(source := config.get("input"), str) and source == READER
+        settings = cls(**migrate.settings(config.get(KEY) or {}, has_demonstrations=is_clone))
+        settings.given, settings.only_if = list(settings.given), list(settings.only_if)
+        # A rule's process may have been a search, which Tune has resolved to any number of them.
+        settings.exploration = [
+            rule
+            for path, given in settings.exploration
+            for rule in process.as_rules(given, tuple(path), is_search)
+        ]
+        for what, found in settings.rules.items():
+            found[:] = [r for keys, v in found for r in as_rules(what, v, tuple(keys), is_search)]
+        return settings
+
+    def to_dict(self, **changes: object) -> dict[str, Any]:
+        return migrate.stored_settings(vars(self) | changes)
+
+    @property
+    def rules(self) -> dict[str, list[Rule]]:
+        return {"given": self.given, "only_if": self.only_if}
+
+    @property
+    def name(self) -> str:
+        """The registered name that stands for `dist`. A nest or a class goes by that of "auto"."""
+        name = self.dist[0] if is_pair(self.dist) else self.dist
+        is_name = isinstance(name, str) and name.isidentifier()
+        return _names.PREFIX + (name.removeprefix(_names.PREFIX) if is_name else "auto")
+
+    def name_in(self, config: Config) -> str | None:
+        """The name that a policy with this config goes by, if it is one of ours."""
+        name = config["model"].get("custom_action_dist") or self.name
+        known = [_names.PREFIX + plain for plain in (*_names.NAMES, *self.own, *REGISTERED)]
+        return name if name in known else None
+
+    def own_classes(self) -> dict[str, type]:
+        return {name: own_classes.load(name, stored) for name, stored in self.own.items()}
+
+    def check_rules_used(self, heads: Sequence[ActionHead]) -> None:
+        """With several policies, each rule of `given` and `only_if` must fit one of them."""
+        spaces = [[part.env for part in head.parts] for head in heads]
+        for what, found in self.rules.items():
+            for rule in found:
+                if not any(rules.fits(what, rule, leaves) for leaves in spaces):
+                    known = [[_spaces.path_name(x.path) for x in leaves] for leaves in spaces]
+                    said = f"{what}={rules.as_mapping([rule])}"
+                    raise ValueError(f"{said} fits no policy. Their leaves are {known}.")
+
+    def processes(self, config: Config, head: ActionHead) -> list[process.Process | None]:
+        """That of each leaf. With several policies, a rule need not fit each of them."""
+        return process.assign(self.exploration, head.parts, strict=len(config["policies"]) == 1)
+
+
+class ParsedConfig(dict[str, Any]):
+    """The config of one policy. Its settings are parsed at their first use, and only then."""
+
+    @functools.cached_property
+    def settings(self) -> Settings:
+        return Settings.of(self)
+
+    def copy(self) -> ParsedConfig:
+        twin = ParsedConfig(self)
+        twin.settings = self.settings
+        return twin

@@ -1,1 +1,0 @@
-"""What `configure(fast=True)` adds: a sampler that acts in batches, and cheaper, compiled calls."""

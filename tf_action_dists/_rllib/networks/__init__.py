@@ -1,0 +1,1 @@
+"""Choose a policy's networks before they are built, and adapt their outputs after."""
