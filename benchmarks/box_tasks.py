@@ -52,10 +52,8 @@ def _stock(ours: Any) -> Any:
 
 
 def findings(env: str, algo: Any) -> dict[str, float]:
-    from tf_action_dists._rllib.observations import filters
-
     policy, space = algo.get_policy(), algo.get_policy().action_space
-    (normalise,) = filters(policy)
+    normalise = algo.env_runner.filters["default_policy"]
 
     def act(obs: np.ndarray) -> np.ndarray:
         seen = np.float32([normalise(row, update=False) for row in obs])

@@ -1,4 +1,4 @@
-"""Steps per second of whole training runs, against stock RLlib and Stable-Baselines3."""
+"""Steps per second of whole training runs, against stock RLlib, Stable-Baselines3 and SBX."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ import gymnasium as gym
 from free_envs import ACTION_SPACES, PIXELS, Free
 from ray.rllib.algorithms import dqn, ppo, sac
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.callbacks import DefaultCallbacks
 from ray.rllib.utils.replay_buffers import MultiAgentReplayBuffer
 from scaling import resident_mb
 from timing import summarize
@@ -26,12 +27,23 @@ from tf_action_dists._rllib import replay
 
 HOPPER, SAC, DQN = "Hopper-v5", "SAC, Pendulum-v1", "DQN, CartPole-v1"
 RUNS = [*ACTION_SPACES, HOPPER, PIXELS, SAC, DQN]
-STOCK, OURS, SB3 = "RLlib", "ours", "Stable-Baselines3"
+STOCK, OURS = "RLlib", "ours"
+PEERS = {"Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}
 _WARM_UP = 2  # iterations, within which calls are traced and compiled
 _MODEL = {"fcnet_hiddens": [64, 64]}
 # RLlib's own buffer, as a class that the latest Ray can still build.
-_STOCK_BUFFER = replay._searchable(MultiAgentReplayBuffer)
+_STOCK_BUFFER = replay.searchable(MultiAgentReplayBuffer)
 Turn = Callable[[], float]  # trains for an iteration, and gives the steps per second
+
+
+class Logging(DefaultCallbacks):
+    """It reads each step's info, and reports a metric for each episode."""
+
+    def on_episode_step(self, *, episode: Any, **kwargs: Any) -> None:
+        episode.user_data.setdefault("sizes", []).append(len(episode.last_info_for()))
+
+    def on_episode_end(self, *, episode: Any, **kwargs: Any) -> None:
+        episode.custom_metrics["size"] = sum(episode.user_data["sizes"])
 
 
 def stock_config(name: str, device: str) -> AlgorithmConfig:
@@ -66,6 +78,8 @@ def _configs(name: str, device: str) -> dict[str, AlgorithmConfig]:
     variants = {"": stock}
     if name in ACTION_SPACES:
         variants[", tf2"] = stock.copy().framework("tf2")
+    if name == "Box(6)":
+        variants[", a logging callback"] = stock.copy().callbacks(Logging)
     if name == HOPPER:
         remote = stock.copy().env_runners(num_env_runners=2, num_envs_per_env_runner=4)
         variants[", two runners"] = remote.env_runners(num_cpus_per_env_runner=0)
@@ -96,9 +110,9 @@ def _rllib(config: AlgorithmConfig) -> Iterator[Turn]:
 
 
 @contextlib.contextmanager
-def _peer(python: str, name: str, device: str) -> Iterator[tuple[Turn, str]]:
+def _peer(python: str, module: str, name: str, device: str) -> Iterator[tuple[Turn, str]]:
     script = pathlib.Path(__file__).with_name("sb3_peer.py")
-    command = [python, str(script), name, "cuda" if device == "gpu" else "cpu"]
+    command = [python, str(script), module, name, "cuda" if device == "gpu" else "cpu"]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as process:
@@ -108,27 +122,32 @@ def _peer(python: str, name: str, device: str) -> Iterator[tuple[Turn, str]]:
             return float(process.stdout.readline())
 
         if not (version := process.stdout.readline().strip()):
-            sys.exit(f"{python} could not run Stable-Baselines3 on {name}.")
+            sys.exit(f"{python} could not run {module} on {name}.")
         yield turn, version
+
+
+def _has(python: str, module: str) -> bool:
+    code = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({module!r}))"
+    return not subprocess.run([python, "-c", code], check=False).returncode
 
 
 def steps_per_second(name: str, rounds: int, device: str, peer: str | None) -> dict[str, Any]:
     """Quartiles over training iterations, the libraries taking turns, and every round's rates.
 
     Args:
-        peer: a Python that has Stable-Baselines3. By default this one, if it does.
+        peer: the Python in which to look for Stable-Baselines3 and SBX. By default this one.
     """
     tfad.register()  # RLlib's own classes need Keras 2 as well
-    peer = peer or (importlib.util.find_spec("stable_baselines3") and sys.executable)
-    result: dict[str, Any] = {}
+    peer, versions = peer or sys.executable, {}
     with contextlib.ExitStack() as stack:
         turns = {k: stack.enter_context(_rllib(c)) for k, c in _configs(name, device).items()}
         is_served = name in ACTION_SPACES and not isinstance(ACTION_SPACES[name], gym.spaces.Dict)
-        if peer and (is_served or name in (HOPPER, SAC, DQN)):
-            turns[SB3], result["peer"] = stack.enter_context(_peer(peer, name, device))
+        for key, module in PEERS.items() if is_served or name in (HOPPER, SAC, DQN) else ():
+            if _has(peer, module):
+                turns[key], versions[key] = stack.enter_context(_peer(peer, module, name, device))
         samples = [{key: turn() for key, turn in turns.items()} for _ in range(rounds)]
     gc.collect()
-    return {**result, "rates": summarize(samples), "rounds": samples}
+    return {"peers": versions, "rates": summarize(samples), "rounds": samples}
 
 
 def available_runs() -> list[str]:

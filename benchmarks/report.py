@@ -90,9 +90,10 @@ def chart(cells: list[dict[str, Any]], title: str, path: pathlib.Path) -> None:
     figure.savefig(path, dpi=110)
 
 
+_PEERS = ("RLlib", "Stable-Baselines3", "SBX")
 RUN_HEADER = (
-    "| Run | Ours, steps/s | RLlib | Stable-Baselines3 | Over RLlib | Over Stable-Baselines3 |\n"
-    + "|---" * 6
+    f"| Run | Ours, steps/s | {' | '.join(_PEERS)} | Over {' | Over '.join(_PEERS)} |\n"
+    + "|---" * 8
     + "|"
 )
 
@@ -101,7 +102,7 @@ def run_lines(name: str, run: dict[str, Any]) -> str:
     """A line for each of our variants, beside RLlib's with the same settings."""
     lines = []
     for ours in (key for key in run["rates"] if key.startswith("ours")):
-        peers = ours.replace("ours", "RLlib"), "Stable-Baselines3"
+        peers = ours.replace("ours", "RLlib"), *_PEERS[1:]
         columns = [name + ours.removeprefix("ours")]
         columns += [spread(run["rates"].get(key)) for key in (ours, *peers)]
         for peer in peers:
@@ -112,15 +113,15 @@ def run_lines(name: str, run: dict[str, Any]) -> str:
 
 
 def run_chart(runs: dict[str, Any], title: str, path: pathlib.Path) -> None:
-    figure = Figure(figsize=(8, 1.2 + 0.55 * len(runs)), layout="constrained")
+    figure = Figure(figsize=(8, 1.2 + 0.7 * len(runs)), layout="constrained")
     axes = figure.subplots()
-    for i, library in enumerate(("ours", "Stable-Baselines3", "RLlib")):
+    for i, library in enumerate(("ours", *reversed(_PEERS))):
         rates = {
-            place + 0.28 * (i - 1): run["rates"][library]["median"]
+            place + 0.22 * (i - 1.5): run["rates"][library]["median"]
             for place, run in enumerate(runs.values())
             if library in run["rates"]
         }
-        bars = axes.barh(list(rates), list(rates.values()), 0.26, label=library, color=f"C{i}")
+        bars = axes.barh(list(rates), list(rates.values()), 0.2, label=library, color=f"C{i}")
         axes.bar_label(bars, fmt="{:,.0f}", padding=2, fontsize=8)
     axes.set_yticks(range(len(runs)), runs)
     axes.set_xlabel(f"Env steps per second, learning included. {title}")

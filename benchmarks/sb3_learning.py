@@ -1,4 +1,4 @@
-"""One run of Stable-Baselines3's PPO, with its defaults and VecNormalize.
+"""One run of Stable-Baselines3's PPO, with its defaults, and VecNormalize or else CnnPolicy.
 
 `python sb3_learning.py ENV SEED STEPS` prints the run as JSON. It has a process of its own, so that
 PyTorch may live in another environment than TensorFlow.
@@ -10,10 +10,11 @@ import json
 import sys
 import time
 
+import catch
 import gymnasium as gym
 import numpy as np
 import torch
-from returns import WINDOW, greedy_return
+from returns import EPISODES, WINDOW, greedy_return
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
@@ -22,10 +23,13 @@ from stable_baselines3.common.vec_env import VecNormalize
 def main(name: str, seed: int, steps: int) -> None:
     torch.set_num_threads(1)
     start = time.perf_counter()
-    env = VecNormalize(make_vec_env(name, seed=seed))
-    model = PPO("MlpPolicy", env, seed=seed, device="cpu").learn(steps)
+    envs = make_vec_env(name, seed=seed)
+    has_pixels = isinstance(envs.envs[0].unwrapped, catch.Catch)
+    env = envs if has_pixels else VecNormalize(envs)
+    policy = "CnnPolicy" if has_pixels else "MlpPolicy"
+    model = PPO(policy, env, seed=seed, device="cpu").learn(steps)
     seconds = time.perf_counter() - start
-    monitor = env.venv.envs[0]
+    monitor = envs.envs[0]
     ends, returns = np.cumsum(monitor.get_episode_lengths()), monitor.get_episode_rewards()
     curve = [
         (step, float(np.mean(returns[:ended][-WINDOW:])))
@@ -34,9 +38,9 @@ def main(name: str, seed: int, steps: int) -> None:
     ]
 
     def act(obs: np.ndarray) -> np.ndarray:
-        return model.predict(env.normalize_obs(obs), deterministic=True)[0]
+        return model.predict(obs if has_pixels else env.normalize_obs(obs), deterministic=True)[0]
 
-    greedy = greedy_return(lambda: gym.make(name), act)
+    greedy = greedy_return(lambda: gym.make(name), act, 100 if has_pixels else EPISODES)
     print(json.dumps({"curve": curve, "greedy": greedy, "seconds": seconds}))
 
 

@@ -36,7 +36,9 @@ def parse() -> argparse.Namespace:
         help="default: all, or only calls if cases, modes or jobs are chosen",
     )
     parser.add_argument("--runs", nargs="+", help="the rows of the section ppo (default: all)")
-    parser.add_argument("--peer-python", help="a Python that has Stable-Baselines3")
+    parser.add_argument(
+        "--peer-python", help="a Python that has Stable-Baselines3, and perhaps SBX"
+    )
     parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"])
     parser.add_argument("--rounds", type=int, default=61)
     parser.add_argument("--out", type=pathlib.Path, default=pathlib.Path("runs/speed"))

@@ -62,7 +62,7 @@ def graph_call(job: Callable[..., Any], arguments: list[Any], device: str) -> Gr
 
 def _as_in_a_policy(call: GraphCall, device: str) -> Callable[[], Any]:
     """The call as a configured `tf` policy makes it, once it has made it often."""
-    from tf_action_dists._rllib.fast import program, session, xla
+    from tf_action_dists._calls import program, session, xla
 
     is_on_cpu = device == "cpu"
     compiler = xla.Compiler("benchmark", is_allowed=is_on_cpu)
