@@ -50,6 +50,34 @@ class Informed(Team):
         return *super().step(actions)[:4], {"a": {"action_mask": np.int8([0, 1, 0, 1])}}
 
 
+class Wide(gym.Env):
+    """It has a mask of as many entries as Atari's RAM has bytes, and observes a list."""
+
+    observation_space, action_space = spaces.Box(0, 9, (2,)), spaces.Discrete(128)
+
+    def __init__(self, config):
+        self.task = 0
+
+    def set_task(self, task):
+        self.task = task
+
+    def reset(self, **kwargs):
+        return [self.task, 1.0], {"action_mask": np.eye(128, dtype=np.uint8)[100 + self.task]}
+
+    def step(self, action):
+        obs, info = self.reset()
+        return obs, 0.0, True, False, info
+
+
+def test_a_masked_env_is_reached_and_read_as_it_would_be_without_the_mask():
+    config = small_config("PPO").environment(Wide, env_config={})
+    with built(tfad.configure(config, action_mask="action_mask")) as algo:
+        algo.env_runner.foreach_env(lambda env: env.set_task(2))
+        batch = algo.env_runner.sample()["default_policy"]
+    assert set(batch["actions"]) == {102}
+    assert_array_equal(batch["obs"][0], [*np.eye(128)[102], 2, 1])
+
+
 def test_taxis_mask_is_taken_from_its_info():
     config = small_config("PPO").environment("Taxi-v3", env_config={})
     with built(tfad.configure(config, action_mask="action_mask")) as algo:
