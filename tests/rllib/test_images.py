@@ -57,6 +57,13 @@ def test_every_layout_and_range_of_an_image_gives_the_same_outputs():
     assert_allclose(outputs(pixels(37, 9), x[..., 0]), outputs(pixels(37, 9, 1), x[..., :1]), 1e-5)
 
 
+def test_a_small_grid_of_bytes_is_read_on_a_logarithmic_scale():
+    x = np.random.default_rng(0).choice(np.uint8([0, 1, 2, 10, 255]), (2, 9, 9, 3))
+    scaled = np.float32(np.log2(x + 1.0) / 8)
+    expected = outputs(spaces.Box(0, 1, (9, 9, 3)), scaled)
+    assert_allclose(outputs(pixels(9, 9, 3), x), expected, 1e-4)
+
+
 SCREEN = spaces.Dict(z=pixels(210, 160, 3), a=spaces.Discrete(3))
 MIXED = spaces.Dict(view=pixels(7, 7, 3), a=spaces.Discrete(3), speed=spaces.Box(-9, 9, (2,)))
 

@@ -9,6 +9,7 @@ from .._types import Space
 
 _BRIGHTEST = 2**16  # A larger bound stands for "no bound", and says nothing about the values.
 _SHORTEST_SIDE = 8  # A smaller grid is a game's board, which a dense network reads well.
+_CELLS = 32
 
 
 def _has_bytes(box: gym.spaces.Box) -> bool:
@@ -37,6 +38,11 @@ def is_image(space: Space, *, any_grid: bool = False) -> bool:
         return False
     is_large = min(space.shape[axis] for axis in spatial_axes(space.shape)) >= _SHORTEST_SIDE
     return _has_bytes(space) or (len(space.shape) > 2 and (is_large or any_grid))
+
+
+def may_hold_codes(image: gym.spaces.Box) -> bool:
+    """A small grid of bytes may use few of them, as MiniGrid's cells use 0 to 10."""
+    return _has_bytes(image) and all(image.shape[i] < _CELLS for i in spatial_axes(image.shape))
 
 
 def brightest(image: gym.spaces.Box) -> float:

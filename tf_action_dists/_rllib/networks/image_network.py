@@ -148,4 +148,7 @@ def _scaled(image: gym.spaces.Box, x: tf.Tensor) -> tf.Tensor:
     x = tf.reshape(x, [-1, *image.shape])
     if order != sorted(order):
         x = tf.transpose(x, [0, *(axis + 1 for axis in order)])
-    return tf.cast(tf.reshape(x, [-1, *shape]), tf.float32) * (1 / images.brightest(image))
+    x = tf.cast(tf.reshape(x, [-1, *shape]), tf.float32)
+    if images.may_hold_codes(image):  # A logarithm keeps small codes apart, and bytes within 1.
+        return tf.math.log(tf.maximum(x, 0.0) + 1.0) * (1 / math.log(256))
+    return x * (1 / images.brightest(image))
