@@ -76,10 +76,10 @@ def stock_config(name: str, device: str) -> AlgorithmConfig:
 def _configs(name: str, device: str) -> dict[str, AlgorithmConfig]:
     stock = stock_config(name, device)
     variants = {"": stock}
-    if name in ACTION_SPACES:
-        variants[", tf2"] = stock.copy().framework("tf2")
     if name == "Box(6)":
         variants[", a logging callback"] = stock.copy().callbacks(Logging)
+    if name in ACTION_SPACES:  # It comes last, since building a graph spoils Keras's eager models.
+        variants[", tf2"] = stock.copy().framework("tf2")
     if name == HOPPER:
         remote = stock.copy().env_runners(num_env_runners=2, num_envs_per_env_runner=4)
         variants[", two runners"] = remote.env_runners(num_cpus_per_env_runner=0)

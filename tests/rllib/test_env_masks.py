@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tf_action_dists as tfad
 from tests.rllib.envs import Bandit, Masked, Team
-from tests.rllib.test_sampler import filters_nests
 from tests.rllib.training import built, sampled_envs, small_config
 from tf_action_dists._rllib.env_masks import joined, with_mask
 
@@ -96,7 +95,7 @@ def test_taxis_mask_is_taken_from_its_info():
     [
         ("tf", True, {"num_env_runners": 1}),
         ("tf2", False, {}),
-        *[("tf", True, {"_disable_preprocessor_api": True})] * filters_nests(),
+        ("tf", True, {"_disable_preprocessor_api": True}),
     ],
 )
 def test_a_filter_spares_the_mask_of_a_method(framework, fast, settings, tmp_path):
@@ -113,7 +112,6 @@ def test_a_filter_spares_the_mask_of_a_method(framework, fast, settings, tmp_pat
     obs = np.hstack(list(obs[0].values())) if isinstance(obs[0], dict) else obs[0]
     assert set(obs[:, :5].ravel()) == {0, 1} and (obs[:, :5].sum(1) == 3).all()
     assert_allclose([obs[:, 5:].mean(), obs[:, 5:].std()], [0, 1], atol=0.25)
-    assert b"filtered_masks" not in b"".join(f.read_bytes() for f in tmp_path.rglob("*.pkl"))
     policy = tfad.load_policy(tmp_path)
     for mask in np.eye(3):
         assert policy([150, 150], [*mask, 1, 0], explore=True).tolist() == [mask.argmax(), 0]

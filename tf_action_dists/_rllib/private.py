@@ -30,7 +30,7 @@ from .types import Path, Policy, SampleBatch, Space, Tree
 NAMES = {
     "algorithms.algorithm": ("_counters _get_env_id_and_creator _sync_filters_if_needed _timers"),
     "algorithms.algorithm_config": (
-        "_disable_action_flattening _disable_preprocessor_api _fake_gpus _is_atari _is_frozen "
+        "_disable_action_flattening _disable_preprocessor_api _fake_gpus _is_frozen "
         "_model_config _tf_policy_handles_more_than_one_loss"
     ),
     "algorithms.cql.cql_tf_policy": "_random_action_generator",
