@@ -3,10 +3,10 @@
 observation -> encoding -> filter -> network -> mask -> head -> exploration -> decoding -> env
 """
 
-from .agent import Agent, Player, non_finite
+from .agent import Agent, Player
 from .columns import ACTIONS, DIST_INPUTS, NOISE_IN, NOISE_OUT, OBS, PREV_ACTIONS, PREV_REWARDS
 from .decoding import Decoding
-from .encoding import Encoding
+from .encoding import Encoding, non_finite
 from .filter import Filter
 from .history import History, Recalled
 from .mask import MaskReader

@@ -115,11 +115,3 @@ def scalars(given: Sequence[ArrayLike], dtype: DTypeLike, what: str) -> np.ndarr
             if np.size(x) != 1:
                 raise ValueError(f"A {what} must be a single value, not {x!r}.") from None
         return np.array([np.ravel(x)[0] for x in given], dtype)
-
-
-def non_finite(nest: object) -> str | None:
-    """The word "NaN" or "infinite", if some float in the nest is so."""
-    for x in [nest] if type(nest) is np.ndarray else map(np.asarray, tree.flatten(nest)):
-        if x.dtype.kind == "f" and not np.isfinite(x).all():
-            return "NaN" if np.isnan(x).any() else "infinite"
-    return None

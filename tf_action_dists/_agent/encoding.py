@@ -13,6 +13,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import tree
 
 from .. import _spaces
 from .._spaces import arrays
@@ -45,6 +46,14 @@ def check_space(space: Space) -> None:
             f"{where} is a {type(part).__name__}, and a network needs numbers of a fixed shape. "
             f"Wrap the env to encode it or to leave it out{example}."
         )
+
+
+def non_finite(nest: object) -> str | None:
+    """The word "NaN" or "infinite", if some float in the nest is so."""
+    for x in [nest] if type(nest) is np.ndarray else map(np.asarray, tree.flatten(nest)):
+        if x.dtype.kind == "f" and not np.isfinite(x).all():
+            return "NaN" if np.isnan(x).any() else "infinite"
+    return None
 
 
 class Part:
@@ -161,7 +170,8 @@ class Encoding:
             self.shape = first.shape
 
     def __call__(self, rows: Sequence[Tree]) -> Tree:
-        return self.of_leaves(list(map(_stacked, self.parts, self._by_part(rows))))
+        pairs = zip(self.parts, self._by_part(rows), strict=True)
+        return self.of_leaves([part.stacked(values) for part, values in pairs])
 
     def _by_part(self, rows: Sequence[Tree]) -> list[Sequence[Tree]]:
         try:
@@ -193,9 +203,7 @@ class Encoding:
 
     def check_finite(self, obs: Tree) -> None:
         for part, values in zip(self.parts, self._by_part([obs]), strict=True):
-            x = np.zeros(0) if isinstance(part, Listed) else part.stacked(values)
-            if x.dtype.kind == "f" and not np.isfinite(x).all():
-                found = "NaN" if np.isnan(x).any() else "infinite"
+            if not isinstance(part, Listed) and (found := non_finite(part.stacked(values))):
                 raise ValueError(f"The observation for {part} is {found}.")
 
     def marks(self, paths: Collection[Path]) -> list[np.ndarray]:
@@ -205,10 +213,6 @@ class Encoding:
             return [np.full(part.shape, part.path in paths) for part in parts]
         each = [np.full(part.width, part.path in paths) for part in self.parts]
         return [np.concatenate(each).reshape(self.shape)]
-
-
-def _stacked(part: Part, values: Sequence[Tree]) -> np.ndarray:
-    return part.stacked(values)
 
 
 def _split(space: Space, rows: Sequence[Any]) -> Iterator[Sequence[Tree]]:

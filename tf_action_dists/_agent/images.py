@@ -5,11 +5,12 @@ from __future__ import annotations
 import gymnasium as gym
 import numpy as np
 
+from .. import _spaces
 from .._types import Space
 
 _BRIGHTEST = 2**16  # A larger bound stands for "no bound", and says nothing about the values.
 _SHORTEST_SIDE = 8  # A smaller grid is a game's board, which a dense network reads well.
-_CELLS = 32
+_CELLS = 32  # A grid with shorter sides may hold codes, and not colours.
 
 
 def _has_bytes(box: gym.spaces.Box) -> bool:
@@ -38,6 +39,11 @@ def is_image(space: Space, *, any_grid: bool = False) -> bool:
         return False
     is_large = min(space.shape[axis] for axis in spatial_axes(space.shape)) >= _SHORTEST_SIDE
     return _has_bytes(space) or (len(space.shape) > 2 and (is_large or any_grid))
+
+
+def among(space: Space, *, any_grid: bool = False) -> list[bool]:
+    """For each leaf of the space, whether it is an image."""
+    return [is_image(part, any_grid=any_grid) for _, part in _spaces.walk(space)]
 
 
 def may_hold_codes(image: gym.spaces.Box) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -136,19 +135,15 @@ class CorrectedAlgorithm(RunnerWatch):
     ) -> Tree:
         if not isinstance(policy := self.get_policy(policy_id), Configured):
             return super().compute_actions(observations, state, policy_id=policy_id, **kwargs)
-        agent, take = policy.agent, functools.partial(_taken, kwargs)
-        decoding = _decoding(agent, take("unsquash_actions"), take("clip_actions"))
-        infos, is_full = take("info"), take("full_fetch") or state is not None
+        agent, take = policy.agent, kwargs.pop
+        decoding = _decoding(agent, take("unsquash_actions", None), take("clip_actions", None))
+        infos, is_full = take("info", None), take("full_fetch", None) or state is not None
         own_info = (infos if isinstance(infos, Mapping) else {}).get
         obs = agent.observe([_with_mask(agent, x, own_info(k)) for k, x in observations.items()])
         each = [(state or {}).get(key) or policy.get_initial_state() for key in observations]
         states = [np.stack(x) for x in zip(*each, strict=True)] if state is not None else None
-        previous = take("prev_action"), take("prev_reward")
+        previous = take("prev_action", None), take("prev_reward", None)
         actions, ends, extras = policy.compute_actions(obs, states, *previous, **kwargs)
         sent = dict(zip(observations, decoding(actions), strict=True))
         after = {key: [np.asarray(x)[i] for x in ends] for i, key in enumerate(observations)}
         return (sent, after, extras) if is_full else sent
-
-
-def _taken(arguments: Config, name: str) -> Any:
-    return arguments.pop(name, None)

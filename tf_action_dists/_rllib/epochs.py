@@ -52,10 +52,11 @@ def training_step(algo: Algorithm) -> Config:
             return {}
         batch = standardize_fields(batch.as_multi_agent(), ["advantages"])
     with timers[metrics.LEARN_ON_BATCH_TIMER]:
+        to_train = runner.get_policies_to_train(batch)
         results = {
             name: _learn(runner.policy_map[name], own.decompress_if_needed(), config)
             for name, own in batch.policy_batches.items()
-            if name in runner.get_policies_to_train(batch)
+            if name in to_train
         }
     timers[metrics.LEARN_ON_BATCH_TIMER].push_units_processed(batch.count)
     for name in (metrics.NUM_ENV_STEPS_SAMPLED, metrics.NUM_ENV_STEPS_TRAINED):
@@ -93,14 +94,15 @@ def _learn(policy: PPO, batch: SampleBatch, config: Config) -> Config:
     )
     policy.health.inspect(batch)
     policy.absorb_targets(batch, len(rows))
+    columns = numeric_columns(batch)
     with policy._lock:
         if session := policy.get_session():
             feeds = private.update_feeds(policy, batch)
             results = session.run.repeat(private.update_fetches(policy), feeds, rows)[1]
         else:
-            results = policy.update.repeat(numeric_columns(batch), rows)
+            results = policy.update.repeat(columns, rows)
     for index in rows[-_DIAGNOSED:] if policy.diagnosis else ():
-        part = SampleBatch(tree.map_structure(lambda x, i=index: x[i], numeric_columns(batch)))
+        part = SampleBatch(tree.map_structure(lambda x, i=index: x[i], columns))
         policy.diagnosis.note(part, {k: x[index] for k, x in feeds.items()} if session else None)  # type: ignore[union-attr]
     middle = policy.num_grad_updates + (len(rows) + 1) / 2  # RLlib reports means over the updates.
     policy.num_grad_updates += len(rows)

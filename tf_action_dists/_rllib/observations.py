@@ -51,6 +51,8 @@ def _encoding(config: ParsedConfig, space: Space, flattens: bool) -> Encoding:
 
 def filter_for(config: ParsedConfig, encoded: Encoding, *, scales_images: bool) -> Filter | None:
     """It spares the mask, and the images that a network scales by their bounds."""
+    if config["observation_filter"] == "NoFilter":
+        return None
     rounds, is_whole_nest = config.settings.legacy.rounds_filtered, encoded.shape is None
 
     def is_spared(part: encoding.Part) -> bool:
@@ -63,7 +65,7 @@ def filter_for(config: ParsedConfig, encoded: Encoding, *, scales_images: bool) 
         return bool(part.path[:1] == (config.settings.action_mask,) or is_whole or is_choice)
 
     spared = encoded.marks([part.path for part in encoded.parts if is_spared(part)])
-    if config["observation_filter"] == "NoFilter" or all(x.all() for x in spared):
+    if all(x.all() for x in spared):
         return None
     if not is_whole_nest or not (rounds or encoded.parts[0].path):
         return Filter(spared, [np.dtype(np.float32)])

@@ -14,14 +14,13 @@ from collections.abc import Callable, Sequence
 import gymnasium as gym
 import numpy as np
 import tensorflow as tf
-import tree
 from ray.rllib.evaluation.episode_v2 import EpisodeV2
 from ray.rllib.policy.view_requirement import ViewRequirement
 from ray.rllib.utils.exploration import Exploration
 
 from .. import _spaces
 from .._agent import ACTIONS, NOISE_IN, NOISE_OUT, OBS, Agent, MaskReader
-from .._agent.columns import Columns
+from .._agent.columns import Columns, rows_of
 from .._distributions.factory import class_for
 from .._exploration.process import Process
 from .._heads import validation
@@ -286,7 +285,7 @@ class Configured(Adapter, OnTowers):
         if SampleBatch.INFOS not in self.agent.history.unknown:
             inputs.pop(SampleBatch.INFOS, None)
         if NOISE_IN in self.agent.history.recalled:
-            rows = len(tree.flatten(inputs[OBS])[0])
+            rows = rows_of(inputs)
             whose = self.exploration.keys(episodes, inputs.get(SampleBatch.AGENT_INDEX), rows)
             inputs[NOISE_IN] = self.exploration.recall(whose)
         outputs = self.agent.step(inputs, explore, timestep)

@@ -12,7 +12,6 @@ import gymnasium as gym
 import numpy as np
 from ray.rllib.algorithms.ppo import PPOConfig
 
-from .. import _spaces
 from .._agent import images
 from .._families import Family
 from .._heads import Recipe
@@ -96,14 +95,14 @@ def _for_images(config: PPOConfig) -> None:
 
 
 def sees_images(observed: Space | None) -> bool:
-    return observed is not None and any(images.is_image(x) for _, x in _spaces.walk(observed))
+    return observed is not None and any(images.among(observed))
 
 
 def model_for(observed: Space | None) -> dict[str, Any]:
     """Convolutions are dear, so the actor and the critic share them."""
     if observed is None or not sees_images(observed):
         return dict(MODEL)
-    has_others = not all(images.is_image(x) for _, x in _spaces.walk(observed))
+    has_others = not all(images.among(observed))
     return {**(MODEL if has_others else {}), "vf_share_layers": True}
 
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 import tree
 
 from .._agent import ACTIONS, NOISE_IN, NOISE_OUT, OBS
-from .._agent.columns import Columns
+from .._agent.columns import Columns, rows_of
 from .._calls import Compiler, Function
 from . import private
 from .exploration import Sampling
@@ -20,15 +20,10 @@ from .types import Policy, SampleBatch, Tree
 _OWN = -1  # This stands for the policy's own `explore` or timestep, which are variables in `tf2`.
 
 
-def _rows(inputs: Columns) -> int:
-    obs = inputs[OBS]
-    return len(obs if isinstance(obs, np.ndarray) else tree.flatten(obs)[0])
-
-
 def _with_lengths(inputs: Columns) -> Columns:
     if "state_in_0" not in inputs or SampleBatch.SEQ_LENS in inputs:
         return inputs
-    return {**inputs, SampleBatch.SEQ_LENS: np.ones(_rows(inputs), np.int32)}
+    return {**inputs, SampleBatch.SEQ_LENS: np.ones(rows_of(inputs), np.int32)}
 
 
 def _named(policy: Policy, actions: Tree, states: list[tf.Tensor], extras: Columns) -> Columns:
@@ -64,7 +59,7 @@ class GraphStep:
             elif fed is not None:
                 feeds.update(zip(tree.flatten(fed), tree.flatten(x), strict=True))
         outputs = self._session.run(self._outputs, feeds)
-        policy.global_timestep += _rows(inputs)
+        policy.global_timestep += rows_of(inputs)
         return outputs
 
 

@@ -84,7 +84,7 @@ def _is_stock_network(case: Case) -> bool:
 
 def _are_images(case: Case) -> list[bool]:
     any_grid = bool(case.config["model"]["conv_filters"])
-    return [images.is_image(part, any_grid=any_grid) for part in _parts(case)]
+    return images.among(original(case.obs_space), any_grid=any_grid)
 
 
 def _is_vision_network(case: Case) -> bool:

@@ -21,8 +21,7 @@ _LONGEST_SIDE = 8  # Convolutions shrink an image until no side is longer.
 
 
 def _image_flags(model_config: Config, space: Space) -> list[bool]:
-    any_grid = bool(model_config.get("conv_filters"))
-    return [images.is_image(part, any_grid=any_grid) for _, part in _spaces.walk(space)]
+    return images.among(space, any_grid=bool(model_config.get("conv_filters")))
 
 
 def suits(model_config: Config, obs_space: Space | None) -> bool:
