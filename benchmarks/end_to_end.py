@@ -13,11 +13,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium as gym
-from free_envs import ACTION_SPACES, PIXELS, Free
+from dependent_tasks import platforms
+from free_envs import ACTION_SPACES, PIXELS, REPLAY_RUNS, REPLAY_STEPS, Free
 from ray.rllib.algorithms import dqn, ppo, sac
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.callbacks import DefaultCallbacks
-from ray.rllib.utils.replay_buffers import MultiAgentReplayBuffer
+from ray.rllib.utils import replay_buffers
 from scaling import resident_mb
 from timing import summarize
 
@@ -25,14 +26,12 @@ import tf_action_dists as tfad
 from tf_action_dists._cli.recipes import build
 from tf_action_dists._rllib import replay
 
-HOPPER, SAC, DQN = "Hopper-v5", "SAC, Pendulum-v1", "DQN, CartPole-v1"
-RUNS = [*ACTION_SPACES, HOPPER, PIXELS, SAC, DQN]
+HOPPER = "Hopper-v5"
+RUNS = [*ACTION_SPACES, HOPPER, PIXELS, *REPLAY_RUNS]
 STOCK, OURS = "RLlib", "ours"
 PEERS = {"Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}
 _WARM_UP = 2  # iterations, within which calls are traced and compiled
 _MODEL = {"fcnet_hiddens": [64, 64]}
-# RLlib's own buffer, as a class that the latest Ray can still build.
-_STOCK_BUFFER = replay.searchable(MultiAgentReplayBuffer)
 Turn = Callable[[], float]  # trains for an iteration, and gives the steps per second
 
 
@@ -47,18 +46,21 @@ class Logging(DefaultCallbacks):
 
 
 def stock_config(name: str, device: str) -> AlgorithmConfig:
-    if name in (SAC, DQN):
+    if run := REPLAY_RUNS.get(name):
+        model = {"fcnet_hiddens": [run.size] * 2}
         config = dqn.DQNConfig().training(hiddens=[], dueling=False, double_q=False)  # as in SB3
-        if name == SAC:
-            config = sac.SACConfig().training(policy_model_config=_MODEL, q_model_config=_MODEL)
-        config.environment(name.split(", ")[1]).reporting(
-            min_sample_timesteps_per_iteration=300, min_time_s_per_iteration=0
+        if run.algorithm == "SAC":
+            config = sac.SACConfig().training(policy_model_config=model, q_model_config=model)
+        config.environment(run.env or platforms.Platforms).reporting(
+            min_sample_timesteps_per_iteration=REPLAY_STEPS, min_time_s_per_iteration=0
         )
+        # RLlib's own buffer needs a class that the latest Ray can still build.
+        buffer = replay.searchable(getattr(replay_buffers, run.buffer))
         config.training(
-            train_batch_size=64,
-            train_batch_size_per_learner=64,  # which the latest Ray's SAC reads in its place
-            num_steps_sampled_before_learning_starts=300,
-            replay_buffer_config={"type": _STOCK_BUFFER, "capacity": 50_000},
+            train_batch_size=run.size,
+            train_batch_size_per_learner=run.size,  # which the latest Ray's SAC reads in its place
+            num_steps_sampled_before_learning_starts=REPLAY_STEPS,
+            replay_buffer_config={"type": buffer, "capacity": 50_000},
         )
     else:
         config = ppo.PPOConfig().env_runners(num_envs_per_env_runner=8)
@@ -78,7 +80,9 @@ def _configs(name: str, device: str) -> dict[str, AlgorithmConfig]:
     variants = {"": stock}
     if name == "Box(6)":
         variants[", a logging callback"] = stock.copy().callbacks(Logging)
-    if name in ACTION_SPACES:  # It comes last, since building a graph spoils Keras's eager models.
+    run = REPLAY_RUNS.get(name)
+    # It comes last, since building a graph spoils Keras's eager models.
+    if name in ACTION_SPACES or run:
         variants[", tf2"] = stock.copy().framework("tf2")
     if name == HOPPER:
         remote = stock.copy().env_runners(num_env_runners=2, num_envs_per_env_runner=4)
@@ -86,9 +90,11 @@ def _configs(name: str, device: str) -> dict[str, AlgorithmConfig]:
     configs = {}
     for suffix, config in variants.items():
         ours = config.copy()
-        if name in (SAC, DQN):
-            ours.replay_buffer_config["type"] = MultiAgentReplayBuffer
-        configs |= {STOCK + suffix: config, OURS + suffix: tfad.configure(ours)}
+        if run:
+            ours.replay_buffer_config["type"] = run.buffer
+        if not run or (run.env and not suffix):
+            configs[STOCK + suffix] = config
+        configs[OURS + suffix] = tfad.configure(ours)
     return configs
 
 
@@ -142,7 +148,8 @@ def steps_per_second(name: str, rounds: int, device: str, peer: str | None) -> d
     with contextlib.ExitStack() as stack:
         turns = {k: stack.enter_context(_rllib(c)) for k, c in _configs(name, device).items()}
         is_served = name in ACTION_SPACES and not isinstance(ACTION_SPACES[name], gym.spaces.Dict)
-        for key, module in PEERS.items() if is_served or name in (HOPPER, SAC, DQN) else ():
+        is_served |= name == HOPPER or (name in REPLAY_RUNS and REPLAY_RUNS[name].has_peers)
+        for key, module in PEERS.items() if is_served else ():
             if _has(peer, module):
                 turns[key], versions[key] = stack.enter_context(_peer(peer, module, name, device))
         samples = [{key: turn() for key, turn in turns.items()} for _ in range(rounds)]

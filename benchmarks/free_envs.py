@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -34,3 +36,25 @@ class Free(gym.Env):
     def step(self, action: object) -> tuple[np.ndarray, float, bool, bool, dict]:
         self.steps += 1
         return self.obs, self.steps % 3 / 100, self.steps == 200, False, {}
+
+
+class ReplayRun(NamedTuple):
+    algorithm: str
+    env: str | None  # None is examples/platforms.py, whose OneOf RLlib and the peers refuse.
+    size: int = 64  # That is of each of two layers, and of a batch.
+    buffer: str = "MultiAgentReplayBuffer"
+
+    @property
+    def has_peers(self) -> bool:
+        return bool(self.env) and "Prioritized" not in self.buffer
+
+
+REPLAY_STEPS, _PRIORITIZED = 500, "MultiAgentPrioritizedReplayBuffer"
+REPLAY_RUNS = {
+    "SAC, Pendulum-v1": ReplayRun("SAC", "Pendulum-v1"),
+    "SAC, 256": ReplayRun("SAC", "Pendulum-v1", 256),
+    "DQN, CartPole-v1": ReplayRun("DQN", "CartPole-v1"),
+    "SAC, prioritised": ReplayRun("SAC", "Pendulum-v1", buffer=_PRIORITIZED),
+    "DQN, prioritised": ReplayRun("DQN", "CartPole-v1", buffer=_PRIORITIZED),
+    "SAC, hybrid": ReplayRun("SAC", None),
+}

@@ -2,7 +2,8 @@
 
 "box" has the continuous families beside stock RLlib and Stable-Baselines3. "choices" has ordinal
 and subset, "masks" Taxi with and without its mask, "pixels" a catching game, and "dependent" the
-tasks of examples/. These are all PPO's. "samples" counts the env steps that SAC and PPO need.
+tasks of examples/. These are all PPO's. "replay" has the recipes of SAC and DQN, and "samples"
+counts the env steps that SAC and PPO need.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ import dependent_tasks
 import learning_report
 import mask_tasks
 import pixel_tasks
+import q_tasks
 import sample_tasks
 
 from tf_action_dists._cli.local_ray import local_ray
@@ -37,6 +39,7 @@ SUITES = {
     "masks": (mask_tasks, 60_000, 3),
     "pixels": (pixel_tasks, 20_000, 3),
     "dependent": (dependent_tasks, 100_000, 5),
+    "replay": (q_tasks, 30_000, 3),
     "samples": (sample_tasks, 100_000, 5),
 }
 _ENVS = list(dict.fromkeys(env for tasks, *_ in SUITES.values() for env in tasks.ARMS))
@@ -74,9 +77,9 @@ def train(job: Job) -> dict[str, Any]:
 def work(jobs: list[Job], out: pathlib.Path, peer_python: str) -> None:
     with local_ray():
         for job in jobs:
-            if job.arm == box_tasks.PEER:
+            if job.arm in (box_tasks.PEER, q_tasks.PEER):
                 script = pathlib.Path(__file__).with_name("sb3_learning.py")
-                command = [peer_python, str(script), job.env, str(job.seed), str(job.steps)]
+                command = [peer_python, *map(str, (script, job.arm, job.env, job.seed, job.steps))]
                 text = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.decode()
             else:
                 text = json.dumps(train(job))

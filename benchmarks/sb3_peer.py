@@ -13,7 +13,7 @@ import time
 
 import gymnasium as gym
 import torch
-from free_envs import ACTION_SPACES, Free
+from free_envs import ACTION_SPACES, REPLAY_RUNS, REPLAY_STEPS, Free
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv
 
@@ -24,14 +24,16 @@ def model_for(module: str, name: str, device: str) -> tuple[BaseAlgorithm, int]:
     def make() -> gym.Env:
         return Free({"name": name}) if name in ACTION_SPACES else gym.make(name)
 
-    library, (algorithm, _, env) = importlib.import_module(module), name.partition(", ")
-    if algorithm in ("SAC", "DQN"):
+    library = importlib.import_module(module)
+    if name in REPLAY_RUNS:
+        algorithm, env, size, _ = REPLAY_RUNS[name]
         own: dict[str, object] = {"target_update_interval": 500} if algorithm == "DQN" else {}
         has_tanh = algorithm == "DQN" and module != "sbx"
         activation = {"activation_fn": torch.nn.Tanh} if has_tanh else {}
-        own["policy_kwargs"] = {"net_arch": [64, 64], **activation}
-        replay = {"buffer_size": 50_000, "learning_starts": 300, "batch_size": 64, "train_freq": 1}
-        return getattr(library, algorithm)("MlpPolicy", env, device=device, **replay, **own), 300
+        own["policy_kwargs"] = {"net_arch": [size, size], **activation}
+        own |= {"buffer_size": 50_000, "learning_starts": REPLAY_STEPS, "batch_size": size}
+        model = getattr(library, algorithm)("MlpPolicy", env, device=device, train_freq=1, **own)
+        return model, REPLAY_STEPS
     # Its default networks are those of the other runs: two layers of 64 each, with tanh.
     envs = DummyVecEnv([make] * 8)
     settings = {"n_steps": 256, "batch_size": 128, "n_epochs": 10}

@@ -11,7 +11,7 @@ from tests import haste
 from tf_action_dists._cli.local_ray import local_ray, loopback_environment
 
 ROOT = pathlib.Path(__file__).parents[1]
-_MATHEMATICS = ("distributions", "exploration", "heads")
+_MATHEMATICS = ("distributions", "exploration", "heads", "q_learning")
 
 # Every process that the tests start inherits this, so no Ray looks beyond 127.0.0.1.
 _home = tempfile.TemporaryDirectory()

@@ -57,9 +57,9 @@ FAULTS = {
         "exploration/test_colored.py",
     ),
     "a dropped mask on DQN's Q-values": Fault(
-        "_rllib/algorithms/dqn.py",
-        "mask | ~tf.reduce_any(mask, 1, keepdims=True)",
-        "mask | True",
+        "_q_learning/branches.py",
+        "found | ~tf.reduce_any(found, -1, keepdims=True)",
+        "found | True",
         "rllib/test_masks.py",
     ),
     "a filter that scales the mask": Fault(
@@ -75,9 +75,9 @@ FAULTS = {
         "rllib/test_sampler.py",
     ),
     "a wrong sign in the loss of SAC's alphas": Fault(
-        "_rllib/algorithms/per_leaf_loss.py",
-        "(entropies - targets)",
-        "(targets - entropies)",
+        "_q_learning/sac.py",
+        "nets.log_alpha * surplus",
+        "-nets.log_alpha * surplus",
         "stored/test_format_2.py sac",
     ),
     "a filter that goes on learning in a loaded policy": Fault(

@@ -34,6 +34,9 @@ private:lay_out                                                 test_a_part_with
 patches.shuffling:Shuffled.learn_on_loaded_batch                test_each_epoch_shuffles
 patches.stock_exploration:correct                               test_rllibs_explorations_obey
 patches.stock_exploration:space_to_show -> head.space           test_rllibs_noise_stays_around
+patches.stock_exploration:act_by                                test_branching_dqn_learns_bits
+patches.turns:allow_waiting                                     test_a_turn_based_game_trains
+networks.feature_model:joining -> config                        test_a_critic_relates
 patches.towers:OnTowers._initialize_loss_from_dummy_batch       test_updates_are_those_of_the_cpu
 checkpoints.training_state:TrainingState.set                    test_going_back_to_a_state
 algorithm:CorrectedAlgorithm._sync_filters_if_needed            test_evaluation_keeps_its_own
@@ -50,17 +53,12 @@ policy:Configured.learn_on_batch                                test_a_replayed_
 policy:Configured._keep_columns                                 test_parts_are_recorded
 policy:_fill_in_numbers                                         test_settings_of_the_new_stack
 recorded_actions:as_emitted -> actions                          test_what_output_wrote_reads_back
-replay:asked_once -> contextlib.nullcontext()                   test_the_training_step_asks_once
 replay:searchable -> cls                                        test_sac_trains_on_batches
 runner:Runner.stop                                              test_a_stopped_algorithm_and
 checkpoints.state:_durable_class -> cls.__bases__[-1]           test_restore_in_a_fresh
 checkpoints.state:_save_starts                                  test_restore_in_a_fresh_process
 algorithms.appo:APPO.loss                                       test_the_behaviour_logp_weighs
 algorithms.cql:_spare_tfp                                       test_cql_builds_without_tfp
-algorithms.cql:CQL._true_uniform_density -> iter([0])           test_cql_knows_the_density
-algorithms.cql:CQL._with_cloning_phase -> total                 test_cql_learns_and_leaves
-algorithms.dqn:_mask_q_values                                   test_rllibs_explorations_obey
-algorithms.feature_model:_joining -> model_config               test_sac_learns_a_masked_one_of
 algorithms.impala:IMPALA._locked -> function(**kwargs)          test_sampling_waits_for_the_learner
 algorithms.impala:IMPALA._prepare_config                        test_impala_learns_from_all
 algorithms.impala:IMPALA._initialize_loss_from_dummy_batch      test_what_is_accepted_trains
@@ -70,12 +68,6 @@ algorithms.marwil:MARWIL._prepare_towers                        test_updates_are
 algorithms.marwil:MARWIL.stats_fn                               test_marwil_reports_its_norm
 algorithms.ppo:PPO._clip -> pairs                               test_ppo_clips_its_gradient
 algorithms.ppo:PPO._prepare_config                              test_ppos_kl_penalty_can_be
-algorithms.sac:_in_float32 -> q_values(obs,actions)             test_a_fixed_dimension_reaches
-algorithms.entropy_targets:reachable -> -float(family.size)     test_sacs_entropy_target
-algorithms.sac:_with_live_alpha -> cls                          test_sac_learns_and_its_alpha_moves
-algorithms.sac:SAC._apply_to_each_network -> sac_tf_policy.apply_gradients(self,0,0)  test_updates
-algorithms.sac:SAC._masked_target -> self.model.target_entropy  test_algorithms_learn_and_never_take
-algorithms.value:ValuePolicy._from_zero -> actions              test_algorithms_learn
 """
 _ONLY_RAY_2_40_NEEDS = ["algorithms.ppo:PPO._prepare_config"]
 _LINES = [line.split() for line in _TABLE.strip().splitlines()]

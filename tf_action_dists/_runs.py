@@ -30,6 +30,11 @@ def run_suffix(checkpoint: pathlib.Path) -> str:
     return (found and found[2]) or ""
 
 
+def experience_of(checkpoint: pathlib.Path) -> pathlib.Path:
+    """The folder beside a run's checkpoints that holds its replay buffer."""
+    return checkpoint.with_name(f"experience{run_suffix(checkpoint)}")
+
+
 def suffix_of(checkpoint: pathlib.Path) -> str | None:
     """That of its run's files, if it is the last checkpoint of a run."""
     found = _NAME.fullmatch(checkpoint.name)

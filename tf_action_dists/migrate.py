@@ -13,7 +13,7 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-FORMAT = 4  # of `config.tfad`, and of the networks and encodings that it stands for
+FORMAT = 5  # of `config.tfad`, and of the networks and encodings that it stands for
 RUN_FORMAT = 1  # of a run's `run.json`
 
 
@@ -31,6 +31,7 @@ class Legacy:
     leaves_ram_unscaled: bool = False  # It learned from demonstrations, which skipped that guess.
     rounds_filtered: bool = False  # A filter casts its results back to whole numbers.
     has_rllib_vision: bool = False  # Images go unscaled into RLlib's networks.
+    adds_critic_inputs: bool = False  # A Box's critic may add up its observation and action.
 
 
 # The options that a format has in common with all formats before it.
@@ -39,6 +40,7 @@ _UP_TO = {
     "ignores_share_masks",
     2: "keeps_huge_bounds",
     3: "guesses_atari rounds_filtered has_rllib_vision",
+    4: "adds_critic_inputs",
 }
 
 
@@ -112,3 +114,13 @@ class _Moved(types.ModuleType):
 def install_moved_modules() -> None:
     for path in _HOMES:
         sys.modules[f"{__package__}.{path}"] = _Moved(f"{__package__}.{path}")
+
+
+def replay_state(stored: Mapping[str, Any]) -> tuple[list[Any], list[float]] | None:
+    """The steps of a buffer in RLlib's own form, oldest first, and their powers of priorities."""
+    if "_storage" not in stored:
+        return None
+    steps, start = list(stored["_storage"]), stored["_next_idx"]
+    tree = list(stored.get("sum_segment_tree", ()))
+    powers = tree[len(tree) // 2 :][: len(steps)]
+    return steps[start:] + steps[:start], powers[start:] + powers[:start]

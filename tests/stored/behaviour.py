@@ -6,7 +6,6 @@ from unittest import mock
 import numpy as np
 import tensorflow as tf
 import tree
-from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.utils.typing import AgentConnectorDataType
 
 from tf_action_dists._heads.batch import Batch
@@ -104,20 +103,11 @@ def update(policy, observations, actions):
         "terminateds": np.arange(rows) % 3 == 2,
         "weights": np.linspace(0.5, 1, rows, dtype=np.float32),
     }
-    model = policy.model
     with fixed_draws(), tf.GradientTape(persistent=True) as tape:
-        total = policy._q_loss(model, SampleBatch(tree.map_structure(tf.constant, batch)))
-        if hasattr(model, "log_alpha"):
-            parts = {
-                "actor": (policy.actor_loss, model.policy_variables()),
-                "critic": (tf.add_n(policy.critic_loss), model.q_variables()),
-                "alpha": (policy.alpha_loss, [model.log_alpha]),
-            }
-        else:
-            parts = {"q": (total, model.trainable_variables())}
-    found = {"td_error": policy._td_errors}
-    for name, (loss, variables) in parts.items():
+        losses = policy._losses_of(policy._transitions(tree.map_structure(tf.constant, batch)))
+    found = {"td_error": losses.td_errors}
+    for name, loss in losses.parts.items():
         found[f"{name}/loss"] = loss
-        gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
+        gradients = tape.gradient(loss, policy._trained_by(name), unconnected_gradients="zero")
         found |= {f"{name}/gradient/{i}": x for i, x in enumerate(gradients)}
     return plain(found)

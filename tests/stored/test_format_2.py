@@ -3,9 +3,11 @@
 import json
 import pathlib
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from numpy.testing import assert_allclose
 from ray.rllib.algorithms.algorithm import Algorithm
 
@@ -15,8 +17,28 @@ from tests.rllib.training import built, first_update
 from tests.runtimes import opened
 from tests.stored.behaviour import behaviour, update
 from tests.stored.format_2 import CASES, config_of
+from tf_action_dists._q_learning import sac
 
 FORMAT = 2
+
+
+def update_as_rllibs(policy, observations, actions):
+    """Our losses, with their two deliberate differences from those of e469cfd undone.
+
+    SAC's critics had Huber's loss, whose fixed point is not the mean return. And the actor of a
+    Discrete followed the first critic alone, where the paper has the lesser of the twins.
+    """
+
+    def huber(errors):
+        return tf.where(tf.abs(errors) < 1, errors**2 / 2, tf.abs(errors) - 0.5)
+
+    with mock.patch.object(sac, "half_square", huber):
+        found = update(policy, observations, actions)
+    if getattr(policy.model, "discrete", False):
+        with mock.patch.object(sac, "least", lambda twins: twins[0]):
+            first = update(policy, observations, actions)
+        found |= {key: x for key, x in first.items() if key.startswith("actor")}
+    return found
 
 
 @pytest.fixture
@@ -27,7 +49,7 @@ def check(opening, unpacked):
         found = behaviour(policy, observations, expected["actions"])
         if "update" in stored:
             expected = expected | stored["update"]
-            found |= update(policy, observations, expected["actions"])
+            found |= update_as_rllibs(policy, observations, expected["actions"])
         assert found.keys() == expected.keys()
         for key, values in found.items():
             assert_allclose(values, expected[key], rtol=1e-4, atol=1e-4, err_msg=key)

@@ -42,7 +42,9 @@ class Outputs:
         self.table, self.events = folder / f"progress{suffix}.csv", folder / f"events{suffix}"
         self.journal = journal_of(self.checkpoint)
         self._lock = folder / f".lock{suffix}"
-        return [self.checkpoint, self.best, self.plot, self.table, self.events, self.journal]
+        self.experience = _runs.experience_of(self.checkpoint)
+        files = [self.plot, self.table, self.journal]
+        return [self.checkpoint, self.best, self.events, self.experience, *files]
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -87,5 +89,5 @@ class Outputs:
 
     def __str__(self) -> str:
         rows = {"Checkpoint:": self.checkpoint, "Best:": self.best, "Plot:": self.plot}
-        rows |= {"Progress:": self.table, "Events:": self.events}
+        rows |= {"Progress:": self.table, "Events:": self.events, "Experience:": self.experience}
         return "\n".join(f"{name:12}{shown(path)}" for name, path in rows.items() if path.exists())

@@ -27,7 +27,7 @@ class Record:
 
     planned: int = 0  # the steps over which the learning rate falls
     has_own_rate: bool = False
-    warm_up: int = 0  # the steps that a replay buffer gathered before the first update
+    warm_up: int = 0  # An earlier release kept it here, and changed the one in the config.
     returns: list[float] = dataclasses.field(default_factory=list)  # those of the latest mean
     rows: list[Row] = dataclasses.field(default_factory=list)
 

@@ -13,11 +13,12 @@ from ray.rllib.policy.policy import PolicySpec
 from .._exploration.colored import ColoredNoise
 from .._rllib import inheritance, reading
 from .._rllib.config.settings import Settings
+from .._rllib.recipe import DEFAULT_STEPS, recipe
 from .._types import Dist
 from . import envs
 from .arguments import ALGORITHMS
 from .overrides import Overrides
-from .recipes import DEFAULT_STEPS, FINE_TUNING_RATE, build, config_for
+from .recipes import FINE_TUNING_RATE, build
 from .record import Record
 
 _SUCCESSORS = {"bc": "ppo", "marwil": "ppo", "cql": "sac"}  # of the offline algorithms
@@ -63,14 +64,9 @@ class Start:
         self.record = Record(self.goal)
         dist = "auto" if settings else args.dist or "auto"
         settings = settings or overrides.settings
-        config = config_for(
-            name,
-            env,
-            envs.spaces_of(env, settings.get("wrappers", ()), **overrides.env_config),
-            dist,
-            self.goal,
-            env_config=overrides.env_config,
-            **settings,
+        envs.spaces_of(env, settings.get("wrappers", ()), **overrides.env_config)
+        config = recipe(
+            env, dist, algo=name, steps=self.goal, env_config=overrides.env_config, **settings
         )
         return config.debugging(seed=args.seed or 0)
 
@@ -147,10 +143,8 @@ class Start:
                     [t * self.goal // record.planned, rate] for t, rate in config.lr_schedule
                 ]
             record.planned = self.goal
-        if wait := config.get("num_steps_sampled_before_learning_starts"):  # the buffer is empty
-            record.warm_up = record.warm_up or wait
-            if not config.store_buffer_in_checkpoints:
-                config.num_steps_sampled_before_learning_starts = self.done + record.warm_up
+        if record.warm_up:
+            config.num_steps_sampled_before_learning_starts, record.warm_up = record.warm_up, 0
         config.env_config = {**config.env_config, **self._overrides.env_config}
         # The same seed would replay the first episodes.
         config.debugging(seed=(config.seed or 0) + self.done if args.seed is None else args.seed)

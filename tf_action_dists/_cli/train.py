@@ -21,6 +21,7 @@ from .text import figure
 
 if TYPE_CHECKING:
     from .best import Best
+    from .experience import Experience
 
 
 def run(args: argparse.Namespace) -> int:
@@ -31,16 +32,21 @@ def run(args: argparse.Namespace) -> int:
     outputs = _outputs(args, source)
     with running(outputs) as (terminal, stop), outputs.held():
         from .best import Best
+        from .experience import Experience
         from .starts import Start
 
         if source and not source.exists():  # It had been set aside, and has now got its name back.
             source = outputs.checkpoint
         with warnings_shown(terminal.file):
             start = Start(args, source)
+        experience = Experience(start.algo, outputs.checkpoint)
         steps, stop.is_patient = start.goal - start.done, True
         best = Best(outputs, args.episodes, start.done, start.goal, terminal.file)
-        training = _Training(start.algo, outputs, start.record, best)
+        training = _Training(start.algo, outputs, start.record, best, experience)
         try:
+            if source and args.resume:
+                experience.load(source, start.done)
+                experience.save(start.done)
             training.begin(source, is_resumed=bool(args.resume))
             with contextlib.suppress(KeyboardInterrupt), terminal.bar(steps) as bar:
                 while bar.n < steps and not stop.signal:
@@ -89,7 +95,10 @@ def _remarks(result: dict[str, Any]) -> list[str]:
 class _Training:
     """Its `latest` is the mean return, once an episode has ended in this process."""
 
-    def __init__(self, algo: Any, outputs: Outputs, record: Record, best: Best) -> None:
+    def __init__(
+        self, algo: Any, outputs: Outputs, record: Record, best: Best, experience: Experience
+    ) -> None:
+        self._experience = experience
         self._algo, self._outputs, self._record, self._best = algo, outputs, record, best
         self._progress = Progress(record.rows, outputs.journal, outputs.table, outputs.events)
         self._zero = time.monotonic() - (record.rows[-1]["seconds"] if record.rows else 0)
@@ -127,6 +136,7 @@ class _Training:
         self.latest = point_at(steps, self._record.returns) if new else None
         self.curve.add(self.latest)
         self._record.rows.append(row := row_of(result, self.latest, time.monotonic() - self._zero))
+        self._experience.save(steps)
         outputs.save(self._algo, self._record)
         try:
             if self.latest and (score := self._best.consider(steps)) is not None:

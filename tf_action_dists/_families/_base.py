@@ -5,10 +5,8 @@ from __future__ import annotations
 import abc
 import dataclasses
 import functools
-import itertools
 import math
 import numbers
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -208,11 +206,6 @@ class Family(abc.ABC):
         """Equal where a KL between two of one class exists."""
         return self
 
-    @property
-    def is_softmax(self) -> bool:
-        """Whether a Discrete's probabilities are softmax(inputs), as SAC's loss assumes."""
-        return False
-
     def branch_logits(self, p: Params) -> tf.Tensor:
         """Those of every value of every element, if the elements are independent categoricals."""
         raise NotImplementedError
@@ -335,33 +328,3 @@ class Family(abc.ABC):
         if self.leaf.is_discrete:
             return {OUT_OF_RANGE: ops.checked_index(x, self.last)[1] > 0}
         return {OUT_OF_BOUNDS: self.interval.outside(x) > 0} if self.bounded else {}
-
-    # For DQN. A *choice* is the index that an element takes among its values.
-
-    @property
-    def takes_q_values(self) -> bool:
-        """Whether it says no more than which actions exist, so that Q-values may rank them."""
-        return False
-
-    @property
-    def choices(self) -> tuple[int, ...]:
-        """How many each element has."""
-        return self.leaf.branches
-
-    def all_choices(self) -> Iterator[tuple[int, ...]]:
-        """Those of every action, in an order that is part of the checkpoint format."""
-        return itertools.product(*map(range, self.choices))
-
-    def to_choices(self, x: tf.Tensor) -> tf.Tensor:
-        return x
-
-    def from_choices(self, choices: tf.Tensor) -> tf.Tensor:
-        return choices
-
-    def mask_entries(self, choices: np.ndarray) -> np.ndarray:
-        """For each row, the entries of a mask that must allow it."""
-        return choices + np.cumsum(self.choices) - self.choices
-
-    def from_logits(self, logits: tf.Tensor) -> tf.Tensor:
-        """The inputs that give each choice of each element these logits."""
-        return logits

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -59,13 +58,6 @@ class SlateTable(Categorical):
 
     def has_action(self, allowed: tf.Tensor) -> tf.Tensor:
         return tf.reduce_any(allowed, -1)
-
-    def all_choices(self) -> Iterator[tuple[int, ...]]:
-        return map(tuple, self.rows.tolist())
-
-    def mask_entries(self, choices: np.ndarray) -> np.ndarray:
-        places = {row: i for i, row in enumerate(self.all_choices())}
-        return np.array([[places[tuple(row)]] for row in choices.tolist()])
 
     @property
     def max_entropy(self) -> float:

@@ -30,9 +30,6 @@ class Bernoulli(Categorical):
     def probs(self, p: Softmax) -> tf.Tensor:
         return super().probs(p)[:, 1::2]
 
-    def from_logits(self, logits: tf.Tensor) -> tf.Tensor:
-        return logits[:, 1::2] - logits[:, 0::2]
-
     def uniform_inputs(self, inputs: tf.Tensor) -> tf.Tensor:
         return only_masks(inputs) - only_masks(-inputs)
 

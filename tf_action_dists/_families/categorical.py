@@ -53,7 +53,7 @@ class Categorical(Family):
     temperature: float = 1.0
     kinds: ClassVar[tuple[Kind, ...]] = ("discrete",)
     annealed = "temperature"
-    has_logits = guards_nan = takes_q_values = True
+    has_logits = guards_nan = True
 
     @staticmethod
     @functools.lru_cache(4096)
@@ -72,10 +72,6 @@ class Categorical(Family):
     @property
     def support(self) -> object:
         return self.sizes
-
-    @property
-    def is_softmax(self) -> bool:
-        return self.temperature == 1
 
     @functools.cached_property
     def layout(self) -> Even | Ragged:

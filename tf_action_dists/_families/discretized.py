@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
 import math
-from collections.abc import Iterator
 
 import gymnasium as gym
 import numpy as np
@@ -95,39 +93,25 @@ class Discretized(Bounded):
     def has_action(self, allowed: tf.Tensor) -> tf.Tensor:
         return self._indices.has_action(allowed)
 
-    def _values(self, index: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    def values_at(self, index: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
         low, high = (end[:, None] for end in self.interval.ends(like))
         values = np.clip(self.listed_values.astype(like.dtype.as_numpy_dtype), low, high)
         return tf.gather(values.ravel(), index + self.bins * np.arange(self.size, dtype=np.int32))
 
     def sample(self, p: Softmax, seed: tf.Tensor) -> tf.Tensor:
-        return self._values(self._indices.sample(p, seed), p.logits)
+        return self.values_at(self._indices.sample(p, seed), p.logits)
 
     def mode(self, p: Softmax) -> tf.Tensor:
-        return self._values(self._indices.mode(p), p.logits)
+        return self.values_at(self._indices.mode(p), p.logits)
 
-    @property
-    def takes_q_values(self) -> bool:
-        return not self.ordinal
-
-    @property
-    def choices(self) -> tuple[int, ...]:
-        return (self.bins,) * self.size
-
-    def all_choices(self) -> Iterator[tuple[int, ...]]:
-        return itertools.product(*(range(1 if fixed else self.bins) for fixed in self.leaf.fixed))
-
-    def from_choices(self, choices: tf.Tensor) -> tf.Tensor:
-        return self._values(choices, tf.zeros([]))
-
-    def to_choices(self, x: tf.Tensor) -> tf.Tensor:
-        """The nearest values."""
+    def nearest(self, x: tf.Tensor) -> tf.Tensor:
+        """The indices of the nearest values."""
         step = self.interval.span / (self.bins - 1)
         place = (tf.stop_gradient(x) - constant(self.interval.low, x)) / constant(step, x)
         return tf.cast(clamp(replace_nan(place), 0, self.bins - 1) + 0.5, tf.int32)
 
     def logp(self, p: Softmax, x: tf.Tensor) -> tf.Tensor:
-        return self._indices.logp(p, self.to_choices(x))
+        return self._indices.logp(p, self.nearest(x))
 
     def entropy(self, p: Softmax) -> tf.Tensor:
         return self._indices.entropy(p)

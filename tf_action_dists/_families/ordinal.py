@@ -26,7 +26,7 @@ class Ordinal(Categorical, Spread):
     """Inputs are `[peaks, log_stds]`, where the lowest value is -1 and the highest is 1."""
 
     kinds = ("discrete", "multi_discrete", "int_box")
-    has_logits = is_softmax = takes_q_values = False
+    has_logits = False
     appends_mask = True
 
     @property

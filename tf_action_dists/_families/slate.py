@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -56,7 +54,7 @@ class Slate(Family):
     all_slates: Slates | None = None
     kinds = ("multi_discrete",)
     annealed = "temperature"
-    has_logits = distinct = guards_nan = takes_q_values = True
+    has_logits = distinct = guards_nan = True
 
     @classmethod
     def create(cls, leaf: Leaf, options: Options) -> Family:
@@ -69,12 +67,6 @@ class Slate(Family):
 
     def has_action(self, allowed: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(tf.cast(allowed, tf.int32), -1) >= self.size
-
-    def all_choices(self) -> Iterator[tuple[int, ...]]:
-        return itertools.permutations(range(self.width), self.size)
-
-    def mask_entries(self, choices: np.ndarray) -> np.ndarray:
-        return choices
 
     @property
     def max_entropy(self) -> float:

@@ -12,12 +12,9 @@ all of those, and no other.
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from .._numerics import counts
@@ -57,7 +54,7 @@ class Subset(Family):
     temperature: float = 1.0
     kinds = ("binary",)
     annealed = "temperature"
-    has_logits = distinct = guards_nan = takes_q_values = True
+    has_logits = distinct = guards_nan = True
 
     def check(self) -> None:
         if self.k is None:
@@ -84,13 +81,6 @@ class Subset(Family):
 
     def has_action(self, allowed: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(tf.cast(allowed, tf.int32), -1) >= self._k
-
-    def all_choices(self) -> Iterator[tuple[int, ...]]:
-        for items in map(set, itertools.combinations(range(self.size), self._k)):
-            yield tuple(int(i in items) for i in range(self.size))
-
-    def mask_entries(self, choices: np.ndarray) -> np.ndarray:
-        return np.nonzero(choices)[1].reshape(-1, self._k)
 
     def _balanced(self, logits: tf.Tensor) -> tf.Tensor:
         """Shifted so that the chances add up to k, within a standard deviation or two.

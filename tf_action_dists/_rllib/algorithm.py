@@ -6,16 +6,18 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from ray.rllib.algorithms.dqn import DQN
 from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
 from ray.rllib.policy.sample_batch import DEFAULT_POLICY_ID
 
 from .._agent import OBS, Agent, Decoding
-from . import env_masks, epochs, replay
+from . import env_masks, epochs
 from .checkpoints.state import guarded
 from .connectors import first_row
 from .envs import id_and_creator
+from .off_policy.loop import Loop
 from .patches import learner_thread
 from .policy import Configured
 from .runner import adapt_runner
@@ -58,6 +60,7 @@ class CorrectedAlgorithm(RunnerWatch):
         # The oldest checkpoints name no runner. The config is frozen by now.
         self.config.__dict__["env_runner_cls"] = adapt_runner(self.config.env_runner_cls)
         self.config.__dict__["algo_class"] = type(self)  # RLlib has put its own back.
+        self.replay_loop = Loop(self)
         super().setup(config)
 
     def cleanup(self) -> None:
@@ -70,10 +73,14 @@ class CorrectedAlgorithm(RunnerWatch):
         worker = {k: v for k, v in state.get("worker", {}).items() if k != "policy_states"}
         return guarded(state, self.config.to_dict(), type(self), worker)
 
+    def __setstate__(self, state: Config) -> None:
+        super().__setstate__(state)
+        if "local_replay_buffer" in state and self.config.get("store_buffer_in_checkpoints"):
+            self.replay_loop.count_restored()
+
     def step(self) -> Config:
         try:
-            with replay.asked_once(self.local_replay_buffer):
-                result = super().step()
+            result = super().step()
         finally:  # NaN may also have been what made RLlib raise.
             self.env_runner.foreach_policy_to_train(_check_weights)
         if found := {k: v for k, v in self.env_runner.foreach_policy_to_train(_diagnosis) if v}:
@@ -82,6 +89,8 @@ class CorrectedAlgorithm(RunnerWatch):
 
     def _training_step_old_api_stack(self) -> Config:
         stock = super()._training_step_old_api_stack
+        if stock.__func__ is DQN._training_step_old_api_stack:  # SAC has it too.
+            return self.replay_loop.training_step()
         is_ppo = stock.__func__ is PPO._training_step_old_api_stack
         return epochs.training_step(self) if is_ppo and epochs.suit(self) else stock()
 

@@ -47,7 +47,10 @@ class Diagnosis:
 
     def _outputs(self, noted: Noted) -> Array:
         """The model's present outputs for a batch."""
-        (batch, feeds), policy = noted, self._policy
+        return self._carrying_outputs(*noted)[:, : self._policy._input_width]
+
+    def _carrying_outputs(self, batch: SampleBatch, feeds: dict[tf.Tensor, Array] | None) -> Array:
+        policy = self._policy
         if feeds is not None:
             return policy.get_session().run(policy._dist_inputs, feeds)
         batch = policy._lazy_tensor_dict(batch.copy(shallow=True))

@@ -1,4 +1,4 @@
-"""`recipe`: the PPO settings of the `train` command. docs/learning.md has the evidence."""
+"""`recipe`: the settings of the `train` command. docs/learning.md has the evidence."""
 
 from __future__ import annotations
 
@@ -6,20 +6,23 @@ import contextlib
 import inspect
 import math
 import numbers
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
-import numpy as np
+from ray.rllib.algorithms import appo, dqn, impala, sac
 from ray.rllib.algorithms.ppo import PPOConfig
 
+from .. import _names
 from .._agent import images
 from .._families import Family
 from .._heads import Recipe
 from .._types import Dist, Options, Space
 from .configure import configure
 from .envs import make_env
+from .types import AlgorithmConfig
 
 MODEL = {"fcnet_hiddens": [64, 64], "fcnet_activation": "relu", "vf_share_layers": False}
+DEFAULT_STEPS = {"ppo": 150_000, "appo": 200_000, "impala": 300_000, "sac": 10_000, "dqn": 40_000}
 _STEPS_PER_ITERATION = 2048
 
 
@@ -27,38 +30,111 @@ def recipe(
     env: Any,
     dist: Dist = "auto",
     *,
-    steps: int = 150_000,
+    algo: str = "ppo",
+    steps: int | None = None,
     env_config: Options | None = None,
     **settings: Any,
-) -> PPOConfig:
-    """A configured PPOConfig that learns well on small envs, in one process. Change it freely.
+) -> AlgorithmConfig:
+    """A configured RLlib config that learns well on small envs, in one process. Change it freely.
 
     Args:
         env: an id, or a class that takes `env_config`, with a single agent.
-        steps: how long you will train. The learning rate falls over that time, and then stays low.
+        algo: "ppo", "appo", "impala", "sac" or "dqn".
+        steps: how long you will train, by default as long as the command does. The learning rate of
+            PPO and DQN falls over that time, and then stays low.
         settings: further arguments of `configure`, which win over the recipe's own.
 
     >>> recipe("Pendulum-v1", steps=100_000).gamma
     0.997
     """
+    if algo not in _RECIPES:
+        raise ValueError(_names.unknown("algorithm", algo, list(_RECIPES)))
+    steps = DEFAULT_STEPS[algo] if steps is None else steps
     if isinstance(steps, bool) or not isinstance(steps, numbers.Real) or not 1 <= steps < math.inf:
         raise ValueError(f"steps must be a number of at least 1, not {steps!r}.")
-    config = PPOConfig().environment(env, env_config=dict(env_config or {}))
+    cls, tune = _RECIPES[algo]
+    config = cls().environment(env, env_config=dict(env_config or {}))
     with contextlib.closing(make_env(config, settings.get("wrappers") or ())) as made:
-        observed, space = made.observation_space, made.action_space
-    if space is None or getattr(made, "possible_agents", None):
+        task = _Task(made.observation_space, made.action_space, dist, int(steps), settings)
+    if task.space is None or getattr(made, "possible_agents", None):
         raise ValueError(f"recipe needs an env with a single agent, not {env!r}. Use configure.")
-    in_one_process(config, observed, settings.get("action_mask")).training(
-        minibatch_size=128, use_kl_loss=False, clip_param=0.2, vf_clip_param=math.inf
-    )
-    config.reporting(min_sample_timesteps_per_iteration=_STEPS_PER_ITERATION)
-    if isinstance(space, gym.spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        own = _for_control(config, space, dist, int(steps), settings)
-    else:
-        own = _for_choices(config, space, dist, int(steps), settings)
-    if sees_images(observed):
-        _for_images(config)
+    own = tune(in_one_process(config, task.observed, settings.get("action_mask")), task)
     return configure(config, dist, **{**own, **settings})
+
+
+class _Task(NamedTuple):
+    observed: Space
+    space: Space
+    dist: Dist
+    steps: int
+    settings: Options
+
+
+def _ppo(config: PPOConfig, task: _Task) -> Options:
+    config.training(minibatch_size=128, use_kl_loss=False, clip_param=0.2, vf_clip_param=math.inf)
+    config.reporting(min_sample_timesteps_per_iteration=_STEPS_PER_ITERATION)
+    is_box = isinstance(task.space, gym.spaces.Box) and task.space.dtype.kind == "f"
+    own = (_for_control if is_box else _for_choices)(config, *task[1:])
+    if sees_images(task.observed):
+        _for_images(config)
+    return own
+
+
+def _vtrace(config: AlgorithmConfig, task: _Task) -> Options:
+    is_gaussian = has_gaussian(task.space, task.dist, task.settings)
+    config.env_runners(num_envs_per_env_runner=16, rollout_fragment_length=16)
+    config.training(
+        lr=5e-4 if sees_images(task.observed) else 2e-3,
+        # With a longer horizon, Pendulum often settles for spinning.
+        gamma=0.9 if isinstance(task.space, gym.spaces.Box) else 0.98,
+        train_batch_size=256,
+        entropy_coeff=0.0 if is_gaussian else 0.005,
+        vf_loss_coeff=0.1,
+    )
+    config.reporting(min_time_s_per_iteration=1).model["free_log_std"] = is_gaussian
+    return {}
+
+
+def _replaying(config: AlgorithmConfig, steps_per_iteration: int) -> None:
+    # A filter's drifting statistics would spoil what a replay buffer holds.
+    config.env_runners(observation_filter="NoFilter")
+    config.training(replay_buffer_config={"type": "MultiAgentReplayBuffer", "capacity": 100_000})
+    config.reporting(
+        min_sample_timesteps_per_iteration=steps_per_iteration,
+        metrics_num_episodes_for_smoothing=10,
+    )
+
+
+def _sac(config: AlgorithmConfig, task: _Task) -> Options:
+    _replaying(config, 200)
+    rates = [f"{part}_learning_rate" for part in ("actor", "critic", "entropy")]
+    config.training(
+        gamma=0.98,
+        initial_alpha=0.2,
+        optimization_config=dict.fromkeys(rates, 1e-3),
+        train_batch_size=64,
+        num_steps_sampled_before_learning_starts=500,
+        policy_model_config=model_for(task.observed),
+        q_model_config=model_for(task.observed),
+    )
+    return {}
+
+
+def _dqn(config: AlgorithmConfig, task: _Task) -> Options:
+    _replaying(config, 1000)
+    config.env_runners(rollout_fragment_length=8)
+    config.training(n_step=3, hiddens=[64], train_batch_size=64, target_network_update_freq=250)
+    config.training(lr=5e-4 if sees_images(task.observed) else 2e-3)
+    return {}
+
+
+_RECIPES = {
+    "ppo": (PPOConfig, _ppo),
+    "appo": (appo.APPOConfig, _vtrace),
+    "impala": (impala.IMPALAConfig, _vtrace),
+    "sac": (sac.SACConfig, _sac),
+    "dqn": (dqn.DQNConfig, _dqn),
+}
 
 
 def _for_control(

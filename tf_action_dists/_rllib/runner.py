@@ -18,7 +18,7 @@ from .._agent.encoding import check_space
 from . import env_masks, private
 from .config.settings import KEY, Settings
 from .observation_spaces import original
-from .patches import file_units
+from .patches import file_units, turns
 from .policies import adapt_policy
 from .policy import Configured
 from .sampler.batched import BatchedSampler
@@ -50,6 +50,8 @@ class Runner(RolloutWorker):
         if speaks and settings.action_mask is None:
             for message in env_masks.unused(self.env, self.config.model, may_reset=False):
                 warnings.warn(message, stacklevel=1)
+        if self.sampler is not None:
+            turns.allow_waiting(self.sampler)
         is_online = self.sampler is not None and self.input_reader is self.sampler
         if is_online and settings.fast:
             self.input_reader = BatchedSampler(self)

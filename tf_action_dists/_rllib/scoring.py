@@ -51,7 +51,7 @@ class Scorer:
                 "Scoring needs a policy with this package's distributions, or RLlib's."
             )
         self._head = head_for(policy.action_space, recipe)
-        self._distribution = getattr(policy, "_listing", None) or self._head
+        self._distribution = getattr(policy, "_enumerated", None) or self._head
 
     def __call__(self, c: Columns) -> tuple[np.ndarray, LogProbsTuple, ActionTuple]:
         inputs, mask = self._inputs(c), full_mask(c, self._spec)

@@ -2,32 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import numbers
-from collections.abc import Iterator
-from typing import Any
 
-import gymnasium as gym
 import numpy as np
-import tensorflow as tf
-from ray.rllib.algorithms.cql import CQLConfig, cql, cql_tf_policy
-from ray.rllib.models import ModelCatalog
+from ray.rllib.algorithms import cql as stock
 
-from ..._heads import Elements
+from ... import _spaces
+from ..._q_learning import cql
+from ..._q_learning.transitions import Losses, Transitions
 from ..config import fields
 from ..config.fields import Row, is_schedule
 from ..config.settings import ParsedConfig
-from ..hooks import replaced, wrapped
 from ..recorded_actions import as_emitted
-from ..types import ActionHead, ModelV2, Nest, Policy, SampleBatch, Space, Stock
-from . import entropy_targets
+from ..types import ActionHead
 from .sac import SAC, SOFT_ROWS
 
 
 def _spare_tfp() -> None:
     """CQL refuses to build if TensorFlow Probability does not import, though it never uses it."""
-    cql.tfp = cql.tfp or NotImplemented
+    stock.cql.tfp = stock.cql.tfp or NotImplemented
 
 
 _spare_tfp()
@@ -40,7 +33,7 @@ _ROWS = (
     ),
     Row(
         "lagrangian _deterministic_loss",
-        "RLlib's TensorFlow CQL fails with it; leave it False.",
+        "CQL does not have it in TensorFlow; leave it False.",
         fails=True,
     ),
     Row("lagrangian_thresh", "TensorFlow's CQL has no Lagrangian; set min_q_weight."),
@@ -55,31 +48,9 @@ _ROWS = (
 )
 
 
-class _InColumns:
-    """A head's distribution as the stock loss is shown it: over one flat Box."""
-
-    def __init__(
-        self, elements: Elements, cls: Stock, inputs: tf.Tensor, model: ModelV2 | None
-    ) -> None:
-        self.inputs, self._elements, self._dist = inputs, elements, cls(inputs, model)
-
-    def sample_logp(self) -> tuple[tf.Tensor, tf.Tensor]:
-        action, logp = self._dist.sample_logp()
-        return self._elements.features(action), logp
-
-    def deterministic_sample(self) -> tf.Tensor:
-        return self._elements.features(self._dist.deterministic_sample())
-
-    def required_model_output_shape(self, *_: object) -> int:
-        return self._elements.head.width
-
-
 class CQL(SAC):
-    actor_loss: tf.Tensor
-    _head_class: Stock
     _ALGORITHM = "CQL"
-    _stock_stats = cql_tf_policy.cql_stats
-    _STOCK_CONFIGS = (CQLConfig,)
+    _STOCK_CONFIGS = (stock.CQLConfig,)
     _ROWS = _ROWS
     _IS_OFFLINE = True
 
@@ -107,85 +78,24 @@ class CQL(SAC):
             raise ValueError(f"CQL's target_entropy must be 'auto' or a number, not {target!r}.")
         return [(float(target), sum(part.family.max_entropy for part in head.parts))]
 
-    def _initial_alpha(self, alpha: float) -> float:
-        return alpha
-
-    def _adapt_networks(self, head: ActionHead) -> None:
-        super()._adapt_networks(head)
-        if self._elements:
-            chosen = self._chosen_targets(self.given.config, head)
-            automatic = sum(entropy_targets.reachable(part.family) for part in head.parts)
-            self.model.target_entropy = chosen[0][0] if chosen else automatic
-
-    @classmethod
-    def updates(cls) -> dict[str, Any]:
-        def before_init(
-            policy: Policy, obs_space: Space, space: Space, config: ParsedConfig
-        ) -> None:
-            # It draws its random actions within the bounds of this space, normalised or not.
-            if policy._head:
-                ends = [[leaf.low, leaf.high] for leaf in policy._leaves]
-                low, high = np.concatenate(ends, 1, dtype=np.float32)
-                space = gym.spaces.Box(low, high)
-            cql_tf_policy.setup_early_mixins(policy, obs_space, space, config)
-
-        return {**super().updates(), "before_init": before_init, "before_loss_init": None}
+    @property
+    def _alpha_shape(self) -> list[int]:
+        return []
 
     def update_target(self, tau: float | None = None) -> None:
         super().update_target(tau)
         if self._is_built and tau is None:  # CQL's training step sets no global variables
             self.health.check_weights()
 
-    @contextlib.contextmanager
-    def _true_uniform_density(self, model: ModelV2) -> Iterator[None]:
-        """The loss takes its uniform actions to have the density of [-1, 1] in every dimension.
-
-        It subtracts that log-density from their Q-values, so the difference is added to those.
-        """
-        space = self._random_action_generator.action_space
-        drawn: list[tf.Tensor] = []
-        span = space.high.astype(np.float64) - space.low
-        gap = float(np.log(span[span > 0]).sum() - span.size * np.log(2))
-
-        def draw(original: Stock, **kwargs: object) -> Any:
-            drawn[:] = original(**kwargs)
-            return drawn
-
-        def q_values(original: Stock, obs: Nest, actions: tf.Tensor | None = None) -> Any:
-            values, state = original(obs, actions)
-            return values + gap if drawn and actions is drawn[0] else values, state
-
-        with (
-            wrapped(self._random_action_generator, "get_exploration_action", draw),
-            wrapped(model, "get_q_values", q_values),
-            wrapped(model, "get_twin_q_values", q_values),
-        ):
-            yield
-
-    def _q_loss(self, model: ModelV2, batch: SampleBatch) -> tf.Tensor:
-        self.cur_iter = self.config["bc_iters"]  # so the stock loss is past its cloning phase
-        actions = as_emitted(self._head, batch[SampleBatch.ACTIONS])
-        shown, columns = self.dist_class, actions
-        if self._elements:
-            shown = functools.partial(_InColumns, self._elements, self._head_class)
-            columns = self._elements.features(actions)
-        with (
-            replaced(batch, actions=columns),
-            replaced(self.__dict__, dist_class=shown),
-            self._true_uniform_density(model),
-        ):
-            total = cql_tf_policy.cql_loss(self, model, None, batch)
-        return self._with_cloning_phase(total, batch[SampleBatch.OBS], actions)
-
-    def _with_cloning_phase(self, total: tf.Tensor, obs: Nest, actions: Nest) -> tf.Tensor:
-        """The stock loss counts that phase in Python, so a graph would never leave it."""
-        cls = ModelCatalog.get_action_dist(self.action_space, self.config["model"])[0]
-        logp = cls(self._inputs_for(self, obs), self.model).logp(actions)
-        cloning = tf.stop_gradient(self.alpha_value) * tf.reduce_mean(
-            self.log_pis_t
-        ) - tf.reduce_mean(logp)
-        improving = self.actor_loss
-        self.actor_loss = tf.where(
-            self.global_step + 1 < self.config["bc_iters"], cloning, improving
+    def _losses_of(self, batch: Transitions) -> Losses:
+        config, leaves = self.config, self._leaves or _spaces.leaves(self.action_space)
+        return cql.loss(
+            batch._replace(actions=as_emitted(self._head, batch.actions)),
+            self._networks,
+            self._drawn(),
+            bounds=np.concatenate([[x.low, x.high] for x in leaves], 1, dtype=np.float32),
+            draws=config["num_actions"],
+            temperature=config["temperature"],
+            weight=config["min_q_weight"],
+            is_cloning=self.global_step + 1 < config["bc_iters"],
         )
-        return total - improving + self.actor_loss

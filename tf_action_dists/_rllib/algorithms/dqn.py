@@ -3,27 +3,37 @@
 from __future__ import annotations
 
 import numbers
+import warnings
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import tensorflow as tf
 from ray.rllib.algorithms.dqn import DQNConfig, dqn_tf_policy
 from ray.rllib.algorithms.dqn.distributional_q_tf_model import DistributionalQTFModel
+from ray.rllib.models.modelv2 import restore_original_dimensions
+from ray.rllib.policy.tf_mixins import LearningRateSchedule
+from ray.rllib.utils.exploration import Exploration
 
 from ... import _spaces
-from ..._agent import MaskReader
+from ..._agent import OBS, MaskReader
+from ..._agent.columns import Columns
 from ..._distributions.binding import with_arguments
+from ..._distributions.factory import class_for
+from ..._exploration.epsilon_greedy import EachBranch, EpsilonGreedy
 from ..._exploration.process import Process
-from ..._heads import Branches, Elements, ListedDistribution, Listing
-from ..._numerics.masks import as_allowed
-from ..._spaces import masks
+from ..._q_learning import dqn
+from ..._q_learning.branches import Branches, OneBranch
+from ..._q_learning.choices import takes_q_values
+from ..._q_learning.elements import Elements
+from ..._q_learning.enumerated import Enumerated, EnumeratedDistribution, layout_for
+from ..._q_learning.transitions import Losses, Transitions
 from ..config import fields
 from ..config.fields import Row
 from ..config.settings import ParsedConfig
-from ..hooks import replaced, wrap
+from ..hooks import wrap
 from ..patches import stock_exploration
-from ..types import ActionHead, ModelV2, Nest, Options, Policy, SampleBatch, Space, Stock
-from . import branch_loss, q_layouts
+from ..types import ActionHead, ModelV2, Options, Policy, SampleBatch, Space, Stock, Tree
 from .value import FEED_FORWARD, REPLAY_ROWS, ValuePolicy
 
 
@@ -47,6 +57,12 @@ _ROWS = (
         "With num_atoms above 1 the loss is a cross-entropy.",
         lambda c: c.config["num_atoms"] > 1,
     ),
+    Row(
+        "num_atoms",
+        "It needs hiddens, or noisy=True.",
+        lambda c: not (c.config["hiddens"] or c.config["noisy"]),
+        fails=True,
+    ),
     Row("sigma0", "It needs noisy=True.", lambda c: not c.config["noisy"]),
     *REPLAY_ROWS,
     FEED_FORWARD,
@@ -57,13 +73,12 @@ _ROWS = (
 
 class DQN(ValuePolicy):
     _ALGORITHM = "DQN"
-    _stock_stats = dqn_tf_policy.build_q_stats
     _STOCK_CONFIGS = (DQNConfig,)
     _MODEL = DistributionalQTFModel
     _ROWS = _ROWS
     _RUNS_PARAMETER_NOISE = True
     _EXPLORES_BY_DRAWING = False
-    _layout: q_layouts.Layout | None = None  # for any space but Discrete
+    _layout: dqn.Layout
 
     @classmethod
     def _default_options(cls, config: ParsedConfig) -> Options:
@@ -83,11 +98,6 @@ class DQN(ValuePolicy):
     @classmethod
     def _check_head(cls, config: ParsedConfig, head: ActionHead) -> None:
         is_stock = cls._suits_rllib(config, head)
-        is_masked = config.settings.action_mask
-        if is_stock and is_masked and config["num_atoms"] > 1 and config["dueling"]:
-            raise ValueError(
-                "Distributional DQN drops masks in its dueling head. Set dueling=False."
-            )
         for part in head.parts:
             family = part.family
             if not family.is_finite:
@@ -97,7 +107,7 @@ class DQN(ValuePolicy):
                     + " Give that dist='discretized'." * has_bins
                 )
             fits = is_stock and family.has_logits and head.width == part.leaf.branches[0]
-            if not (fits or family.takes_q_values):
+            if not (fits or takes_q_values(family)):
                 chosen = f" with {part.options}" * bool(set(part.options) - {"temperature"})
                 raise ValueError(
                     f"DQN gives a Q-value per action, which {part.name} does not take{chosen}."
@@ -114,13 +124,13 @@ class DQN(ValuePolicy):
         """Also that the space has a layout, on which the exploration depends."""
         if cls._suits_rllib(config, head):
             return super()._check_exploration(config, head)
-        layout, rules = q_layouts.layout_for(Elements(head)), config.settings.exploration
+        layout, rules = layout_for(Elements(head)), config.settings.exploration
         kind, where = stock_exploration.kind_of(config), _spaces.describe(head.space, ())
         if kind == "ParameterNoise":
             raise ValueError(
                 f"RLlib's ParameterNoise needs Discrete, not {where}. Use noisy=True in its place."
             )
-        if isinstance(layout, Listing):
+        if isinstance(layout, Enumerated):
             if any(path for path, _ in rules):
                 raise ValueError(
                     f"DQN chooses all of {where} at once, so exploration must be a single process."
@@ -129,116 +139,118 @@ class DQN(ValuePolicy):
         elif kind not in stock_exploration.EPSILON_GREEDY:
             super()._check_exploration(config, head)
 
-    @staticmethod
-    def _inputs_for(policy: Policy, obs: Nest) -> tf.Tensor:
-        return DQN._q_values(policy, SampleBatch({SampleBatch.OBS: obs}, _is_training=False))[1]
-
-    @staticmethod
-    def _q_values(policy: Policy, batch: SampleBatch) -> tuple[tf.Tensor, tf.Tensor]:
-        """And the distribution's inputs."""
-        if layout := getattr(policy, "_layout", None):
-            found = branch_loss.q_values(layout, policy.config, policy.model, batch)
-            return found.inputs if policy._listing else found.values, found.inputs
-        values = dqn_tf_policy.compute_q_values(policy, policy.model, batch)[0]
-        return values, values
-
     @classmethod
-    def updates(cls) -> dict[str, Any]:
-        def distribution(
-            policy: Policy, model: ModelV2, input_dict: SampleBatch, **kwargs: object
-        ) -> Any:
-            # The stock function ignores custom_action_dist.
-            policy.q_values, inputs = cls._q_values(policy, input_dict)
-            return inputs, policy._head_class, []
+    def updates(cls) -> dict[str, Stock | None]:
+        def add_rate(policy: Policy, obs_space: Space, space: Space, config: ParsedConfig) -> None:
+            LearningRateSchedule.__init__(policy, config["lr"], config["lr_schedule"])
 
-        def before_loss_init(policy: Policy, *args: object) -> None:
-            dqn_tf_policy.setup_mid_mixins(policy, *args)
-            policy._use_own_td_error()
-
-        return {
-            **super().updates(),
-            "action_distribution_fn": distribution,
-            "before_loss_init": before_loss_init,
-            "extra_action_out_fn": lambda policy: {
-                "q_values": policy.q_values,
-                **policy._part_fetches(),
-            },
-        }
+        return {**super().updates(), "before_loss_init": add_rate}
 
     def _prepare_config(self, config: ParsedConfig, obs_space: Space) -> None:
         super()._prepare_config(config, obs_space)
-        if self._elements:
-            self._layout = q_layouts.layout_for(self._elements)
-        if self._listing:
-            self._head_class = with_arguments(ListedDistribution, {"listing": self._listing})
+        assert self._head
+        self._layout = layout_for(self._elements) if self._elements else OneBranch(self._head)
+        if self._enumerated:
+            self._head_class = with_arguments(EnumeratedDistribution, {"layout": self._layout})
+        self._acting_class, atoms = self._head_class, config["num_atoms"]
+        ends = config["v_min"], config["v_max"]
+        self._support = np.linspace(*ends, atoms, dtype=np.float32) if atoms > 1 else None
 
     @property
-    def _listing(self) -> Listing | None:
-        return self._layout if isinstance(self._layout, Listing) else None
+    def _enumerated(self) -> Enumerated | None:
+        return self._layout if isinstance(self._layout, Enumerated) else None
 
     @property
     def _chooser(self) -> ActionHead:
-        return self._listing.chooser if self._listing else super()._chooser
+        return self._enumerated.chooser if self._enumerated else super()._chooser
 
     @property
     def _input_width(self) -> int:
-        return self._listing.chooser.width if self._listing else super()._input_width
+        return self._chooser.width if self._enumerated else super()._input_width
 
     def _make_models(self, obs_space: Space, space: Space, config: ParsedConfig) -> ModelV2:
-        shown = gym.spaces.Discrete(sum(self._layout.sizes)) if self._layout else space
-        return dqn_tf_policy.build_q_model(self, obs_space, shown, config)
+        outputs = gym.spaces.Discrete(sum(self._layout.sizes)) if self._elements else space
+        return dqn_tf_policy.build_q_model(self, obs_space, outputs, config)
+
+    def _apply_mask(self, head: ActionHead, read_mask: MaskReader) -> None:
+        """The mask goes on the Q-values, and not on the model's features."""
+
+    def _q_values(self, model: ModelV2, obs: Tree) -> dqn.QValues:
+        layout, config, mask = self._layout, self.config, None
+        if self._read_mask:
+            mask = self._read_mask(restore_original_dimensions(obs, self.observation_space, "tf"))
+        features, _ = model(SampleBatch({OBS: obs}), [], None)
+        if (width := features.shape[1]) not in (None, expected := model.model_out.shape[1]):
+            if width != sum(layout.sizes) or self._support is not None:
+                raise ValueError(f"DQN's model must give {expected} outputs, not {width}.")
+            if self._is_primary and not self._is_built:
+                warnings.warn(
+                    "The model gives its own Q-values, so hiddens, dueling and noisy have no "
+                    "effect. Set hiddens=[] and dueling=False.",
+                    stacklevel=1,
+                )
+            return dqn.QValues(features, None, layout.masked(features, mask, strict=False))
+        scores, *rest = model.get_q_value_distributions(features)
+        logits = scores[..., None] if self._support is None else rest[1]
+        if config["dueling"]:
+            is_narrowed = mask is not None and isinstance(layout, OneBranch)
+            allowed = layout.allowed(mask, strict=False) if is_narrowed else None  # type: ignore[attr-defined]
+            state = model.get_state_value(features)[:, None]
+            logits = state + dqn.centred(logits, layout.sizes, allowed)
+        terms = logits if self._support is None else self._support * tf.nn.softmax(logits)
+        values = tf.reduce_sum(terms, 2)
+        return dqn.QValues(values, logits, layout.masked(values, mask, strict=False))
+
+    @staticmethod
+    def _inputs_for(policy: Policy, obs: Tree) -> tf.Tensor:
+        if not isinstance(policy, DQN):
+            return dqn_tf_policy.compute_q_values(policy, policy.model, SampleBatch({OBS: obs}))[0]
+        values, _, inputs = policy._q_values(policy.model, obs)
+        is_branched = isinstance(policy._layout, Branches)
+        policy.q_values = values if is_branched else inputs[:, : values.shape[1]]
+        return inputs
+
+    def _acting_fetches(self) -> Columns:
+        return {"q_values": self.q_values, **super()._acting_fetches()}
+
+    def _losses_of(self, batch: Transitions) -> Losses:
+        return dqn.loss(
+            batch,
+            lambda obs: self._q_values(self.model, obs),
+            lambda obs: self._q_values(self.target_model, obs),
+            self._layout,
+            double=self.config["double_q"],
+            huber=self.config["td_error_loss_fn"] == "huber",
+            support=self._support,
+        )
+
+    def _q_stats(self, batch: SampleBatch) -> Columns:
+        return {"cur_lr": tf.cast(self.cur_lr, tf.float64), **super()._q_stats(batch)}
 
     def _processes(self, head: ActionHead) -> list[Process | None]:
         given = super()._processes(head)
-        return q_layouts.by_branch(given) if isinstance(self._layout, Branches) else given
+        swaps: dict[object, Process] = {
+            each: EachBranch(each.epsilon, random_steps=each.random_steps)
+            for each in given
+            if type(each) is EpsilonGreedy and isinstance(self._layout, Branches)
+        }
+        return [swaps.get(each, each) for each in given]
 
-    def _make_exploration(self, head: ActionHead) -> Any:
+    def _make_exploration(self, head: ActionHead) -> Exploration:
+        """With enumerated actions, any but a user's own exploration chooses their number."""
         kind, rules = stock_exploration.kind_of(self.config), self.settings.exploration
-        if self._listing and (kind or rules):
-            exploration = super()._make_exploration(self._listing.chooser)
-            q_layouts.choose_from(self._listing, exploration)
-        elif self._layout and kind in stock_exploration.EPSILON_GREEDY and not rules:
-            exploration = super()._make_exploration(ActionHead(gym.spaces.Discrete(1)))
-            q_layouts.explore_each_branch(head, exploration)
-        else:
-            exploration = super()._make_exploration(head)
+        layout = self._enumerated if kind or rules else None
+        exploration = super()._make_exploration(head := layout.chooser if layout else head)
+        if kind in stock_exploration.EPSILON_GREEDY and not rules:
+            cls = EachBranch if isinstance(self._layout, Branches) else EpsilonGreedy
+            stock_exploration.act_by(exploration, cls, len(head.parts))
+        if layout:
+
+            def choose(stock: Stock, *, action_distribution: Tree, **kwargs: object) -> Tree:
+                inputs = action_distribution.inputs
+                numbers = class_for(head)(inputs[:, : head.width], self.model)
+                index, logp = stock(action_distribution=numbers, **kwargs)
+                return layout.action(index, inputs), logp
+
+            wrap(exploration, "get_exploration_action", choose)
         return exploration
-
-    def _apply_mask(self, head: ActionHead, read_mask: MaskReader) -> None:
-        for model in self._models:
-            _carry_mask(model, read_mask)
-            if not self._layout:
-                _mask_q_values(model, head)
-
-    @property
-    def _td_errors(self) -> tf.Tensor:
-        return self.q_loss.td_error
-
-    def _q_loss(self, model: ModelV2, batch: SampleBatch) -> tf.Tensor:
-        if layout := self._layout:
-            self.q_loss = branch_loss.loss(layout, self.config, model, self.target_model, batch)
-            return self.q_loss.loss
-        with replaced(batch, actions=self._from_zero(batch[SampleBatch.ACTIONS])):
-            return dqn_tf_policy.build_q_losses(self, model, None, batch)
-
-
-def _carry_mask(model: ModelV2, read_mask: MaskReader) -> None:
-    """The Q-head sees no observation, so the mask travels on the tensor that it does see."""
-
-    def forward(original: Stock, input_dict: SampleBatch, *rest: object) -> Any:
-        mask = read_mask(input_dict[SampleBatch.OBS])
-        out, state = original(input_dict, *rest)
-        out.tfad_mask = mask
-        return out, state
-
-    wrap(model, "forward", forward)
-
-
-def _mask_q_values(model: ModelV2, head: ActionHead) -> None:
-    def q_head(original: Stock, model_out: tf.Tensor) -> Any:
-        scores, *rest = original(model_out)
-        mask = as_allowed(masks.by_leaf(head.space, head.mask_sizes, model_out.tfad_mask)[()])
-        # A final observation often allows nothing, and the dueling mean would then be 0 / 0.
-        return [head.masked(scores, mask | ~tf.reduce_any(mask, 1, keepdims=True)), *rest]
-
-    wrap(model, "get_q_value_distributions", q_head)

@@ -4,29 +4,32 @@ from __future__ import annotations
 
 import functools
 import numbers
-import warnings
 from collections.abc import Mapping
-from typing import Any
 
+import gymnasium as gym
+import numpy as np
 import tensorflow as tf
 import tree
-from numpy.typing import ArrayLike
 from ray.rllib.algorithms.sac import SACConfig, sac_tf_policy
 from ray.rllib.algorithms.sac.sac_tf_model import SACTFModel
-from ray.rllib.models.tf.complex_input_net import ComplexInputNetwork
+from ray.rllib.models import ModelCatalog
 
 from ... import _spaces
-from ..._agent import MaskReader
-from ..._numerics.ops import IMPOSSIBLE, indicator
+from ..._agent import OBS, MaskReader
+from ..._families.categorical import Categorical
+from ..._heads import Distribution
+from ..._numerics.ops import IMPOSSIBLE
+from ..._q_learning import entropy_targets, sac
+from ..._q_learning.choices import takes_q_values
+from ..._q_learning.elements import Elements
+from ..._q_learning.expectations import Actions, Drawn, PerLeaf, Tabulated, repeat
+from ..._q_learning.transitions import Losses, Transitions
 from ..config.fields import NETWORK, Row, is_number
 from ..config.settings import ParsedConfig
-from ..hooks import replaced, wrap
 from ..networks.adapting import chosen_model, mask_outputs
+from ..networks.feature_model import FeatureModel, joining
 from ..patches.towers import Gradients
-from ..types import ActionHead, ModelV2, Nest, Policy, SampleBatch, Space, Stock
-from . import entropy_targets
-from .feature_model import FeatureModel
-from .per_leaf_loss import PerLeafLoss
+from ..types import ActionHead, ModelV2, Policy, SampleBatch, Space, Stock, Tree
 from .value import FEED_FORWARD, REPLAY_ROWS, ValuePolicy
 
 _RATES = "training(optimization_config={'actor_learning_rate': ..., ...})"
@@ -56,25 +59,34 @@ _ROWS: tuple[Row, ...] = (
 )
 
 
-@functools.cache
-def _with_live_alpha(cls: type) -> type:
-    """In eager mode SACTFModel computes exp(log_alpha) once, so training never changes it."""
-    return type(cls.__name__, (cls,), {"alpha": property(lambda model: tf.exp(model.log_alpha))})
+def _critics(model: ModelV2, obs: Tree, features: tf.Tensor | None) -> list[tf.Tensor]:
+    seen = model(SampleBatch({OBS: obs}), [], None)[0]
+    twins = [model.get_q_values, model.get_twin_q_values][: 1 + bool(model.twin_q_net)]
+    if model.discrete:
+        tables = [twin(_flat_if_masked(model, obs, seen))[0] for twin in twins]
+        return [x if features is None else tf.reduce_sum(x[:, None] * features, 2) for x in tables]
+    assert features is not None
+    cases, width = features.shape[1:]
+
+    def rows(x: tf.Tensor) -> tf.Tensor:
+        return repeat(tf.cast(x, tf.float32) if x.dtype.is_floating else x, cases)
+
+    seen, actions = tree.map_structure(rows, seen), tf.reshape(features, [-1, width])
+    return [tf.reshape(twin(seen, actions)[0], [-1, cases]) for twin in twins]
 
 
-def _in_float32(q_values: Stock, obs: Nest, actions: tf.Tensor | None = None) -> Any:
-    """The Q-network joins observations and actions, and fails if their float types differ."""
-
-    def cast(x: tf.Tensor) -> tf.Tensor:
-        return tf.cast(x, tf.float32) if tf.is_tensor(x) and x.dtype.is_floating else x
-
-    return q_values(tree.map_structure(cast, obs), cast(actions))
+def _flat_if_masked(model: ModelV2, obs: Tree, seen: Tree) -> Tree:
+    """Given a Dict, RLlib's model would join its parts itself, and fail on all but vectors."""
+    return (
+        obs
+        if getattr(model, "is_masked", False) and tf.is_tensor(obs) and isinstance(seen, dict)
+        else seen
+    )
 
 
 class SAC(ValuePolicy):
     _ALGORITHM = "SAC"
     _MODEL_CONFIGS = ("policy_model_config", "q_model_config")
-    _stock_stats = sac_tf_policy.stats
     _STOCK_CONFIGS = (SACConfig,)
     _MODEL = SACTFModel
     _ROWS = _ROWS
@@ -88,9 +100,12 @@ class SAC(ValuePolicy):
 
     @classmethod
     def _suits_rllib(cls, config: ParsedConfig, head: ActionHead) -> bool:
-        family, leaf = head.parts[0].family, head.parts[0].leaf
+        part = head.parts[0]
+        family, leaf = part.family, part.leaf
         if leaf.path or leaf.is_discrete:
-            return not leaf.path and leaf.kind == "discrete" and family.is_softmax
+            is_logits = isinstance(family, Categorical) and takes_q_values(family)
+            is_softmax = is_logits and part.options.get("temperature", 1) == 1
+            return not leaf.path and leaf.kind == "discrete" and is_softmax
         width = leaf.size * (2 if leaf.kind == "box" else 1)
         is_custom = any(config[key].get("custom_model") for key in ("model", "policy_model_config"))
         return len(leaf.shape) == 1 and (is_custom or family.width == width)
@@ -144,132 +159,120 @@ class SAC(ValuePolicy):
             if target >= most
         ]
 
-    @staticmethod
-    def _inputs_for(policy: Policy, obs: Nest) -> tf.Tensor:
-        return policy.model.get_action_model_outputs(ValuePolicy._inputs_for(policy, obs))[0]
-
     @classmethod
-    def updates(cls) -> dict[str, Any]:
+    def updates(cls) -> dict[str, Stock | None]:
         return {
             **super().updates(),
             "validate_spaces": lambda policy, *args: (
                 policy._head or sac_tf_policy.validate_spaces(policy, *args)
             ),
-            "before_loss_init": lambda policy, *_: policy._use_own_td_error(),
-            "apply_gradients_fn": lambda policy, _, pairs: policy._apply_to_each_network(pairs),
+            "before_init": sac_tf_policy.setup_early_mixins,  # It makes the optimizers.
+            "before_loss_init": None,
+            "apply_gradients_fn": lambda policy, _, pairs: policy._apply(pairs),
         }
+
+    def _prepare_config(self, config: ParsedConfig, obs_space: Space) -> None:
+        model, legacy = config["model"], config.settings.legacy
+        super()._prepare_config(config, obs_space)
+        config["model"] = {**config["model"], "custom_model": model.get("custom_model")}
+        is_flat = self._read_mask and not config["_disable_preprocessor_api"]
+        is_table = isinstance(self.given.action_space, gym.spaces.Discrete)
+        joins = self._elements or not (is_table or legacy.adds_critic_inputs)
+        for key in self._MODEL_CONFIGS:
+            part = {"conv_filters": model.get("conv_filters"), **config[key]}
+            gets_pair = joins and key == "q_model_config"
+            part = chosen_model(config, part, obs_space, is_flat=bool(is_flat and not gets_pair))
+            if gets_pair:
+                part = joining(part, obs_space, may_be_linear=legacy.adds_critic_inputs)
+            config[key] = part
+        # tf2 builds an optimizer from it, and never uses that.
+        if not isinstance(config["lr"], float):
+            config["lr"] = config["optimization"]["actor_learning_rate"]
 
     def _make_models(self, obs_space: Space, space: Space, config: ParsedConfig) -> ModelV2:
         if self._elements is None:
             return sac_tf_policy.build_sac_model(self, obs_space, space, config)
-        alpha = self._initial_alpha(config["initial_alpha"])
+        alpha = np.full(self._alpha_shape, config["initial_alpha"])
         model, self.target_model = (
             FeatureModel(obs_space, self._elements, config, name, alpha)
             for name in ("sac_model", "target_sac_model")
         )
         return model
 
-    def _initial_alpha(self, alpha: float) -> ArrayLike:
-        return [alpha] * len(self._leaves)
+    @property
+    def _alpha_shape(self) -> list[int]:
+        return [len(self._leaves)]
 
     @functools.cached_property
-    def _per_leaf_loss(self) -> PerLeafLoss:
-        assert self._elements
-        return PerLeafLoss(self._elements, self.config["target_entropy"])
-
-    def _q_stats(self, batch: SampleBatch) -> dict[str, tf.Tensor]:
-        own = vars(self).get("_per_leaf_loss")
-        return super()._q_stats(batch) | (own.stats if own else {})
-
-    def _all_optimizers(self) -> list[Any]:
-        return [self._actor_optimizer, *self._critic_optimizer, self._alpha_optimizer]
-
-    def _apply_to_each_network(self, pairs: Gradients) -> Any:
-        """RLlib's function applies the gradients that it last computed, whatever it is given."""
-        if self.framework == "tf2":
-            sac_tf_policy.apply_gradients(self, None, pairs)
-            return self.global_step.assign_add(1)  # as a graph does
-        actor, critic = len(self._actor_grads_and_vars), len(self._critic_grads_and_vars)
-        self._actor_grads_and_vars: list[Any] = pairs[:actor]
-        self._critic_grads_and_vars: list[Any] = pairs[actor : actor + critic]
-        self._alpha_grads_and_vars = pairs[actor + critic :]
-        # No network or counter may move before every gradient has been computed from it.
-        with tf.control_dependencies([gradient for gradient, _ in pairs]):
-            return sac_tf_policy.apply_gradients(self, None, pairs)
-
-    def _prepare_config(self, config: ParsedConfig, obs_space: Space) -> None:
-        model = config["model"]
-        super()._prepare_config(config, obs_space)
-        config["model"] = {**config["model"], "custom_model": model.get("custom_model")}
-        is_flat = self._read_mask and not config["_disable_preprocessor_api"]
-        for key in self._MODEL_CONFIGS:
-            part = {"conv_filters": model.get("conv_filters"), **config[key]}
-            gets_nest = self._elements and key == "q_model_config"
-            config[key] = chosen_model(
-                config, part, obs_space, is_flat=bool(is_flat and not gets_nest)
-            )
-        # tf2 builds an optimizer from it, and never uses that.
-        if not isinstance(config["lr"], float):
-            config["lr"] = config["optimization"]["actor_learning_rate"]
-
-    def _create_exploration(self) -> Any:
-        if getattr(self, "exploration", None) is not None:
-            return self.exploration
-        if self.framework == "tf2" and not self._elements:
-            self.model.__class__ = _with_live_alpha(self.model.__class__)
-        for model in () if self.model.discrete else self._models:
-            wrap(model, "get_q_values", _in_float32)
-            wrap(model, "get_twin_q_values", _in_float32)
-        return super()._create_exploration()
-
-    def _adapt_networks(self, head: ActionHead) -> None:
-        super()._adapt_networks(head)
-        if self._elements or self.model.discrete:
-            return
-        if self.config["target_entropy"] in (None, "auto"):
-            self.model.target_entropy = entropy_targets.reachable(head.parts[0].family)
-        critic = self.model.q_net
-        is_additive = not critic.model_config.get("post_fcnet_hiddens")
-        if self._is_primary and isinstance(critic, ComplexInputNetwork) and is_additive:
-            warnings.warn(
-                "For these observations RLlib's critic adds a function of the observation to one "
-                "of the action, so the best action cannot depend on the observation. Set "
-                "post_fcnet_hiddens=[256] and post_fcnet_activation='relu' in q_model_config.",
-                stacklevel=1,
-            )
+    def _acting_class(self) -> type:
+        return ModelCatalog.get_action_dist(self.action_space, self.config["model"])[0]
 
     def _apply_mask(self, head: ActionHead, read_mask: MaskReader) -> None:
-        def floored(original: Stock, *args: object) -> Any:
-            logits, state = original(*args)
-            return tf.maximum(logits, IMPOSSIBLE), state  # alpha * float32.min would overflow
-
-        def flat(original: Stock, input_dict: SampleBatch, state: Nest, seq_lens: Nest) -> Any:
-            out, state = original(input_dict, state, seq_lens)
-            # Given a Dict, the model would join its parts itself, and fail on all but vectors.
-            is_flat = isinstance(out, dict) and tf.is_tensor(input_dict["obs_flat"])
-            return input_dict["obs_flat"] if is_flat else out, state
-
         mask_outputs(self.model.action_model, head, read_mask)
-        if not self.model.discrete:
-            return
-        wrap(self.model.action_model, "forward", floored)
         for model in self._models:
-            wrap(model, "forward", flat)
+            model.is_masked = model.discrete
 
-    def _masked_target(self, obs: Nest) -> tf.Tensor:
-        """0.98 log n is out of reach under a mask, and alpha would grow without end."""
-        logits = self._inputs_for(self, obs)
-        allowed = tf.reduce_sum(indicator(logits > IMPOSSIBLE, logits), 1, keepdims=True)
-        return 0.98 * tf.math.log(tf.maximum(allowed, 1))
+    @staticmethod
+    def _inputs_for(policy: Policy, obs: Tree) -> tf.Tensor:
+        model, seen = policy.model, ValuePolicy._inputs_for(policy, obs)
+        inputs = model.get_action_model_outputs(_flat_if_masked(model, obs, seen))[0]
+        return tf.maximum(inputs, IMPOSSIBLE) if getattr(model, "is_masked", False) else inputs
 
-    def _q_loss(self, model: ModelV2, batch: SampleBatch) -> tf.Tensor:
+    def _distribution(self, inputs: tf.Tensor) -> Distribution:
+        return self._acting_class(inputs, self.model)
+
+    @functools.cached_property
+    def _actions(self) -> Actions:
+        setting = self.config["target_entropy"]
         if self._elements:
-            return self._per_leaf_loss(self, model, batch)
-        target = model.target_entropy
-        if self._read_mask and model.discrete and self.config["target_entropy"] in (None, "auto"):
-            model.target_entropy = self._masked_target(batch[SampleBatch.OBS])
-        try:
-            with replaced(batch, actions=self._from_zero(batch[SampleBatch.ACTIONS])):
-                return sac_tf_policy.sac_actor_critic_loss(self, model, None, batch)
-        finally:
-            self.target_entropy = model.target_entropy = target
+            chosen = entropy_targets.chosen(setting, self._elements.head)
+            return PerLeaf(self._elements, self._distribution, chosen, self.model)
+        if self.model.discrete:
+            target = None if setting in (None, "auto") else float(setting)
+            return Tabulated(_spaces.leaf(self.action_space), target)
+        return self._drawn()
+
+    def _drawn(self) -> Drawn:
+        """The whole action, with one alpha."""
+        head, target = self._head, self.config["target_entropy"]
+        if target in (None, "auto"):
+            each = [entropy_targets.reachable(part.family) for part in head.parts] if head else []
+            target = sum(each) if head else self.model.target_entropy
+        features = Elements(head).features if head else lambda x: tf.cast(x, tf.float32)
+        return Drawn(
+            self._distribution, features, float(target), self.config["_deterministic_loss"]
+        )
+
+    @property
+    def _networks(self) -> sac.Networks:
+        return sac.Networks(
+            functools.partial(self._inputs_for, self),
+            functools.partial(_critics, self.model),
+            functools.partial(_critics, self.target_model),
+            self.model.log_alpha,
+        )
+
+    def _losses_of(self, batch: Transitions) -> Losses:
+        return sac.loss(batch, self._networks, self._actions)
+
+    def _trained_by(self, part: str) -> list[tf.Variable]:
+        model = self.model
+        found = {"actor": model.policy_variables(), "critic": model.q_variables()}
+        return found.get(part, [model.log_alpha])
+
+    def _all_optimizers(self) -> list[Tree]:
+        return [self._actor_optimizer, *self._critic_optimizer, self._alpha_optimizer]
+
+    def _apply(self, pairs: Gradients) -> tf.Operation:
+        """Each critic has an optimizer of its own, as checkpoints expect."""
+        critics, twins = self._trained_by("critic"), len(self._critic_optimizer)
+        size, found = len(critics) // twins, {v.ref(): x for x, v in pairs if x is not None}
+        groups = [critics[i * size : (i + 1) * size] for i in range(twins)]
+        groups = [self._trained_by("actor"), *groups, self._trained_by("alpha")]
+        # No network or counter may move before every gradient has been computed from it.
+        with tf.control_dependencies([] if self.framework == "tf2" else found.values()):
+            steps = [
+                optimizer.apply_gradients([(found[v.ref()], v) for v in own if v.ref() in found])
+                for optimizer, own in zip(self._all_optimizers(), groups, strict=True)
+            ]
+            return tf.group(*steps, self.global_step.assign_add(1))

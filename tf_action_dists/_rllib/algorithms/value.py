@@ -1,30 +1,40 @@
 """What the policies that learn Q-values share: DQN, SAC and CQL.
 
-RLlib builds these from functions. `updates` gives the ones to replace, for its `with_updates`.
+RLlib builds these from functions. `updates` gives ours, for its `with_updates`.
 """
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
+import tree
 from ray.rllib.utils.replay_buffers import MultiAgentPrioritizedReplayBuffer
 from ray.rllib.utils.tf_utils import make_tf_callable
 
 from ... import _spaces
-from ..._heads import Elements
-from ..._spaces import arrays, codec
+from ..._agent import ACTIONS, OBS
+from ..._agent.columns import REWARDS, Columns
+from ..._q_learning.elements import Elements
+from ..._q_learning.transitions import (
+    N_STEP,
+    NEXT_OBS,
+    TERMINATEDS,
+    WEIGHTS,
+    Losses,
+    Transitions,
+    n_step_sums,
+)
+from ..._spaces import codec
 from ..config.fields import Case, Row
 from ..config.settings import ParsedConfig
+from ..patches.towers import Gradients
 from ..policy import Configured
-from ..types import ActionHead, Array, ModelV2, Nest, SampleBatch, Space
+from ..types import ActionHead, Array, SampleBatch, Space, Stock, Tree
 
-_UNFLATTENED = "_disable_action_flattening"
-_TD_COLUMNS = (
-    *(SampleBatch.OBS, SampleBatch.ACTIONS, SampleBatch.REWARDS, SampleBatch.NEXT_OBS),
-    *(SampleBatch.TERMINATEDS, "weights"),
-)
+LOSS_COLUMNS = (OBS, ACTIONS, REWARDS, NEXT_OBS, TERMINATEDS, WEIGHTS, N_STEP)
 
 
 def _is_prioritized(case: Case) -> bool:
@@ -59,67 +69,126 @@ FEED_FORWARD = Row(
 
 
 class ValuePolicy(Configured):
-    _elements: Elements | None = None  # if RLlib's networks and loss are shown another space
+    _elements: Elements | None = None  # It is None if the head keeps RLlib's networks.
+    _latest: Losses  # RLlib asks for the loss, and then for its gradients and its statistics.
 
     @classmethod
     def _suits_rllib(cls, config: ParsedConfig, head: ActionHead) -> bool:
-        """Whether they take the head as it is. The answer is part of the checkpoint format."""
+        """Whether its networks take the head as it is. Checkpoints depend on the answer."""
         raise NotImplementedError
 
     def _needs_elements(self, config: ParsedConfig, head: ActionHead) -> bool:
         return not self._suits_rllib(config, head)
 
+    def _losses_of(self, batch: Transitions) -> Losses:
+        raise NotImplementedError
+
+    def _trained_by(self, part: str) -> list[tf.Variable]:
+        return self.model.trainable_variables()
+
+    @classmethod
+    def updates(cls) -> dict[str, Stock | None]:
+        return {
+            "make_model": lambda policy, *args: policy._make_models(*args),
+            "action_distribution_fn": lambda policy, model, input_dict, **_: (
+                policy._inputs_for(policy, input_dict[OBS]),
+                policy._acting_class,
+                [],
+            ),
+            "extra_action_out_fn": lambda policy: policy._acting_fetches(),
+            "postprocess_fn": lambda policy, batch, *_: policy._with_sums(batch),
+            "loss_fn": lambda policy, model, dist_class, batch: policy._total_loss(batch),
+            "compute_gradients_fn": lambda policy, *args: policy._gradients(*args),
+            "stats_fn": lambda policy, batch: policy._q_stats(batch),
+            "extra_learn_fetches_fn": lambda policy: {"td_error": policy._latest.td_errors},
+        }
+
     def _prepare_config(self, config: ParsedConfig, obs_space: Space) -> None:
         if self._head and self._needs_elements(config, self._head):
             self._elements = Elements(self._head)
             # A lone leaf is never flattened, and RLlib has no flat placeholder for one of bits.
-            config[_UNFLATTENED] |= not self._head.parts[0].leaf.path
+            config["_disable_action_flattening"] |= not self._head.parts[0].leaf.path
         super()._prepare_config(config, obs_space)
 
     @property
     def _clips_each_tensor(self) -> bool:
         return True
 
-    def _from_zero(self, actions: Array) -> Array:
-        """RLlib's losses one-hot a Discrete action as though it counted from zero."""
-        if not getattr(self.action_space, "start", 0):
-            return actions
-        return arrays.cast(codec.to_indices(_spaces.leaf(self.action_space), actions), np.int64)
+    def _acting_fetches(self) -> Columns:
+        return self._part_fetches()
+
+    def _with_sums(self, batch: SampleBatch) -> SampleBatch:
+        """It sets no weights, since RLlib's prioritised buffers would take them for priorities."""
+        config, replay = self.config, self.config["replay_buffer_config"]
+        if not self._is_built:  # A graph gets a placeholder for each column of this dummy.
+            return self._completed(batch)
+        if N_STEP not in batch or batch[N_STEP].max() == 1:  # A file may hold sums already.
+            for name, x in n_step_sums(batch, config["n_step"], config["gamma"]).items():
+                batch[name] = x
+        if replay.get("worker_side_prioritization"):
+            errors = self.compute_td_error(*map(self._completed(batch).get, LOSS_COLUMNS))
+            batch[WEIGHTS] = np.abs(errors) + replay["prioritized_replay_eps"]
+        return batch
+
+    def _keep_columns(self) -> None:
+        super()._keep_columns()
+        for name in (WEIGHTS, N_STEP):  # RLlib's sampler would fill these with zeros.
+            self.view_requirements.pop(name, None)
 
     @property
-    def _td_errors(self) -> tf.Tensor:
-        """Of the latest loss."""
-        return self.td_error
+    def _defaults(self) -> dict[str, np.generic]:
+        """For the columns that a batch may lack."""
+        is_summed = self.config["input"] == "sampler" or self.config["postprocess_inputs"]
+        return {WEIGHTS: np.float32(1), N_STEP: np.int32(self.config["n_step"] if is_summed else 1)}
 
-    def _use_own_td_error(self) -> None:
-        """RLlib's `compute_td_error` calls the stock loss."""
+    def _completed(self, batch: SampleBatch) -> SampleBatch:
+        for name in self._defaults.keys() - batch.keys():
+            batch[name] = np.full(len(batch), self._defaults[name])
+        return batch
 
-        @make_tf_callable(self.get_session(), dynamic_shape=True)
-        def errors(*columns: tf.Tensor) -> tf.Tensor:
-            batch = dict(zip(_TD_COLUMNS, map(tf.convert_to_tensor, columns), strict=True))
-            self._q_loss(self.model, batch)
-            return self._td_errors
+    def _get_loss_inputs_dict(self, train_batch: SampleBatch, shuffle: bool) -> Columns:
+        return super()._get_loss_inputs_dict(self._completed(train_batch), shuffle)
 
-        def compute_td_error(obs: Nest, actions: Nest, *rest: Array) -> Array:
-            if _spaces.children(space := self.action_space) is not None:
-                actions = codec.to_columns(space, codec.by_leaf(space, actions), np.float64)
-            return errors(obs, codec.as_array(actions), *rest)
+    def _transitions(self, batch: Columns) -> Transitions:
+        rewards, ends, weights, steps = (
+            tf.cast(batch[name] if name in batch else self._defaults[name], tf.float32)
+            for name in (REWARDS, TERMINATEDS, WEIGHTS, N_STEP)
+        )
+        discounts = (1 - ends) * float(self.config["gamma"]) ** steps
+        return Transitions(batch[OBS], batch[ACTIONS], rewards, discounts, batch[NEXT_OBS], weights)
 
-        self.compute_td_error = compute_td_error
-
-    def _training_loss(self, model: ModelV2, batch: SampleBatch) -> tf.Tensor:
+    def _total_loss(self, batch: SampleBatch) -> tf.Tensor:
         with self._learning():
-            return self._q_loss(model, batch)
+            self._latest = self._losses_of(self._transitions(batch))
+        return tf.add_n(list(self._latest.parts.values()))
 
-    def _q_stats(self, batch: SampleBatch) -> dict[str, tf.Tensor]:
-        parts = self._part_stats(lambda: self._inputs_for(self, batch[SampleBatch.OBS]), batch)
-        return self._stock_stats(batch) | parts
+    def _gradients(self, optimizer: tf.compat.v1.train.Optimizer, total: tf.Tensor) -> Gradients:
+        """A lone loss is taken from RLlib, which has added a model's `custom_loss` to it."""
+        parts, limit, found = self._latest.parts, self.config["grad_clip"], {}
+        for name, loss in parts.items():
+            own = [variable for variable in self._trained_by(name) if variable.trainable]
+            for x, variable in optimizer.compute_gradients(loss if len(parts) > 1 else total, own):
+                found[variable.ref()] = tf.clip_by_norm(x, limit) if limit and x is not None else x
+        return [(found.get(each.ref()), each) for each in self.model.trainable_variables()]
 
-    @classmethod
-    def updates(cls) -> dict[str, Any]:
-        return {
-            "make_model": lambda policy, *args: policy._make_models(*args),
-            "loss_fn": lambda policy, model, dist_class, batch: policy._training_loss(model, batch),
-            "stats_fn": lambda policy, batch: policy._q_stats(batch),
-            "extra_action_out_fn": lambda policy: policy._part_fetches(),
-        }
+    def _q_stats(self, batch: SampleBatch) -> Columns:
+        parts = self._part_stats(lambda: self._inputs_for(self, batch[OBS]), batch)
+        return self._latest.stats | parts
+
+    def compute_td_error(self, obs: Tree, actions: Tree, *rest: Array) -> Array:
+        """The `rest` are the rewards, the next observations, the ends and the weights."""
+        if _spaces.children(space := self.action_space) is not None:
+            actions = codec.to_columns(space, codec.by_leaf(space, actions), np.float64)
+        given = dict(zip(LOSS_COLUMNS, (obs, codec.as_array(actions), *rest), strict=False))
+        batch = self._completed(SampleBatch(given))
+        return self._td_errors({name: batch[name] for name in LOSS_COLUMNS})
+
+    @functools.cached_property
+    def _td_errors(self) -> Callable[[Columns], Array]:
+        def errors(columns: Columns) -> tf.Tensor:
+            batch = self._transitions(tree.map_structure(tf.convert_to_tensor, columns))
+            return self._losses_of(batch).td_errors
+
+        session = self.get_session()
+        with session.graph.as_default() if session else tf.init_scope():
+            return make_tf_callable(session, dynamic_shape=True)(errors)

@@ -10,14 +10,17 @@ import gymnasium as gym
 import tensorflow as tf
 from ray.rllib.models.tf.tf_action_dist import Categorical
 from ray.rllib.utils.exploration import Exploration
+from ray.rllib.utils.schedules import PiecewiseSchedule
 
 from ... import _spaces
 from ..._distributions.binding import SHELLS
+from ..._exploration import process
+from ..._exploration.epsilon_greedy import EpsilonGreedy
 from ..._heads import Distribution, Part
 from ..._numerics.ops import IMPOSSIBLE
 from ..._spaces import codec
 from ..hooks import wrap
-from ..types import ActionHead, Config, Leaf, Space, Stock
+from ..types import ActionHead, Config, Leaf, Space, Stock, TensorLike, Tree
 
 EPSILON_GREEDY = ("EpsilonGreedy", "PerWorkerEpsilonGreedy")
 _NOISES = (
@@ -80,6 +83,29 @@ def space_to_show(head: ActionHead) -> Space:
     """They take their bounds from the space, but act in the policy's units."""
     shown = (part.leaf.shown for part in head.parts)
     return _spaces.pack(head.space, shown, (gym.spaces.Dict, gym.spaces.Tuple))
+
+
+def act_by(exploration: Exploration, cls: type[EpsilonGreedy], leaves: int) -> None:
+    """RLlib's EpsilonGreedy keeps its schedule and its state, and a process of ours acts.
+
+    Its own action knows only a Discrete, and has control flow that XLA cannot compile.
+    """
+    epsilon = exploration.epsilon_schedule
+    if type(epsilon) is PiecewiseSchedule and epsilon.interpolation.__module__.startswith("ray."):
+        times, values = zip(*epsilon.endpoints, strict=True)
+        is_plain = times[0] == 0 and len(set(times)) == len(times)
+        epsilon = epsilon.endpoints if is_plain and values[-1] == epsilon.outside_value else epsilon
+    processes = [cls(epsilon)] * leaves
+
+    def act(
+        *, action_distribution: Distribution, timestep: TensorLike, explore: TensorLike = True
+    ) -> Tree:
+        step = process.run(processes, action_distribution, None, None, timestep, explore, None)
+        noted = exploration.last_timestep.assign(tf.cast(timestep, tf.int64), read_value=False)
+        with tf.control_dependencies([noted]):
+            return tf.nest.map_structure(tf.identity, step[:2])
+
+    exploration.get_exploration_action = act
 
 
 def correct(exploration: Exploration, kind: str, leaf: Leaf) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
 from ray.rllib.offline.input_reader import InputReader
@@ -13,6 +14,11 @@ from .episode import NeedsCollectors
 from .rollout import Rollout
 
 _logger = logging.getLogger(__name__)
+
+
+def _until_batch(rollout: Rollout) -> None:
+    while not rollout.batches:
+        rollout.step()
 
 
 class BatchedSampler(InputReader):
@@ -26,25 +32,28 @@ class BatchedSampler(InputReader):
     def next(self) -> MultiAgentBatch:
         if self.rollout and self.rollout.batches:
             return self.rollout.batches.popleft()
-        if not self.obstacle:
-            try:
-                self._give_up(eligibility.obstacle(self._worker))
-                if not self.obstacle:
-                    return self._sample()
-            except NeedsCollectors as error:
-                self._give_up(f"your code reads the episode's {error}")
+        if self.drive(_until_batch):
+            assert self.rollout
+            return self.rollout.batches.popleft()
         return self._worker.sampler.next()
 
-    def _sample(self) -> MultiAgentBatch:
+    def drive(self, steps: Callable[[Rollout], None]) -> bool:
+        """Let `steps` step the rollout, and say whether it could."""
+        if not self.obstacle:
+            self._give_up(eligibility.obstacle(self._worker))
+        if self.obstacle:
+            return False
         # If a step raises, or a restore has rebuilt the agent, new episodes begin.
         rollout, self.rollout = self.rollout, None
         if not (rollout and rollout.agent is self._worker.get_policy().agent):
             rollout = Rollout(self._worker)
         rollout.follow_worker()
-        while not rollout.batches:
-            rollout.step()
-        self.rollout = rollout
-        return rollout.batches.popleft()
+        try:
+            steps(rollout)
+            self.rollout = rollout
+        except NeedsCollectors as error:
+            self._give_up(f"your code reads the episode's {error}")
+        return not self.obstacle
 
     def _give_up(self, obstacle: str | None) -> None:
         if obstacle:

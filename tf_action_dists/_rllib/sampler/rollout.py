@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import collections
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +58,7 @@ class Rollout:
         self._episodes: list[Episode] = []
         self._row: Columns = {}  # This is what is known so far of the table's next step.
         self._results: Results | None = None
+        self.store: Callable[[Columns], None] | None = None  # It takes trajectories from batches.
         self.follow_worker()
 
     def follow_worker(self) -> None:
@@ -66,12 +67,12 @@ class Rollout:
         watcher = getattr(self._worker.callbacks.on_episode_step, "__func__", None)
         self._is_watched = watcher is not DefaultCallbacks.on_episode_step
 
-    def step(self) -> None:
+    def step(self, act: Callable[[Columns], Columns] | None = None) -> None:
         agent, views, clock = self.agent, self._policy.view_requirements, [time.time()]
         past = self._begin() if self._results is None else self._observe(self._results)
         row = self._row
         clock.append(time.time())
-        outputs = agent.step(
+        outputs = (act or agent.step)(
             {OBS: row[OBS], **{name: past[name] for name in agent.history.recalled}}
         )
         clock.append(time.time())
@@ -171,7 +172,7 @@ class Rollout:
         has_ended = step[1] or step[2]
         is_full = fragment.steps(self.table) >= sampler.rollout_fragment_length
         if has_ended or is_full:
-            fragment.close_piece(self.table, self._policy, episode)
+            fragment.close_piece(self.table, self._policy, episode, self.store)
         if has_ended:
             for metrics in self._metrics(episode):
                 sampler.metrics_queue.put(metrics)

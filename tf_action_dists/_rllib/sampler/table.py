@@ -71,6 +71,13 @@ class Table:
     def latest(self, name: str) -> Tree:
         return take(self._columns[name], self.end - self._first - 1)
 
+    def columns(self, env: int, first: int) -> dict[str, Tree]:
+        """Views of one env's rows, from step `first` on."""
+        at = slice(first - self._first, self.end - self._first), env
+        return {
+            k: x[at] if type(x) is np.ndarray else take(x, at) for k, x in self._columns.items()
+        }
+
     def read(self, name: str, env: int, first: int, stride: int = 1) -> Tree:
         """One env's rows, from step `first` on."""
         rows = slice(first - self._first, self.end - self._first, stride)

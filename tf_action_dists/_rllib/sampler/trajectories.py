@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 from ray.rllib.policy.sample_batch import DEFAULT_POLICY_ID, MultiAgentBatch, concat_samples
 
+from ..._agent.columns import Columns
 from ..private import ONLY_AGENT
 from ..types import Policy, SampleBatch, Tree
 from .episode import Episode
@@ -26,9 +28,18 @@ class Fragment:
     def steps(self, table: Table) -> int:
         return self._steps + table.end - self.first
 
-    def close_piece(self, table: Table, policy: Policy, episode: Episode) -> None:
+    def close_piece(
+        self,
+        table: Table,
+        policy: Policy,
+        episode: Episode,
+        store: Callable[[Columns], None] | None,
+    ) -> None:
+        """Given `store`, the table's columns go straight there, and no batch will hold them."""
         trains: bool = episode.last_info_for().get("training_enabled", True)
-        if (count := table.end - self.first) and trains:
+        if (count := table.end - self.first) and trains and store:
+            store(table.columns(episode.env_id, self.first))
+        elif count and trains:
             original = _trajectory(table, self.first, policy, episode)
             policy.exploration.postprocess_trajectory(policy, original, policy.get_session())
             original.set_get_interceptor(None)

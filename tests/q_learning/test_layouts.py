@@ -9,7 +9,9 @@ from scipy import special
 
 from tests.modes import f32
 from tf_action_dists import ActionHead
-from tf_action_dists._heads import Branches, Elements, Listing, list_actions
+from tf_action_dists._q_learning.branches import Branches
+from tf_action_dists._q_learning.elements import Elements
+from tf_action_dists._q_learning.enumerated import Enumerated, list_actions
 
 RNG = np.random.default_rng(0)
 PAIR = Dict(a=Discrete(3, start=-1), b=MultiDiscrete([2, 3]))
@@ -35,7 +37,7 @@ CASES = {
 
 
 def listing_of(head):
-    return Listing(elements := Elements(head), list_actions(elements), 1.0)
+    return Enumerated(elements := Elements(head), list_actions(elements), 1.0)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -45,10 +47,8 @@ def test_the_list_holds_each_action_once_and_a_mask_leaves_the_heads_own(name):
     actions = listing.action(np.arange(count))
     assert listing.sizes == (count,)
     assert_allclose(np.exp(head(zeros).logp(actions)).sum(), 1, rtol=1e-5)
-    index, is_listed = listing.columns(actions)
-    assert_array_equal(index[:, 0], np.arange(count))
-    assert is_listed.numpy().all()
-    allowed = listing.masked(np.zeros((1, count), np.float32), mask)[0] == 0
+    assert_array_equal(listing.shares(actions), np.eye(count))
+    allowed = listing.masked(np.zeros((1, count), np.float32), mask, strict=True)[0, :count] == 0
     assert_array_equal(allowed, head(zeros, mask).logp(actions) > -1e20)
     assert 0 < np.sum(allowed) < count
 
@@ -65,8 +65,19 @@ def test_the_order_of_the_list_is_fixed():
 
 
 def test_a_branch_without_an_action_leaves_the_others_their_masks():
-    allowed = listing_of(ActionHead(MultiDiscrete([2, 2]))).masked([[0.0] * 4], [0, 0, 0, 1])
+    allowed = listing_of(ActionHead(MultiDiscrete([2, 2])))([[0.0] * 4], [0, 0, 0, 1]).inputs
     assert (allowed[0] == 0).numpy().tolist() == [False, True, False, True]
+
+
+@pytest.mark.parametrize("mask", [[0, 0, 0, 1, 0], [0] * 5, [1, 0, 0, 0, 0], [0, 1, 0, 0, 1]])
+def test_a_subset_with_few_items_left_takes_those_and_has_one_q_value(mask):
+    head = CASES["subset"][0]
+    listing = listing_of(head)
+    d = listing(RNG.normal(size=(3, 10)).astype(np.float32), mask)
+    for action in (d.sample(), d.deterministic_sample(), head(np.zeros((3, 5)), mask).sample()):
+        assert_array_equal(action, [mask] * 3)
+    assert_array_equal(listing.shares(action), listing.greedy(d.inputs))
+    assert_array_equal(d.logp(action), 0)
 
 
 def test_scores_are_those_of_the_softmax_and_follow_the_chain_rule():
@@ -88,6 +99,6 @@ def test_branches_take_the_best_allowed_value_of_each_element_that_counts():
     head = ActionHead(OneOf([MultiBinary(2), Box(0, 1, (1,))]), {2: ("discretized", {"bins": 3})})
     branches = Branches(Elements(head))
     q = f32([1, 0, 5, 6, 8, 7, 0, 9, 1], [0, 1, 5, 6, 8, 7, 0, 9, 1])
-    columns, counts = branches.best(branches.masked(q, {2: [1, 0, 1]}))
+    shares = branches.greedy(branches.masked(q, {2: [1, 0, 1]}, strict=True))
     assert branches.sizes == (2, 2, 2, 3)
-    assert np.where(counts, columns, -1).tolist() == [[0, 3, 4, -1], [1, -1, -1, 8]]
+    assert_allclose(shares, [np.eye(9)[[0, 3, 4]].mean(0), np.eye(9)[[1, 8]].mean(0)])

@@ -6,12 +6,20 @@ import functools
 
 import tensorflow as tf
 
+from .._heads import ActionHead
+from .._heads.dependent import links
+from .._heads.dependent.steps import Step, by_leaf, union
 from .._numerics import ops, shapes
-from .._spaces import codec
+from .._spaces import Leaf, codec
 from .._types import Array, Nest
-from .dependent import links
-from .dependent.steps import Step, by_leaf, union
-from .head import ActionHead
+
+
+def as_values(leaf: Leaf, actions: Array) -> tf.Tensor:
+    """`[rows, size]`: int32 indices from zero, or float32 values."""
+    x = shapes.rows(shapes.as_tensor(actions), leaf.size)
+    if leaf.is_discrete:
+        return tf.cast(codec.to_indices(leaf, x), tf.int32)
+    return tf.cast(x, tf.float32)
 
 
 class Elements:
@@ -31,18 +39,13 @@ class Elements:
         return union(self.steps[i].parents, self.steps[i].deciders, carried.get(i, ()))
 
     def split(self, actions: Nest) -> list[tf.Tensor]:
-        """Each step's `[rows, size]`: int32 indices from zero, or float32 values."""
+        """The values of each step."""
         found: dict[int, tf.Tensor] = {}
         each = codec.by_leaf(self.head.space, actions)
         for part, own, x in zip(self.head.parts, self.scopes, each, strict=True):
-            x = shapes.rows(shapes.as_tensor(x), part.leaf.size)
-            if part.leaf.is_discrete:
-                x = tf.cast(codec.to_indices(part.leaf, x), tf.int32)
-            else:
-                x = tf.cast(x, tf.float32)
-            found.update(
-                zip(own, tf.split(x, len(own), 1) if part.is_chained else [x], strict=True)
-            )
+            x = as_values(part.leaf, x)
+            pieces = tf.split(x, len(own), 1) if part.is_chained else [x]
+            found.update(zip(own, pieces, strict=True))
         return [found[i] for i in range(len(self.steps))]
 
     def counts(self, values: list[Array]) -> list[tf.Tensor | None]:
@@ -50,16 +53,11 @@ class Elements:
         holds = functools.cache(lambda conditions: links.holds(conditions, dict(enumerate(values))))
         return [holds(step.conditions) for step in self.steps]
 
-    def features(self, actions: Nest, relaxed: dict[int, tf.Tensor] | None = None) -> tf.Tensor:
-        """Values and one-hots in the order of the leaves, with zeros for what does not count.
-
-        Args:
-            relaxed: for some steps, one-hots that have a gradient.
-        """
+    def features(self, actions: Nest) -> tf.Tensor:
+        """Values and one-hots in the order of the leaves, with zeros for what does not count."""
         values, columns = self.split(actions), []
         counts = self.counts(values)
         for i in self.laid_out:
-            x = (relaxed or {}).get(i)
-            x = codec.to_features(self.steps[i].leaf, values[i]) if x is None else x
+            x = codec.to_features(self.steps[i].leaf, values[i])
             columns.append(x if counts[i] is None else ops.select(counts[i], x, tf.zeros_like(x)))
         return tf.ensure_shape(tf.concat(columns, 1), [None, self.width])

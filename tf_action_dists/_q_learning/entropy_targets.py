@@ -8,12 +8,11 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from ..._families import Family
-from ..._heads import Visit
-from ..._numerics import noise
-from ..._numerics.masks import is_allowed
-from ..._numerics.ops import indicator
-from ..types import ActionHead
+from .._families import Family
+from .._heads import ActionHead, Visit
+from .._numerics import noise
+from .._numerics.masks import is_allowed
+from .._numerics.ops import indicator
 
 _GAP = 1 + math.log(2)  # for each dimension, between the greatest entropy on [-1, 1] and -1
 DISCRETE_SHARE = 0.25  # of the greatest entropy that the mask leaves

@@ -11,21 +11,26 @@ from scipy import special
 
 from tests.modes import f32, run, with_gradient
 from tf_action_dists import ActionHead, _spaces
-from tf_action_dists._heads import Cases, Elements
+from tf_action_dists._q_learning.elements import Elements
+from tf_action_dists._q_learning.expectations import PerLeaf
 
 
-def outlook_of(head, inputs):
-    return Cases(Elements(head)).outlook(head, inputs, lambda step, visit: visit.zeros() + 1)
+def expectation_of(head, inputs):
+    return PerLeaf(Elements(head), head, dict.fromkeys(range(len(head.parts)), 1.0)).expectation(
+        inputs
+    )
 
 
 def critic(features):
-    weights = np.random.default_rng(0).normal(size=(features.shape[1], 3)).astype(np.float32)
-    return 100 + tf.reduce_sum(tf.sin(features @ weights), 1)
+    weights = np.random.default_rng(0).normal(size=(features.shape[-1], 3)).astype(np.float32)
+    return 100 + tf.reduce_sum(tf.sin(features @ weights), -1)
 
 
 def estimate(head, x, function=critic):
-    outlook = outlook_of(head, x)
-    return outlook.mean(function(outlook.features)) + tf.reduce_sum(outlook.entropies, 1)
+    expectation = expectation_of(head, x)
+    return expectation.mean(function(expectation.features)) + tf.reduce_sum(
+        expectation.entropies, 1
+    )
 
 
 def enumerated(head, x):
@@ -88,10 +93,10 @@ def test_scored_steps_have_an_unbiased_gradient_whatever_the_offset():
 
 
 def test_a_large_step_is_scored_if_another_depends_on_it_and_else_relaxed():
-    cases = Cases(Elements(SCORED["parent"]))
+    cases = PerLeaf(Elements(SCORED["parent"]), None, {})
     assert (cases.listed, cases.scored, cases.relaxed) == ((), [0], [1])
     space = Dict(a=Discrete(20), b=OneOf([Box(0, 1)] * 3), c=Discrete(2))
-    cases = Cases(Elements(ActionHead(space)))
+    cases = PerLeaf(Elements(ActionHead(space)), None, {})
     assert (cases.listed, cases.scored, cases.relaxed, cases.count) == ((1, 2), [], [0], 6)
 
 
@@ -101,11 +106,11 @@ def test_a_relaxed_draw_follows_the_masked_softmax_and_its_gradient_points_uphil
     mask = np.arange(43) % 5 != 1
     rows = tf.tile(head.masked(x[None], mask), [20_000, 1])
     tf.random.set_seed(0)
-    features = outlook_of(head, rows).features.numpy()
+    features = expectation_of(head, rows).features.numpy()[:, 0]
 
     def linear(x):
-        outlook = outlook_of(head, x)
-        return outlook.mean(tf.linalg.matvec(outlook.features, worth))
+        expectation = expectation_of(head, x)
+        return expectation.mean(tf.linalg.matvec(expectation.features, worth))
 
     gradient = np.mean(with_gradient(linear, rows)[1], 0)
     tf.random.set_seed(None)
@@ -118,11 +123,24 @@ def test_a_relaxed_draw_follows_the_masked_softmax_and_its_gradient_points_uphil
     assert np.corrcoef(gradient, exact)[0, 1] > 0.95 and not gradient[~mask].any()
 
 
+def test_like_leaves_go_together_and_keep_their_places():
+    kinds = [Box(0, 1, (2,)), Discrete(40), Discrete(2), MultiBinary(7), Box(-3, 5, (1,))]
+    subsets = dict.fromkeys((3, 8), ("subset", {"k": 3}))
+    head = ActionHead(Tuple(kinds * 2), dict.fromkeys((0, 5), "deterministic") | subsets)
+    x = 1e3 * np.random.default_rng(4).normal(size=(3, head.width)).astype(np.float32)
+    for place in (4, 9):
+        x[:, head.columns_for(place, [0, 1])[0]] = [place, -15]
+    found = PerLeaf(Elements(head), head, {1: 0.5, 6: 0.5, 4: -2.0}).expectation(tf.constant(x))
+    expected = Elements(head).features(head(x).deterministic_sample())
+    assert_allclose(np.sum(found.weights[..., None] * found.features, 1), expected, atol=1e-4)
+    assert_allclose(found.targets.numpy()[0, [1, 6, 4, 9]], [0.5, 0.5, -2, -1], rtol=1e-5)
+
+
 def test_a_leafs_scores_are_weighted_by_its_chance_of_counting():
     head = ActionHead(OneOf([Box(-np.inf, np.inf, (1,)), Discrete(2)]))
     x = np.tile(f32([np.log(3), 0, 5, np.log(2), 0, 0]), [20_000, 1])
-    outlook = outlook_of(head, tf.constant(x))
-    assert_allclose(outlook.measures[0], [1, 0.75, 0.25], rtol=1e-5)
+    expectation = expectation_of(head, tf.constant(x))
+    assert_allclose(expectation.targets[0], [1, 0.75, 0.25], rtol=1e-5)
     gaussian = np.log(2 * np.sqrt(2 * np.pi * np.e))
     expected = [special.entr([0.75, 0.25]).sum(), 0.75 * gaussian, 0.25 * np.log(2)]
-    assert_allclose(np.mean(outlook.entropies, 0), expected, atol=0.025)
+    assert_allclose(np.mean(expectation.entropies, 0), expected, atol=0.025)

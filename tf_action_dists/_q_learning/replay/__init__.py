@@ -1,0 +1,1 @@
+"""A replay buffer in NumPy arrays."""

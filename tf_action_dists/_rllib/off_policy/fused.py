@@ -1,0 +1,141 @@
+"""One call that updates every network and optimizer of a policy, and gives its next action."""
+
+from __future__ import annotations
+
+import numpy as np
+import tensorflow as tf
+import tree
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.policy.sample_batch import DEFAULT_POLICY_ID
+from ray.rllib.utils import metrics
+from ray.rllib.utils.exploration import Exploration
+from ray.rllib.utils.metrics.learner_info import LEARNER_STATS_KEY
+
+from ..._agent import ACTIONS, NOISE_IN, NOISE_OUT, OBS
+from ..._agent.columns import Columns
+from ..._calls import Function
+from .. import private
+from ..algorithms.value import LOSS_COLUMNS, ValuePolicy
+from ..hooks import is_users
+from ..sampler.batched import BatchedSampler
+from ..types import Config, SampleBatch, Tree
+
+_BATCH_EVENTS = ("on_postprocess_trajectory", "on_sample_end", "on_learn_on_batch")
+
+
+def suits(algo: Algorithm) -> bool:
+    """Whether one process has one policy, and nothing needs to see its batches."""
+    config, runner, policy = algo.config, algo.env_runner, algo.get_policy()
+    if not (isinstance(runner.input_reader, BatchedSampler) and isinstance(policy, ValuePolicy)):
+        return False
+    explorer, session = type(policy.exploration), policy.get_session()
+    obstacles = [
+        algo.env_runner_group.num_remote_workers() or policy._towers,
+        not getattr(algo.local_replay_buffer, "has_arrays", False),
+        not (session or config.eager_tracing),
+        session and set(policy._loss_input_dict) - set(LOSS_COLUMNS),
+        config.batch_mode != "truncate_episodes" or config.num_epochs > 1,
+        (config.minibatch_size or np.inf) < config.total_train_batch_size,
+        config.output or config.compress_observations or config.fake_sampler,
+        config.get("before_learn_on_batch") or algo.reward_estimators,
+        config.replay_buffer_config.get("worker_side_prioritization"),
+        DEFAULT_POLICY_ID not in runner.get_policies_to_train(),
+        explorer.postprocess_trajectory is not Exploration.postprocess_trajectory,
+        explorer.before_compute_actions is not Exploration.before_compute_actions,
+        getattr(runner.callbacks, "IS_CALLBACK_CONTAINER", False),
+        is_users(runner.callbacks, *_BATCH_EVENTS) or is_users(algo, "training_step"),
+        is_users(runner, "sample", "learn_on_batch"),
+        is_users(algo.local_replay_buffer, "add", "sample", "update_priorities"),
+        is_users(policy, "postprocess_trajectory", "learn_on_batch", "update_target"),
+    ]
+    return not any(obstacles)
+
+
+def update_of(policy: ValuePolicy) -> Update:
+    """It is kept with the policy, since a restore may build that anew."""
+    return vars(policy).get("fused") or vars(policy).setdefault("fused", Update(policy))
+
+
+class Update:
+    """It moves the target networks too, if they follow every update."""
+
+    def __init__(self, policy: ValuePolicy) -> None:
+        self._policy, self._session = policy, policy.get_session()
+        self.moves_target = not policy.config["target_network_update_freq"]
+        self._ones, self._names = np.ones(0, np.float32), list[str]()
+        if self._session is None:
+            self._call = Function(self._eager, policy._compiler)
+            return
+        with self._session.graph.as_default():
+            known, placeholder = private.acting_inputs(policy)[0], tf.compat.v1.placeholder
+            inputs = {
+                name: tree.map_structure(lambda x: placeholder(x.dtype, x.shape), known[name])
+                for name in [OBS]
+            } | dict.fromkeys(policy.agent.history.recalled, placeholder(tf.float32, [None, None]))
+            flags, (applied, learned) = placeholder(tf.int64, [2]), private.update_fetches(policy)
+            with tf.control_dependencies([applied]):
+                fetches = self._after_update(learned, inputs, flags)
+        fed = tree.flatten([[policy._loss_input_dict[k] for k in LOSS_COLUMNS], inputs, flags])
+        is_nested = len(fed) > len(LOSS_COLUMNS) + len(inputs) + 1
+
+        def call(rows: list[Tree], inputs: Columns, flags: np.ndarray) -> Tree:
+            own = [*rows, *(inputs[name] for name in sorted(inputs)), flags]
+            values = tree.flatten(own) if is_nested else own
+            return self._session.run(fetches, dict(zip(fed, values, strict=True)))
+
+        self._call = call
+
+    def _eager(self, rows: list[Tree], inputs: Columns, flags: tf.Tensor) -> Tree:
+        learned = private.learn_eagerly(self._policy, dict(zip(LOSS_COLUMNS, rows, strict=True)))
+        return self._after_update(learned, inputs, flags)
+
+    def _after_update(self, learned: Config, inputs: Columns, flags: tf.Tensor) -> Tree:
+        policy, exploration, moves = self._policy, self._policy.exploration, []
+        pairs = zip(policy.model.variables(), policy.target_model.variables(), strict=True)
+        for ours, target in pairs if self.moves_target else ():
+            new = target + policy.config["tau"] * (ours - target) if ours.trainable else ours
+            moves.append(target.assign(new, read_value=False))
+
+        if NOISE_IN in inputs:
+            exploration.noise_in = inputs[NOISE_IN]
+        dist = policy._acting_class(policy._inputs_for(policy, inputs[OBS]), policy.model)
+        actions, logp = exploration.get_exploration_action(
+            action_distribution=dist, timestep=flags[1], explore=flags[0] > 0
+        )
+        found = {SampleBatch.ACTION_LOGP: logp, SampleBatch.ACTION_PROB: tf.exp(logp)}
+        found |= {SampleBatch.ACTION_DIST_INPUTS: dist.inputs, **policy._acting_fetches()}
+        outputs = {ACTIONS: actions} | {k: found[k] for k in found if k in policy.view_requirements}
+        outputs |= {NOISE_OUT: exploration.noise_out} if NOISE_IN in inputs else {}
+
+        # Each output of a call has a cost, so the statistics ride behind the errors.
+        stats = dict(learned[LEARNER_STATS_KEY])
+        others = {"model": stats.pop("model")} if "model" in stats else {}
+        self._names, numbers = list(stats), [[tf.cast(x, tf.float32)] for x in stats.values()]
+        with tf.control_dependencies(moves):
+            return outputs, tf.concat([learned["td_error"], *numbers], 0), others
+
+    def __call__(self, rows: Columns, inputs: Columns, timestep: int) -> tuple[Columns, np.ndarray]:
+        """Give the outputs of the agent's step, and the TD errors."""
+        if len(self._ones) != (count := len(rows["rewards"])):
+            self._ones = np.ones(count, np.float32)
+        flags = np.array([self._policy.config["explore"], timestep], np.int64)
+        columns = [rows.get(name, self._ones) for name in LOSS_COLUMNS]
+        outputs, self._numbers, self._others = self._call(columns, inputs, flags)
+        return outputs, self._numbers[:count]
+
+    def results(self, latest: list[Columns]) -> Config:
+        """Those of the last update, as RLlib reports them."""
+        policy, count = self._policy, len(self._ones)
+        for batch in map(policy._completed, map(SampleBatch, latest)):
+            policy.health.inspect(batch)
+            if policy.diagnosis:
+                policy.diagnosis.note(batch, self._session and private.update_feeds(policy, batch))
+        stats = dict(zip(self._names, self._numbers[count:], strict=True)) | self._others
+        return {
+            LEARNER_STATS_KEY: stats,
+            "td_error": self._numbers[:count],
+            "mean_td_error": stats["mean_td_error"],
+            "custom_metrics": {},
+            metrics.NUM_AGENT_STEPS_TRAINED: count,
+            metrics.NUM_GRAD_UPDATES_LIFETIME: policy.num_grad_updates,
+        }

@@ -1,0 +1,31 @@
+"""Let RLlib's sampler cut fragments from a game whose players take turns.
+
+A player's step is complete only at its next turn. A fragment that is full before any step is
+complete grows on, and RLlib then fails an assertion about its length.
+"""
+
+from __future__ import annotations
+
+from ray.rllib.evaluation.episode_v2 import EpisodeV2
+from ray.rllib.evaluation.sampler import SyncSampler
+
+from ..hooks import replaced, wrap
+from ..types import Stock, Tree
+
+
+def allow_waiting(sampler: SyncSampler) -> None:
+    runner = sampler._env_runner_obj
+
+    def build(stock: Stock, builder: Tree, episode: EpisodeV2) -> Tree:
+        if not builder.agent_steps + episode.active_agent_steps:
+            return None
+        steps, length = (
+            builder.env_steps + episode.active_env_steps,
+            runner._rollout_fragment_length,
+        )
+        if steps <= length or runner._count_steps_by != "env_steps":
+            return stock(builder, episode)
+        with replaced(vars(runner), _rollout_fragment_length=steps):
+            return stock(builder, episode)
+
+    wrap(runner, "_try_build_truncated_episode_multi_agent_batch", build)
