@@ -1,7 +1,9 @@
 """The commands, one after another, as a user would chain them."""
 
 import pathlib
+import pickle
 import re
+import shutil
 import struct
 
 import gymnasium as gym
@@ -62,6 +64,35 @@ def events_in(folder, tag):
 
 def config_in(checkpoint):
     return state_in(checkpoint)["config"]
+
+
+def test_a_resumed_run_goes_on_with_its_experience(command):
+    def held(run):
+        files = sorted(pathlib.Path(run, "experience").iterdir())
+        sizes = [
+            len(pickle.loads(f.read_bytes())["default_policy"]["leaves"]["obs"][0]) for f in files
+        ]
+        return dict(zip((int(file.stem) for file in files), sizes, strict=True))
+
+    def updates(run):
+        return state_in(f"{run}/checkpoint")["counters"]["num_env_steps_trained"] // 16
+
+    settings = "min_sample_timesteps_per_iteration=40 num_steps_sampled_before_learning_starts=64"
+    settings += " replay_buffer_config.capacity=80 rollout_fragment_length=8 train_batch_size=16"
+    flags = [word for each in settings.split() for word in ("--set", each)]
+    again = ["train", "--resume", "a", "--steps", 40, "--episodes", 0]
+    command(
+        "train", "CartPole-v1", "--algo", "dqn", *flags, *again[3:], "--steps", 160, "--out", "a"
+    )
+    assert held("a") == {80: 40, 120: 40, 160: 40} and updates("a") == 12
+    pathlib.Path("a/experience/000000000999.pkl").write_text("from a run that was killed")
+    command(*again)
+    assert held("a") == {120: 40, 160: 40, 200: 40} and updates("a") == 17
+    command(*again, "--out", "b")
+    assert held("b") == {200: 80, 240: 40} and updates("b") == 22
+    shutil.rmtree("a/experience")
+    command(*again)
+    assert updates("a") == 17
 
 
 def test_train_resume_evaluate_and_export_with_taxis_mask(command):

@@ -75,7 +75,6 @@ def test_cql_learns_and_leaves_its_cloning_phase(tmp_path):
     config = task_config("CQL", "Box, squashed_gaussian", "tf", tmp_path).training(bc_iters=3)
     with built(tfad.configure(config)) as algo:
         policy, batch = algo.get_policy(), algo.env_runner.sample()
-        assert policy._random_action_generator.action_space == spaces.Box(-1, 1, (2,))
         batch["actions"][:] = 0.9999  # so unlikely that the cloning loss stands out
         losses = [
             policy.learn_on_batch(batch.copy())["learner_stats"]["actor_loss"] for _ in range(5)

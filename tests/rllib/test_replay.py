@@ -1,116 +1,122 @@
-"""Our replay buffers against RLlib's own, which they must equal draw for draw."""
+"""Our replay buffers against the paper's formulas, and against the states of RLlib's own."""
 
 import pickle
-import random
+import tracemalloc
 
 import numpy as np
 import pytest
 import tree
-from numpy.testing import assert_allclose, assert_equal
-from ray.rllib.algorithms.dqn import dqn
-from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.utils import replay_buffers as stock
+from scipy import stats
 
+from tf_action_dists._q_learning.replay.steps import Steps
 from tf_action_dists._rllib import replay
 
 NAMES = ["MultiAgentReplayBuffer", "MultiAgentPrioritizedReplayBuffer"]
+POLICY = "default_policy"
+OBSERVE = {
+    "plain": lambda t: np.float32(t[:, None] * [1, 2]),
+    "nested": lambda t: {"a": np.uint8(t[:, None] + np.zeros(600)), "b": (t,)},
+    "flattened": lambda t: np.float32(t[:, None] + np.r_[np.zeros(600), 0.5, -300, np.inf]),
+    "floats": lambda t: np.float32(t[:, None] + np.linspace(0, 1, 600)),
+}
 
 
-def steps(rng, count, kind="plain"):
-    obs = rng.normal(size=(count, 3)).astype(np.float32)
-    columns = {
-        "obs": {"a": obs, "b": (rng.integers(9, size=count),)} if kind == "nested" else obs,
-        "new_obs": obs * rng.integers(2, size=(count, 1)),  # which compress to several lengths
-        "rewards": rng.normal(size=count).astype(np.float32),
-        "weights": np.full(count, rng.uniform(0.5, 2)),
-        "infos": [{"n": [int(n)]} for n in rng.integers(9, size=count)],
-    }
-    if kind == "changing" and rng.random() < 0.1:
-        columns["rewards"] = columns["rewards"] + np.float64(1e-12) * np.ones(count)
-    batch = SampleBatch(columns, _num_grad_updates=int(rng.integers(9)))
-    return batch.compress() if kind == "compressed" else batch
+def steps(start, stop, kind="plain"):
+    t, observe = np.arange(start, stop), OBSERVE.get(kind, OBSERVE["plain"])
+    columns = {"obs": observe(t), "new_obs": observe(t + 1), "t": t, "rewards": np.float32(t)}
+    batch = SampleBatch(columns | {"infos": [{"t": [int(n)]} for n in t]})
+    return batch.compress(bulk=kind == "bulk") if kind in ("compressed", "bulk") else batch
 
 
-def draw(buffer, seed, size=16):
-    random.seed(seed)
-    return dqn.sample_min_n_steps_from_buffer(buffer, size, count_by_agent_steps=False)
+def assert_holds(buffer, start, stop, kind="plain"):
+    np.random.seed(0)
+    batch = buffer.sample(600)[POLICY]
+    t, observe = batch["t"], OBSERVE.get(kind, OBSERVE["plain"])
+    assert set(t) == set(range(start, stop)) and len(buffer) == stop - start
+    assert [info["t"][0] for info in batch["infos"]] == t.tolist()
+    for name, expected in {"obs": observe(t), "new_obs": observe(t + 1)}.items():
+        assert_equal(batch[name], expected)
+        tree.map_structure(lambda a, b: assert_equal(a.dtype, b.dtype), batch[name], expected)
 
 
-def assert_same(ours, theirs):
-    assert ours.count == theirs.count and set(ours.policy_batches) == set(theirs.policy_batches)
-    for name, batch in ours.policy_batches.items():
-        a, b = dict(batch), dict(theirs[name])
-        assert_allclose(batch.num_grad_updates, theirs[name].num_grad_updates)
-        assert_allclose(a.pop("weights"), b.pop("weights"), rtol=1e-12)
-        assert_equal(a, b)
-        tree.map_structure(lambda x, y: assert_equal(np.result_type(x), np.result_type(y)), a, b)
-
-
-def fill(buffers, rng, kind="plain"):
-    for seed in range(30):
-        batch = steps(rng, int(rng.integers(1, 6)), kind)
-        for buffer in buffers:
-            buffer.add(batch)
-        drawn = [draw(buffer, seed) for buffer in buffers]
-        assert_same(*drawn)
-        if hasattr(buffers[0], "update_priorities"):
-            rows = drawn[0]["default_policy"]["batch_indexes"]
-            errors = rng.normal(size=len(rows))
-            for buffer in buffers:
-                buffer.update_priorities({"default_policy": (rows, errors)})
-
-
-@pytest.mark.parametrize("kind", ["plain", "nested", "compressed", "changing"])
+@pytest.mark.parametrize("kind", [*OBSERVE, "compressed", "bulk"])
 @pytest.mark.parametrize("name", NAMES)
-def test_a_buffer_gives_the_batches_of_rllibs(name, kind):
-    ours, theirs = (getattr(module, name)(capacity=37) for module in (replay, stock))
-    fill([ours, theirs], np.random.default_rng(0), kind)
-    assert (ours.sample_steps(4) is None) == (kind == "changing")
-    for key in ("added_count", "num_entries", "eviction_started"):
-        assert len({b.stats()["policy_default_policy"][key] for b in (ours, theirs)}) == 1
+def test_a_buffer_and_its_restored_state_give_the_latest_steps(name, kind):
+    buffer, smaller = (getattr(replay, name)(capacity=n) for n in (37, 20))
+    for start in range(0, 100, 5):
+        buffer.add(steps(start, start + 5, kind))
+    assert_holds(buffer, 63, 100, kind)
+    assert b"tf_action_dists" not in (state := pickle.dumps(buffer.get_state()))
+    smaller.set_state(pickle.loads(state))
+    smaller.add(steps(100, 103, kind))
+    assert_holds(smaller, 83, 103, kind)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_a_buffers_state_passes_to_rllibs_and_back(name):
-    rng = np.random.default_rng(1)
-    first = [getattr(module, name)(capacity=37) for module in (replay, stock)]
-    fill(first, rng)
-    second = [type(buffer)(capacity=37) for buffer in first]
-    for buffer, source in zip(second, first[::-1], strict=True):
-        state = pickle.dumps(source.get_state())
-        assert b"tf_action_dists" not in state
-        buffer.set_state(pickle.loads(state))
-    assert second[0].sample_steps(1)
-    assert_same(draw(second[0], 3), draw(first[1], 3))
-    fill(second, rng)
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_the_training_step_asks_once_for_as_many_steps_as_rllib_gathers(name):
-    rng = np.random.default_rng(2)
-    batch = MultiAgentBatch({policy: steps(rng, 5) for policy in "abc"}, 5)
-    sizes = []
-    for module in (replay, stock):
-        (buffer := getattr(module, name)()).add(batch)
-        with replay.asked_once(buffer):
-            drawn = draw(buffer, 0)
-        sizes.append([drawn.count, *map(len, drawn.policy_batches.values())])
-        assert buffer.replay_timer.count == (1 if module is replay else 6)
-    assert sizes == [[18, 6, 6, 6]] * 2
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_whole_fragments_are_kept_as_rllib_keeps_them(name):
-    pair = [getattr(m, name)(capacity=37, storage_unit="fragments") for m in (replay, stock)]
-    rng = np.random.default_rng(3)
-    for seed in range(5):
-        batch = steps(rng, 4)
-        for buffer in pair:
-            buffer.add(batch)
-        assert_same(*(draw(buffer, seed) for buffer in pair))
-
-
-def test_a_priority_of_nan_is_refused():
-    (buffer := replay.MultiAgentPrioritizedReplayBuffer()).add(steps(np.random.default_rng(), 2))
+def test_steps_are_drawn_and_weighted_as_in_the_paper():
+    buffer = replay.MultiAgentPrioritizedReplayBuffer(capacity=200, prioritized_replay_eps=0)
+    buffer.add(steps(0, 140))
+    errors = np.random.default_rng(0).normal(size=140) * 30
+    buffer.update_priorities({POLICY: (np.arange(140), errors)})
+    buffer.add(steps(140, 150))
+    chances = np.r_[np.abs(errors), [np.abs(errors).max()] * 10] ** 0.6
+    np.random.seed(0)
+    batch = buffer.sample(50_000)[POLICY]
+    counts = np.bincount(batch["t"], minlength=150)
+    assert stats.chisquare(counts, chances / chances.sum() * 50_000).pvalue > 0.01
+    assert_allclose(batch["weights"], (chances[batch["t"]] / chances.min()) ** -0.4, rtol=1e-5)
     with pytest.raises(ValueError, match="above zero, not nan"):
-        buffer.update_priorities({"default_policy": ([0], np.array([np.nan]))})
+        buffer.update_priorities({POLICY: ([0], np.array([np.nan]))})
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_state_in_rllibs_form_is_taken_whole(name):
+    """Earlier releases saved that form."""
+    ours, theirs = (getattr(module, name)(capacity=37) for module in (replay, stock))
+    theirs.add(steps(0, 50))
+    if is_prioritized := "Prioritized" in name:
+        theirs.update_priorities({POLICY: (np.arange(37), np.arange(37) + 1.0)})
+    ours.set_state(theirs.get_state())
+    if is_prioritized:
+        batch = ours.sample(99)[POLICY]
+        assert_allclose(batch["weights"], (batch["t"] % 37 + 1.0) ** (-0.6 * 0.4), rtol=1e-5)
+    ours.add(steps(50, 52))
+    assert_holds(ours, 15, 52)
+
+
+def test_changes_add_up_to_the_buffer_and_do_not_grow_with_it():
+    rng, source, copy, sizes = np.random.default_rng(0), Steps(500, 0.6), Steps(500, 0.6), []
+    for start in range(0, 800, 20):
+        source.add({k: x for k, x in steps(start, start + 20).items() if k != "infos"})
+        source.prioritize(rng.integers(len(source), size=8), rng.uniform(1, 9, 8))
+        sizes.append(len(saved := pickle.dumps(source.changes(start))))
+        copy.apply(pickle.loads(saved))
+    assert_equal(copy.take(np.arange(500)), source.take(np.arange(500)))
+    assert_array_equal(copy.priorities.values, source.priorities.values)
+    assert max(sizes) < 1.5 * min(sizes)
+
+
+@pytest.mark.parametrize("others", [0, 3])
+def test_frames_are_stored_once_and_as_bytes(others):
+    """With `others`, the frame has been flattened into floats together with a vector."""
+    rng, buffer = np.random.default_rng(0), replay.MultiAgentReplayBuffer(capacity=200)
+    tracemalloc.start()
+    for _ in range(30):
+        seen = rng.integers(256, size=(21, 84, 84, 4), dtype=np.uint8)
+        if others:
+            seen = np.hstack([seen.reshape(21, -1), rng.random((21, others), np.float32)])
+        later = np.minimum(np.arange(3, 23), 20)
+        buffer.add(SampleBatch(obs=seen[:-1], new_obs=seen[later]))
+    del seen
+    used = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert used / 200 * 100_000 < 3.1e9
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_whole_fragments_stay_in_rllibs_lists(name):
+    buffer = getattr(replay, name)(capacity=37, storage_unit="fragments")
+    buffer.add(steps(0, 4))
+    assert buffer.sample(2)[POLICY]["t"].tolist() == [0, 1, 2, 3] * 2

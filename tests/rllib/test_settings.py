@@ -275,7 +275,7 @@ def test_sacs_entropy_target_is_within_reach(space, dist, most):
     with built(
         tfad.configure(config_of("SAC", space, "tf2", normalize_actions=False), dist)
     ) as algo:
-        assert most - 2 * space.shape[0] < algo.get_policy().model.target_entropy < most - 1
+        assert most - 2 * space.shape[0] < algo.get_policy()._actions.target < most - 1
 
 
 def test_seeded_agents_draw_independently():

@@ -118,11 +118,11 @@ def test_sac_keeps_the_target_of_masked_shares_within_reach():
     assert_allclose(stats(result)["target_entropy"], -1 - np.log(2), atol=1e-3)
 
 
-def test_format_1_keeps_rllibs_critic_which_is_named_as_blind_to_a_nested_observation():
+def test_format_1_keeps_rllibs_critic_for_masked_shares():
     config = tfad.configure(small_config("SAC", env=Shares), action_mask="legal")
     config.tfad["format"] = 1
-    with pytest.warns(UserWarning, match="best action cannot depend"), built(config) as algo:
-        assert type(algo.get_policy().model) is SACTFModel
+    with built(config) as algo:
+        assert type(algo.get_policy().model.q_net).__name__ == "ComplexInputNetwork"
 
 
 def test_dqn_learns_under_a_joint_mask(tmp_path):
@@ -203,6 +203,7 @@ def test_cql_learns_a_nest_of_boxes(tmp_path):
         ("SAC", PAIR, {"_deterministic_loss": True}, {}, "Leave it False"),
         ("SAC", PAIR, {"model": {"custom_model": SACTFModel}}, {}, "policy_model_config and"),
         ("SAC", Tuple([Box(0, 1)]), {}, {"dist": "von_mises"}, "von_mises's have no gradient"),
+        ("DQN", PAIR, {"num_atoms": 5, "hiddens": []}, {}, "It needs hiddens"),
         ("DQN", PAIR, {}, {"exploration": {0: tfad.Boltzmann()}}, "a single process"),
         ("DQN", PAIR, {}, {"dist": {0: ("categorical", {"temperature": 2})}}, "one temperature"),
         ("DQN", PAIR, {"exploration_config": {"type": "ParameterNoise"}}, {}, "noisy=True"),

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
 
-from .._numerics.shapes import dims
+from .._numerics.layouts import layout_for
 from .._types import Tree
 from .transitions import Losses, Transitions, q_stats
 
@@ -71,12 +70,10 @@ def centred(advantages: tf.Tensor, sizes: tuple[int, ...], allowed: tf.Tensor | 
         weights = tf.cast(allowed, tf.float32)[..., None]
         weights /= tf.reduce_sum(weights, 1, keepdims=True)
         return advantages - tf.reduce_sum(weights * advantages, 1, keepdims=True)
-    runs, atoms = [(n, len(list(run))) for n, run in itertools.groupby(sizes)], dims(advantages)[2]
-    found = []
-    for (n, count), run in zip(
-        runs, tf.split(advantages, [n * k for n, k in runs], 1), strict=True
-    ):
-        table = tf.reshape(run, [-1, n, atoms])
-        table -= tf.reduce_mean(table, 1, keepdims=True)
-        found.append(tf.reshape(table, [-1, n * count, atoms]))
-    return tf.concat(found, 1)
+    if len(sizes) == 1:
+        return advantages - tf.reduce_mean(advantages, 1, keepdims=True)
+    layout, (width, atoms) = layout_for(sizes, pooled=False), advantages.shape[1:]
+    table = layout.table(tf.reshape(tf.transpose(advantages, [0, 2, 1]), [-1, width]))
+    sums = layout.untable(tf.zeros_like(table) + layout.spread(layout.sum(table)))
+    means = tf.reshape(sums / np.repeat(np.float32(sizes), sizes), [-1, atoms, width])
+    return advantages - tf.transpose(means, [0, 2, 1])

@@ -33,25 +33,25 @@ NAMES = {
         "_disable_action_flattening _disable_preprocessor_api _fake_gpus _is_frozen "
         "_model_config _tf_policy_handles_more_than_one_loss"
     ),
-    "algorithms.cql.cql_tf_policy": "_random_action_generator",
     "algorithms.impala.impala": "_learner_thread _lr_vf _separate_vf_optimizer",
     "algorithms.marwil.marwil_tf_policy": "_marwil_loss _moving_average_sqd_adv_norm",
     "algorithms.ppo.ppo": "_training_step_old_api_stack",
     "algorithms.ppo.ppo_tf_policy": "_value_fn_out",
     "algorithms.sac.sac": "_deterministic_loss _use_beta_distribution",
     "algorithms.sac.sac_tf_model": "_get_q_value",
-    "algorithms.sac.sac_tf_policy": (
-        "_actor_grads_and_vars _actor_optimizer _alpha_grads_and_vars _alpha_optimizer "
-        "_critic_grads_and_vars _critic_optimizer"
-    ),
+    "algorithms.sac.sac_tf_policy": "_actor_optimizer _alpha_optimizer _critic_optimizer",
     "connectors.connector": "_is_training",
     "env.base_env": "_DUMMY_AGENT_ID",
-    "evaluation.env_runner_v2": "_fetch_atari_metrics",
+    "evaluation.env_runner_v2": (
+        "_count_steps_by _fetch_atari_metrics _rollout_fragment_length "
+        "_try_build_truncated_episode_multi_agent_batch"
+    ),
     "evaluation.episode_v2": (
         "_agent_collectors _agent_reward_history _has_init_obs _last_infos _last_terminateds "
         "_last_truncateds"
     ),
     "evaluation.rollout_worker": "_global_worker _update_policy_map",
+    "evaluation.sampler": "_env_runner_obj",
     "models.modelv2": "_cache",
     "offline.dataset_reader": "_ioctx",
     "policy.dynamic_tf_policy_v2": (
@@ -73,12 +73,7 @@ NAMES = {
         "_sampled_action _seq_lens _state_inputs _state_outputs _tf1_from_state_helper _timestep "
         "_update_ops _variables"
     ),
-    "utils.replay_buffers.prioritized_replay_buffer": (
-        "_alpha _it_min _it_sum _max_priority _prio_change_stats _sample_proportional"
-    ),
-    "utils.replay_buffers.replay_buffer": (
-        "_add_single_batch _encode_sample _hit_count _num_timesteps_sampled _storage"
-    ),
+    "utils.replay_buffers.multi_agent_replay_buffer": "_num_added",
     "utils.tf_run_builder": "_TFRunBuilder",
 }
 

@@ -40,7 +40,7 @@ class Steps:
         for name in columns.keys() - self._nests.keys():
             self._nests[name] = nests.rebuild(columns[name], iter(range(len(leaves[name]))))
         for i, x in enumerate(leaves[OBS]) if not self.added else ():
-            if x[0].size >= frames.SMALLEST and x.dtype.kind in "biuf":
+            if x[:1].size >= frames.SMALLEST:
                 self._frames[i] = frames.Frames(x.shape[1:], x.dtype)
         for i, pool in self._frames.items():
             for own in (leaves[OBS], leaves[NEXT_OBS]):

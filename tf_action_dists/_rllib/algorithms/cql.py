@@ -90,7 +90,7 @@ class CQL(SAC):
     def _losses_of(self, batch: Transitions) -> Losses:
         config, leaves = self.config, self._leaves or _spaces.leaves(self.action_space)
         return cql.loss(
-            batch._replace(actions=as_emitted(self._head, batch.actions)),
+            Transitions(batch.obs, as_emitted(self._head, batch.actions), *batch[2:]),
             self._networks,
             self._drawn(),
             bounds=np.concatenate([[x.low, x.high] for x in leaves], 1, dtype=np.float32),

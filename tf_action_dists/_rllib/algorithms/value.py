@@ -181,12 +181,13 @@ class ValuePolicy(Configured):
             actions = codec.to_columns(space, codec.by_leaf(space, actions), np.float64)
         given = dict(zip(LOSS_COLUMNS, (obs, codec.as_array(actions), *rest), strict=False))
         batch = self._completed(SampleBatch(given))
-        return self._td_errors({name: batch[name] for name in LOSS_COLUMNS})
+        return self._td_errors(*(batch[name] for name in LOSS_COLUMNS))
 
     @functools.cached_property
-    def _td_errors(self) -> Callable[[Columns], Array]:
-        def errors(columns: Columns) -> tf.Tensor:
-            batch = self._transitions(tree.map_structure(tf.convert_to_tensor, columns))
+    def _td_errors(self) -> Callable[..., Array]:
+        def errors(*columns: Tree) -> tf.Tensor:
+            tensors = tree.map_structure(tf.convert_to_tensor, columns)
+            batch = self._transitions(dict(zip(LOSS_COLUMNS, tensors, strict=True)))
             return self._losses_of(batch).td_errors
 
         session = self.get_session()

@@ -92,9 +92,9 @@ def act_by(exploration: Exploration, cls: type[EpsilonGreedy], leaves: int) -> N
     """
     epsilon = exploration.epsilon_schedule
     if type(epsilon) is PiecewiseSchedule and epsilon.interpolation.__module__.startswith("ray."):
-        times, values = zip(*epsilon.endpoints, strict=True)
-        is_plain = times[0] == 0 and len(set(times)) == len(times)
-        epsilon = epsilon.endpoints if is_plain and values[-1] == epsilon.outside_value else epsilon
+        times, values = zip(*(points := list(dict.fromkeys(epsilon.endpoints))), strict=True)
+        if times[0] == 0 and len(set(times)) == len(times) and values[-1] == epsilon.outside_value:
+            epsilon = points
     processes = [cls(epsilon)] * leaves
 
     def act(
