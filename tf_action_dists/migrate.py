@@ -13,6 +13,8 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 FORMAT = 5  # of `config.tfad`, and of the networks and encodings that it stands for
 RUN_FORMAT = 1  # of a run's `run.json`
 
@@ -124,3 +126,17 @@ def replay_state(stored: Mapping[str, Any]) -> tuple[list[Any], list[float]] | N
     tree = list(stored.get("sum_segment_tree", ()))
     powers = tree[len(tree) // 2 :][: len(steps)]
     return steps[start:] + steps[:start], powers[start:] + powers[:start]
+
+
+def soft_adam(stored: Mapping[str, list[np.ndarray]]) -> dict[str, list[np.ndarray]]:
+    """Join the optimizers that SAC and CQL had for each network into today's one.
+
+    Each has the two moments of each weight, and either a count before them or two powers after.
+    """
+    each = [values for name, values in sorted(stored.items()) if name.startswith("optimizer_")]
+    if len(each) < 2:
+        return dict(stored)
+    rest = {name: values for name, values in stored.items() if not name.startswith("optimizer_")}
+    moments = [x for values in each for x in (values[1:] if len(values) % 2 else values[:-2])]
+    joined = [np.concatenate([np.ravel(x) for x in moments[i::2]]) for i in (0, 1) if moments]
+    return rest | {"optimizer_0": [np.float32(stored["global_step"][0]), *joined]}

@@ -9,6 +9,7 @@ from scipy import optimize, special, stats
 
 from tf_action_dists import ActionHead
 from tf_action_dists._q_learning import cql, dqn, sac
+from tf_action_dists._q_learning.adam import Adam
 from tf_action_dists._q_learning.branches import Branches, OneBranch
 from tf_action_dists._q_learning.elements import Elements
 from tf_action_dists._q_learning.enumerated import layout_for
@@ -132,6 +133,19 @@ def test_advantages_are_centred_in_each_branch(sizes):
         each - each.mean(1, keepdims=True) for each in np.split(x, np.cumsum(sizes)[:-1], 1)
     ]
     assert_allclose(dqn.centred(tf.constant(x), sizes, None), np.hstack(expected), atol=1e-6)
+
+
+def test_adam_makes_the_steps_of_tensorflows():
+    rng, rates, adam = np.random.default_rng(0), (0.1, 0.01), Adam()
+    ours, theirs = ([tf.Variable(tf.ones(shape)) for shape in ([2, 3], [])] for _ in range(2))
+    optimizers = list(map(tf.compat.v1.train.AdamOptimizer, rates))
+    for _ in range(5):
+        gradients = [tf.constant(rng.normal(size=x.shape), tf.float32) for x in ours]
+        adam.step(list(zip(gradients, ours, rates, strict=True)))
+        for optimizer, *pair in zip(optimizers, gradients, theirs, strict=True):
+            optimizer.apply_gradients([pair])
+    for a, b in zip(ours, theirs, strict=True):
+        assert_allclose(a.numpy(), b.numpy(), rtol=1e-4)
 
 
 def test_an_n_step_sum_counts_its_own_steps():

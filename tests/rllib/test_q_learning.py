@@ -89,12 +89,17 @@ def test_the_fused_call_is_an_update_a_move_of_the_target_and_an_action(algorith
         policy, batch = algo.get_policy(), algo.local_replay_buffer.sample(64)["default_policy"]
         start, obs = policy.get_state(), batch["obs"][:4]
         outputs, errors = fused.update_of(policy)(dict(batch), {"obs": obs}, 0)
-        found = outputs["actions"], errors, policy.get_weights(), policy.get_state()["tfad"]
+        found = (
+            outputs["actions"],
+            errors,
+            policy.get_weights(),
+            policy.learn_on_batch(batch)["td_error"],
+        )
         policy.set_state(start)
         errors = policy.learn_on_batch(batch)["td_error"]
         policy.update_target()
         actions = policy.compute_actions(obs)[0]
-        expected = actions, errors, policy.get_weights(), policy.get_state()["tfad"]
+        expected = actions, errors, policy.get_weights(), policy.learn_on_batch(batch)["td_error"]
     tree.map_structure(lambda a, b: assert_allclose(a, b, 1e-5, 1e-6), found, expected)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+import pickle
 import shutil
 from unittest import mock
 
@@ -18,6 +19,7 @@ from tests.runtimes import opened
 from tests.stored.behaviour import behaviour, update
 from tests.stored.format_2 import CASES, config_of
 from tf_action_dists._q_learning import sac
+from tf_action_dists._rllib import reading
 
 FORMAT = 2
 
@@ -70,6 +72,23 @@ def test_a_graph_policy_acts_as_it_did_and_trains_on(case, check, unpacked):
         assert first_update(algo)["training_iteration"] > 1
     finally:
         algo.stop()
+
+
+@pytest.mark.parametrize("name", ["sac-box-sees-dict-tf", "sac-features-tf2"])
+def test_the_moments_of_sacs_optimizers_go_to_their_weights(name, opening, op_by_op):
+    state = pickle.loads(
+        pathlib.Path(name, "policies/default_policy/policy_state.pkl").read_bytes()
+    )
+    old, policy = state["tfad"]["variables"], reading.policy_from(state)
+    if policy.framework == "tf2":
+        policy._apply(
+            [(tf.zeros_like(x), x) for x in policy.variables() if "value_out" not in x.name]
+        )
+    count, means, _ = policy.get_state()["tfad"]["variables"]["optimizer_0"]
+    is_eager = policy.framework == "tf2"  # Then it has made one more step, with no gradient.
+    assert count == state["num_grad_updates"] + is_eager > 1
+    first, alpha = (np.ravel(old[f"optimizer_{i}"][is_eager]) * 0.9**is_eager for i in (0, 3))
+    assert_allclose(np.r_[means[: first.size], means[-alpha.size :]], np.r_[first, alpha], 1e-5)
 
 
 @pytest.mark.parametrize("case", ["ppo-pixels", "ppo-filtered-ints"])

@@ -15,7 +15,7 @@ from .._numerics.ops import SLOW_IN_XLA
 CALLS_BEFORE_COMPILING = 100
 MOST_SHAPES = 4
 # Rows times weights. Beyond it, TensorFlow's own matrix kernels and thread pools are the faster.
-_MOST_WORK = 10**8
+_MOST_WORK = 2 * 10**8
 _FEWEST_OPS = 30
 
 # XLA ignores the seeds of these ops, so each is replaced by its stateless twin.

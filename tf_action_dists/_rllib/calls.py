@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 
 import tensorflow as tf
 
@@ -25,6 +26,13 @@ def _has_default_pool(config: Config) -> bool:
     return (
         given.get(_POOL) == _default_pools()[bool(config.get("worker_index"))] and not has_own_pools
     )
+
+
+def fit_threads(config: AlgorithmConfig) -> None:
+    """RLlib's default of 8 threads for each op halves the speed of an update on two cores."""
+    key, given = "intra_op_parallelism_threads", config.tf_session_args
+    if given.get(key) == (default := AlgorithmConfig().local_tf_session_args[key]):
+        given[key] = min(default, os.cpu_count() or default)
 
 
 def quicken(policy: Policy, *, is_fast: bool) -> Compiler:

@@ -39,7 +39,6 @@ NAMES = {
     "algorithms.ppo.ppo_tf_policy": "_value_fn_out",
     "algorithms.sac.sac": "_deterministic_loss _use_beta_distribution",
     "algorithms.sac.sac_tf_model": "_get_q_value",
-    "algorithms.sac.sac_tf_policy": "_actor_optimizer _alpha_optimizer _critic_optimizer",
     "connectors.connector": "_is_training",
     "env.base_env": "_DUMMY_AGENT_ID",
     "evaluation.env_runner_v2": (

@@ -15,7 +15,7 @@ from ray.rllib.policy.policy import PolicySpec
 
 from .. import _wrappers
 from .._agent.encoding import check_space
-from . import env_masks, private
+from . import calls, env_masks, private
 from .config.settings import KEY, Settings
 from .observation_spaces import original
 from .patches import file_units, turns
@@ -40,6 +40,8 @@ class Runner(RolloutWorker):
 
     def __init__(self, *, env_creator: Stock, **kwargs: Any) -> None:
         settings, self._has_sampled = Settings.of(kwargs.get("config") or {}), False
+        if settings.fast and isinstance(config := kwargs.get("config"), AlgorithmConfig):
+            calls.fit_threads(config)
         super().__init__(env_creator=_prepared(env_creator, settings), **kwargs)
         if all(getattr(policy, "_head", None) for policy in self.policy_map.values()):
             file_units.convert_for_policies(self)

@@ -20,6 +20,7 @@ from ..._families.categorical import Categorical
 from ..._heads import Distribution
 from ..._numerics.ops import IMPOSSIBLE
 from ..._q_learning import entropy_targets, sac
+from ..._q_learning.adam import Adam
 from ..._q_learning.choices import takes_q_values
 from ..._q_learning.elements import Elements
 from ..._q_learning.expectations import Actions, Drawn, PerLeaf, Tabulated, repeat
@@ -166,7 +167,7 @@ class SAC(ValuePolicy):
             "validate_spaces": lambda policy, *args: (
                 policy._head or sac_tf_policy.validate_spaces(policy, *args)
             ),
-            "before_init": sac_tf_policy.setup_early_mixins,  # It makes the optimizers.
+            "before_init": lambda policy, *args: policy._make_optimizer(args[2]),
             "before_loss_init": None,
             "apply_gradients_fn": lambda policy, _, pairs: policy._apply(pairs),
         }
@@ -260,19 +261,22 @@ class SAC(ValuePolicy):
         found = {"actor": model.policy_variables(), "critic": model.q_variables()}
         return found.get(part, [model.log_alpha])
 
-    def _all_optimizers(self) -> list[Tree]:
-        return [self._actor_optimizer, *self._critic_optimizer, self._alpha_optimizer]
+    def _make_optimizer(self, config: ParsedConfig) -> None:
+        self._adam, is_eager = Adam(), config["framework"] == "tf2"
+        counter = tf.compat.v1.train.get_or_create_global_step
+        self.global_step = tf.Variable(0, False, dtype=tf.int64) if is_eager else counter()
+
+    def _all_optimizers(self) -> list[object]:
+        return [self._adam]
 
     def _apply(self, pairs: Gradients) -> tf.Operation:
-        """Each critic has an optimizer of its own, as checkpoints expect."""
-        critics, twins = self._trained_by("critic"), len(self._critic_optimizer)
-        size, found = len(critics) // twins, {v.ref(): x for x, v in pairs if x is not None}
-        groups = [critics[i * size : (i + 1) * size] for i in range(twins)]
-        groups = [self._trained_by("actor"), *groups, self._trained_by("alpha")]
-        # No network or counter may move before every gradient has been computed from it.
-        with tf.control_dependencies([] if self.framework == "tf2" else found.values()):
-            steps = [
-                optimizer.apply_gradients([(found[v.ref()], v) for v in own if v.ref() in found])
-                for optimizer, own in zip(self._all_optimizers(), groups, strict=True)
-            ]
-            return tf.group(*steps, self.global_step.assign_add(1))
+        found, rates = {v.ref(): x for x, v in pairs if x is not None}, self.config["optimization"]
+        changes = [
+            (found[variable.ref()], variable, rates[f"{key}_learning_rate"])
+            for part, key in {"actor": "actor", "critic": "critic", "alpha": "entropy"}.items()
+            for variable in self._trained_by(part)
+            if variable.ref() in found
+        ]
+        step = self._adam.step(changes)
+        with tf.control_dependencies([] if tf.executing_eagerly() else [step]):
+            return self.global_step.assign_add(1, read_value=False)

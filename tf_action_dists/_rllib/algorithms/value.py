@@ -169,6 +169,8 @@ class ValuePolicy(Configured):
             own = [variable for variable in self._trained_by(name) if variable.trainable]
             for x, variable in optimizer.compute_gradients(loss if len(parts) > 1 else total, own):
                 found[variable.ref()] = tf.clip_by_norm(x, limit) if limit and x is not None else x
+        own = [x.ref() for x in self._trained_by("critic")]
+        self._valued = {ref for ref in own if found.get(ref) is not None}  # These need targets.
         return [(found.get(each.ref()), each) for each in self.model.trainable_variables()]
 
     def _q_stats(self, batch: SampleBatch) -> Columns:

@@ -99,7 +99,10 @@ def restore(policy: Policy, state: Config, restore_stock: Callable[[Config], Non
     policy.config = own
     if "target" not in extra["variables"] and hasattr(policy, "update_target"):
         policy.update_target(1.0)
-    policy._training_state.set(extra["variables"])
+    is_soft = hasattr(policy.model, "log_alpha")
+    policy._training_state.set(
+        migrate.soft_adam(extra["variables"]) if is_soft else extra["variables"]
+    )
     policy.num_grad_updates = state.get("num_grad_updates", 0)
 
 

@@ -70,7 +70,7 @@ class TrainingState:
         optimizer, variables = self._optimizers[name], self._variables(name)
         if self._session is None and len(values) <= 1:  # saved before its first update
             values = [np.zeros(v.shape, v.dtype.as_numpy_dtype) for v in variables]
-        elif self._session is None and len(variables) == 1:
+        elif self._session is None and len(variables) <= 1:
 
             def build(original: Stock, *args: object, **kwargs: object) -> None:
                 original(*args, **kwargs)

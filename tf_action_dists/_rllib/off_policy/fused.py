@@ -93,8 +93,10 @@ class Update:
         policy, exploration, moves = self._policy, self._policy.exploration, []
         pairs = zip(policy.model.variables(), policy.target_model.variables(), strict=True)
         for ours, target in pairs if self.moves_target else ():
-            new = target + policy.config["tau"] * (ours - target) if ours.trainable else ours
-            moves.append(target.assign(new, read_value=False))
+            if is_learned := ours.ref() in policy._valued:
+                ours = target + policy.config["tau"] * (ours - target)
+            if is_learned or not ours.trainable:
+                moves.append(target.assign(ours, read_value=False))
 
         if NOISE_IN in inputs:
             exploration.noise_in = inputs[NOISE_IN]
