@@ -14,7 +14,7 @@ from typing import Any
 
 import gymnasium as gym
 from dependent_tasks import platforms
-from free_envs import ACTION_SPACES, PIXELS, REPLAY_RUNS, REPLAY_STEPS, Free
+from free_envs import ACTION_SPACES, PIXELS, RECIPE, REPLAY_RUNS, REPLAY_STEPS, Free
 from ray.rllib.algorithms import dqn, ppo, sac
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.callbacks import DefaultCallbacks
@@ -76,6 +76,9 @@ def stock_config(name: str, device: str) -> AlgorithmConfig:
 
 
 def _configs(name: str, device: str) -> dict[str, AlgorithmConfig]:
+    if name == RECIPE:
+        recipe = tfad.recipe(HOPPER, algo="sac").resources(num_gpus=int(device == "gpu"))
+        return {OURS: recipe.reporting(min_sample_timesteps_per_iteration=REPLAY_STEPS + 100)}
     stock = stock_config(name, device)
     variants = {"": stock}
     if name == "Box(6)":
@@ -92,9 +95,9 @@ def _configs(name: str, device: str) -> dict[str, AlgorithmConfig]:
         ours = config.copy()
         if run:
             ours.replay_buffer_config["type"] = run.buffer
+        configs[OURS + suffix] = tfad.configure(ours)  # The first sets the process's threads.
         if not run or (run.env and not suffix):
             configs[STOCK + suffix] = config
-        configs[OURS + suffix] = tfad.configure(ours)
     return configs
 
 
@@ -158,7 +161,7 @@ def steps_per_second(name: str, rounds: int, device: str, peer: str | None) -> d
 
 
 def available_runs() -> list[str]:
-    return [name for name in RUNS if name != HOPPER or importlib.util.find_spec("mujoco")]
+    return [name for name in RUNS if HOPPER not in name or importlib.util.find_spec("mujoco")]
 
 
 def memory(framework: str, device: str) -> dict[int, float | None]:

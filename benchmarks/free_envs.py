@@ -49,12 +49,14 @@ class ReplayRun(NamedTuple):
         return bool(self.env) and "Prioritized" not in self.buffer
 
 
-REPLAY_STEPS, _PRIORITIZED = 500, "MultiAgentPrioritizedReplayBuffer"
+REPLAY_STEPS, _PRIORITIZED = 300, "MultiAgentPrioritizedReplayBuffer"
+RECIPE = "SAC's recipe, Hopper-v5"
 REPLAY_RUNS = {
     "SAC, Pendulum-v1": ReplayRun("SAC", "Pendulum-v1"),
     "SAC, 256": ReplayRun("SAC", "Pendulum-v1", 256),
     "DQN, CartPole-v1": ReplayRun("DQN", "CartPole-v1"),
     "SAC, prioritised": ReplayRun("SAC", "Pendulum-v1", buffer=_PRIORITIZED),
     "DQN, prioritised": ReplayRun("DQN", "CartPole-v1", buffer=_PRIORITIZED),
+    RECIPE: ReplayRun("SAC", "Hopper-v5", 256),  # The peers have these by default.
     "SAC, hybrid": ReplayRun("SAC", None),
 }

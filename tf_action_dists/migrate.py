@@ -139,4 +139,4 @@ def soft_adam(stored: Mapping[str, list[np.ndarray]]) -> dict[str, list[np.ndarr
     rest = {name: values for name, values in stored.items() if not name.startswith("optimizer_")}
     moments = [x for values in each for x in (values[1:] if len(values) % 2 else values[:-2])]
     joined = [np.concatenate([np.ravel(x) for x in moments[i::2]]) for i in (0, 1) if moments]
-    return rest | {"optimizer_0": [np.float32(stored["global_step"][0]), *joined]}
+    return rest | {"optimizer_0": [np.array(stored["global_step"][0], np.float32), *joined]}

@@ -78,7 +78,8 @@ def test_a_resumed_run_goes_on_with_its_experience(command):
         return state_in(f"{run}/checkpoint")["counters"]["num_env_steps_trained"] // 16
 
     settings = "min_sample_timesteps_per_iteration=40 num_steps_sampled_before_learning_starts=64"
-    settings += " replay_buffer_config.capacity=80 rollout_fragment_length=8 train_batch_size=16"
+    settings += " replay_buffer_config.capacity=80 train_batch_size=16"
+    settings += " num_envs_per_env_runner=1 training_intensity=2"
     flags = [word for each in settings.split() for word in ("--set", each)]
     again = ["train", "--resume", "a", "--steps", 40, "--episodes", 0]
     command(

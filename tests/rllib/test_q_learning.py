@@ -172,6 +172,20 @@ def test_a_restore_without_the_buffer_waits_out_the_warm_up(is_stored, tmp_path)
     algo.stop()
 
 
+def test_steps_from_elsewhere_get_the_configs_n_step_and_spoil_no_weights():
+    config = small_config("DQN", "tf2", Counter).training(gamma=0.5, n_step=2, dueling=False)
+    config.training(double_q=False, replay_buffer_config={"type": "MultiAgentReplayBuffer"})
+    with built(tfad.configure(config)) as algo:
+        policy, given = algo.get_policy(), algo.env_runner.sample()["default_policy"][:2]
+        del given["n_step"]
+        given["weights"] = np.float32([3, 3])
+        algo.local_replay_buffer.add(given)
+        algo.local_replay_buffer.add(algo.env_runner.sample())
+        rows = held(algo)[1]
+        assert rows["weights"][:4].tolist() == [3, 3, 1, 1]
+        assert policy._transitions(rows).discounts.numpy()[:4].tolist() == [0.25, 0.25, 0.25, 0.5]
+
+
 class OwnQValues(FullyConnectedNetwork):
     def __init__(self, obs_space, action_space, num_outputs, model_config, name):
         own = {**model_config, "no_final_linear": False}

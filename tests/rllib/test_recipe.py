@@ -1,5 +1,7 @@
 """What the PPO recipe rests on: shuffled minibatches, and a critic for returns of any scale."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -81,3 +83,13 @@ def test_a_narrow_start_that_widens_is_no_runaway():
         assert not policy.health.runaway
         with pytest.warns(UserWarning, match="running away"):
             policy.health.inspect({"action_dist_inputs": np.full((8, 4), 10.0)})
+
+
+@pytest.mark.parametrize("algo", ["appo", "impala", "sac", "dqn"])
+def test_each_algorithm_has_a_recipe_whose_settings_all_count(algo):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        config = tfad.recipe("CartPole-v1", algo=algo)
+    assert config.algo_class.__name__ == algo.upper()
+    with pytest.raises(ValueError, match=f"Did you mean '{algo}'"):
+        tfad.recipe("CartPole-v1", algo=f"{algo}s")

@@ -49,7 +49,8 @@ def test_a_buffer_and_its_restored_state_give_the_latest_steps(name, kind):
     for start in range(0, 100, 5):
         buffer.add(steps(start, start + 5, kind))
     assert_holds(buffer, 63, 100, kind)
-    assert b"tf_action_dists" not in (state := pickle.dumps(buffer.get_state()))
+    state = pickle.dumps(buffer.get_state())
+    assert b"tf_action_dists" not in state
     smaller.set_state(pickle.loads(state))
     smaller.add(steps(100, 103, kind))
     assert_holds(smaller, 83, 103, kind)

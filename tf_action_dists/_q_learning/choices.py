@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import tensorflow as tf
@@ -12,104 +13,57 @@ from .._families import Family, bernoulli, categorical, discretized, ordinal, sl
 from .._families._slate_table import SlateTable
 
 
+@dataclasses.dataclass
 class Choices:
-    """Those of independent elements. `sizes` says how many each one has."""
+    """Checkpoints depend on the order of `every` action."""
 
-    def __init__(self, family: Family) -> None:
-        self.sizes = family.leaf.branches
-
-    def __iter__(self) -> Iterator[tuple[int, ...]]:
-        """Give the choices of every action. Checkpoints depend on their order."""
-        return itertools.product(*map(range, self.sizes))
-
-    def of(self, values: tf.Tensor) -> tf.Tensor:
-        return values
-
-    def values(self, choices: tf.Tensor) -> tf.Tensor:
-        return choices
-
-    def mask_entries(self, choices: np.ndarray) -> np.ndarray:
-        """For each row, the entries of a mask that must allow it."""
-        return choices + np.cumsum(self.sizes) - self.sizes
-
-    def inputs(self, q_values: tf.Tensor) -> tf.Tensor:
-        """The family's inputs that give each choice of each element its Q-value as a logit."""
-        return q_values
-
-
-class _Bits(Choices):
-    def inputs(self, q_values: tf.Tensor) -> tf.Tensor:
-        return q_values[:, 1::2] - q_values[:, 0::2]
-
-
-class _Bins(Choices):
-    def __init__(self, family: discretized.Discretized) -> None:
-        self._family, self.sizes = family, (family.bins,) * family.size
-
-    def __iter__(self) -> Iterator[tuple[int, ...]]:
-        return itertools.product(*map(range, np.where(self._family.leaf.fixed, 1, self.sizes)))
-
-    def of(self, values: tf.Tensor) -> tf.Tensor:
-        return self._family.nearest(values)
-
-    def values(self, choices: tf.Tensor) -> tf.Tensor:
-        return self._family.values_at(choices, tf.zeros([]))
-
-
-class _Slates(Choices):
-    def __iter__(self) -> Iterator[tuple[int, ...]]:
-        return itertools.permutations(range(self.sizes[0]), len(self.sizes))
-
-    def mask_entries(self, choices: np.ndarray) -> np.ndarray:
-        return choices
-
-
-class _SlateRows(Choices):
-    def __init__(self, family: SlateTable) -> None:
-        super().__init__(family)
-        self._places = {tuple(row): i for i, row in enumerate(family.rows.tolist())}
-
-    def __iter__(self) -> Iterator[tuple[int, ...]]:
-        return iter(self._places)
-
-    def mask_entries(self, choices: np.ndarray) -> np.ndarray:
-        return np.array([[self._places[tuple(row)]] for row in choices.tolist()])
-
-
-class Subsets(Choices):
-    """A subset of fewer than k items is numbered as though it also had the first other items."""
-
-    def __init__(self, family: subset.Subset) -> None:
-        super().__init__(family)
-        self.k = int(family.k or 0)
-
-    def __iter__(self) -> Iterator[tuple[int, ...]]:
-        for items in map(set, itertools.combinations(range(len(self.sizes)), self.k)):
-            yield tuple(int(i in items) for i in range(len(self.sizes)))
-
-    def of(self, values: tf.Tensor) -> tf.Tensor:
-        missing = self.k - tf.reduce_sum(values, -1, keepdims=True)
-        return tf.maximum(values, tf.cast(tf.cumsum(1 - values, -1) <= missing, values.dtype))
-
-    def mask_entries(self, choices: np.ndarray) -> np.ndarray:
-        return np.nonzero(choices)[1].reshape(-1, self.k)
-
-
-_KINDS = {
-    bernoulli.Bernoulli: _Bits,
-    discretized.Discretized: _Bins,
-    slate.Slate: _Slates,
-    SlateTable: _SlateRows,
-    subset.Subset: Subsets,
-    categorical.Categorical: Choices,
-}
+    sizes: tuple[int, ...]  # Each element has this many.
+    every: Callable[[], Iterable[tuple[int, ...]]]
+    mask_entries: Callable[[np.ndarray], np.ndarray]  # These must allow each row of choices.
+    of: Callable[[tf.Tensor], tf.Tensor] = lambda values: values
+    values: Callable[[tf.Tensor], tf.Tensor] = lambda choices: choices
+    inputs: Callable[[tf.Tensor], tf.Tensor] = lambda q_values: q_values  # They become logits.
+    items: int = 0  # A subset has this many.
 
 
 def takes_q_values(family: Family) -> bool:
     """Whether it says no more than which actions exist, so that Q-values may rank them."""
+    kinds = (categorical.Categorical, discretized.Discretized, slate.Slate, subset.Subset)
     is_ordinal = isinstance(family, ordinal.Ordinal) or getattr(family, "ordinal", False)
-    return isinstance(family, tuple(_KINDS)) and not is_ordinal
+    return isinstance(family, kinds) and not is_ordinal
 
 
 def choices_of(family: Family) -> Choices:
-    return next(kind for cls, kind in _KINDS.items() if isinstance(family, cls))(family)
+    if isinstance(family, subset.Subset):
+        return _subsets(family.size, int(family.k or 0))
+    has_bins = isinstance(family, discretized.Discretized)
+    sizes = (family.width // family.size,) * family.size if has_bins else family.leaf.branches
+    ranges = list(map(range, np.where(has_bins and family.leaf.fixed, 1, sizes)))
+    found = Choices(
+        sizes, lambda: itertools.product(*ranges), lambda x: x + np.cumsum(sizes) - sizes
+    )
+    if isinstance(family, discretized.Discretized):
+        found.of, found.values = family.nearest, lambda x: family.values_at(x, tf.zeros([]))
+    elif isinstance(family, bernoulli.Bernoulli):
+        found.inputs = lambda q_values: q_values[:, 1::2] - q_values[:, 0::2]
+    elif isinstance(family, slate.Slate):
+        found.every = lambda: itertools.permutations(range(family.width), family.size)
+        found.mask_entries = lambda choices: choices
+    elif isinstance(family, SlateTable):
+        places = {tuple(row): i for i, row in enumerate(family.rows.tolist())}
+        found.every = places.keys
+        found.mask_entries = lambda x: np.array([[places[tuple(row)]] for row in x.tolist()])
+    return found
+
+
+def _subsets(n: int, k: int) -> Choices:
+    def every() -> Iterable[tuple[int, ...]]:
+        for items in map(set, itertools.combinations(range(n), k)):
+            yield tuple(int(i in items) for i in range(n))
+
+    def filled(bits: tf.Tensor) -> tf.Tensor:
+        """A subset of fewer items is numbered as though it also had the first of the others."""
+        missing = k - tf.reduce_sum(bits, -1, keepdims=True)
+        return tf.maximum(bits, tf.cast(tf.cumsum(1 - bits, -1) <= missing, bits.dtype))
+
+    return Choices((2,) * n, every, lambda x: np.nonzero(x)[1].reshape(-1, k), filled, items=k)

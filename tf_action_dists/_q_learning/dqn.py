@@ -16,7 +16,8 @@ from .transitions import Losses, Transitions, q_stats
 class Layout(Protocol):
     """What the Q-values of a head stand for. An action takes one value from each branch."""
 
-    sizes: tuple[int, ...]
+    @property
+    def sizes(self) -> tuple[int, ...]: ...
 
     def masked(self, q_values: tf.Tensor, mask: Tree, *, strict: bool) -> tf.Tensor:
         """The inputs of the distribution that acts."""
@@ -75,5 +76,5 @@ def centred(advantages: tf.Tensor, sizes: tuple[int, ...], allowed: tf.Tensor | 
     layout, (width, atoms) = layout_for(sizes, pooled=False), advantages.shape[1:]
     table = layout.table(tf.reshape(tf.transpose(advantages, [0, 2, 1]), [-1, width]))
     sums = layout.untable(tf.zeros_like(table) + layout.spread(layout.sum(table)))
-    means = tf.reshape(sums / np.repeat(np.float32(sizes), sizes), [-1, atoms, width])
+    means = tf.reshape(sums / np.repeat(sizes, sizes), [-1, atoms, width])
     return advantages - tf.transpose(means, [0, 2, 1])

@@ -21,7 +21,7 @@ from .._numerics.masks import as_allowed, mask_logits
 from .._spaces import Leaf, codec, masks
 from .._types import Array, Nest, Seed, TensorLike
 from .branches import Branches
-from .choices import Subsets, choices_of
+from .choices import choices_of
 from .elements import Elements
 
 MOST_ACTIONS = 4096  # also part of the format
@@ -32,7 +32,7 @@ def list_actions(elements: Elements) -> list[_Row] | None:
     """None if they are too many."""
     rows: list[_Row] = [()]
     for step in elements.steps:
-        own = list(itertools.islice(choices_of(step.part.family), MOST_ACTIONS + 1))
+        own = list(itertools.islice(choices_of(step.part.family).every(), MOST_ACTIONS + 1))
         longer = (
             (*row, choices)
             for row in rows
@@ -82,7 +82,7 @@ class Enumerated:
         self.chooser = ActionHead(gym.spaces.Discrete(len(rows)), temperature=temperature)
         self._tables = [np.array(each, np.int32) for each in zip(*rows, strict=True)]
         self._choices = [choices_of(step.part.family) for step in elements.steps]
-        self._subsets = {i: x for i, x in enumerate(self._choices) if isinstance(x, Subsets)}
+        self._subsets = {i: x for i, x in enumerate(self._choices) if x.items}
         self._counts = [
             np.array([_holds(step.conditions, row) for row in rows]) for step in elements.steps
         ]
@@ -103,14 +103,15 @@ class Enumerated:
         """Given the masked `inputs`, a subset drops its masked items."""
         index, (count,), values = tf.cast(index, tf.int32), self.sizes, []
         chosen = [tf.gather(table, index) for table in self._tables]
-        start = count
-        for i, own in self._subsets.items() if inputs is not None else ():
-            if (flags := inputs[:, start : (start := start + count * own.k)]).shape[1]:  # type: ignore[index]
-                kept = tf.gather(tf.reshape(flags, [-1, count, own.k]), index, batch_dims=1)
-                hot = tf.one_hot(
-                    tf.gather(own.mask_entries(self._tables[i]), index), len(own.sizes)
-                )
-                chosen[i] = tf.cast(tf.reduce_sum(hot * kept[..., None], 1), tf.int32)
+        if inputs is not None and inputs.shape[1] not in (None, count):
+            widths = [count, *(count * own.items for own in self._subsets.values())]
+            for (i, own), x in zip(
+                self._subsets.items(), tf.split(inputs, widths, 1)[1:], strict=True
+            ):
+                kept = tf.gather(tf.reshape(x, [-1, count, own.items]), index, batch_dims=1)
+                items = tf.gather(own.mask_entries(self._tables[i]).astype(np.int32), index)
+                hot = tf.one_hot(items, len(own.sizes)) * kept[..., None]
+                chosen[i] = tf.cast(tf.reduce_sum(hot, 1), tf.int32)
         for part, scope in zip(self.head.parts, self.elements.scopes, strict=True):
             x = tf.concat([self._choices[i].values(chosen[i]) for i in scope], 1)
             values.append(tf.reshape(codec.to_action(part.leaf, x), [-1, *part.leaf.shape]))
@@ -141,7 +142,9 @@ class Enumerated:
             return x
         total, ones = tf.add_n(broken), tf.ones_like(x)[..., None]
         carried = [
-            tf.reshape(flags.get(i, tf.tile(ones, [1, 1, own.k])), [-1, self.sizes[0] * own.k])
+            tf.reshape(
+                flags.get(i, tf.tile(ones, [1, 1, own.items])), [-1, self.sizes[0] * own.items]
+            )
             for i, own in self._subsets.items()
         ]
         return tf.concat([mask_logits(x, total <= tf.reduce_min(total, 1, True)), *carried], 1)

@@ -13,6 +13,8 @@ from .._types import Tree
 
 NEXT_OBS, TERMINATEDS, WEIGHTS = "new_obs", "terminateds", "weights"
 N_STEP = "n_step"  # This column counts the steps whose rewards a row sums.
+# These stand in for the columns that a batch may lack. No count means the config's `n_step`.
+DEFAULTS = {WEIGHTS: np.float32(1), N_STEP: np.int32(0)}
 
 
 class Transitions(NamedTuple):
@@ -44,7 +46,9 @@ def n_step_sums(trajectory: Columns, n: int, gamma: float) -> Columns:
         return {N_STEP: np.ones(count, np.int32)}
     last = np.minimum(rows + n, count) - 1
     later = {k: trajectory[k] for k in (NEXT_OBS, TERMINATEDS, "truncateds") if k in trajectory}
-    sums = np.convolve(trajectory["rewards"], gamma ** np.arange(n - 1.0, -1, -1))[n - 1 :]
+    sums = np.convolve(np.asarray(trajectory["rewards"]), gamma ** np.arange(n - 1.0, -1, -1))[
+        n - 1 :
+    ]
     return tree.map_structure(lambda x: x[last], later) | {
         "rewards": sums.astype(np.float32),
         N_STEP: (last - rows + 1).astype(np.int32),

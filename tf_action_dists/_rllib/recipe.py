@@ -9,6 +9,7 @@ import numbers
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 from ray.rllib.algorithms import appo, dqn, impala, sac
 from ray.rllib.algorithms.ppo import PPOConfig
 
@@ -73,7 +74,7 @@ class _Task(NamedTuple):
 def _ppo(config: PPOConfig, task: _Task) -> Options:
     config.training(minibatch_size=128, use_kl_loss=False, clip_param=0.2, vf_clip_param=math.inf)
     config.reporting(min_sample_timesteps_per_iteration=_STEPS_PER_ITERATION)
-    is_box = isinstance(task.space, gym.spaces.Box) and task.space.dtype.kind == "f"
+    is_box = isinstance(task.space, gym.spaces.Box) and np.dtype(task.space.dtype).kind == "f"
     own = (_for_control if is_box else _for_choices)(config, *task[1:])
     if sees_images(task.observed):
         _for_images(config)
@@ -95,36 +96,35 @@ def _vtrace(config: AlgorithmConfig, task: _Task) -> Options:
     return {}
 
 
-def _replaying(config: AlgorithmConfig, steps_per_iteration: int) -> None:
-    # A filter's drifting statistics would spoil what a replay buffer holds.
-    config.env_runners(observation_filter="NoFilter")
+def _replaying(config: AlgorithmConfig, task: _Task, *, replays: int) -> None:
+    """Each step is replayed so often. With images a batch is half as large, and so is that."""
+    share = 2 if sees_images(task.observed) else 1
+    config.training(train_batch_size=128 // share, training_intensity=replays // share)
     config.training(replay_buffer_config={"type": "MultiAgentReplayBuffer", "capacity": 100_000})
-    config.reporting(
-        min_sample_timesteps_per_iteration=steps_per_iteration,
-        metrics_num_episodes_for_smoothing=10,
-    )
+    # A filter's drifting statistics would spoil what a replay buffer holds.
+    config.env_runners(observation_filter="NoFilter", rollout_fragment_length=8)
+    config.reporting(min_sample_timesteps_per_iteration=1000, metrics_num_episodes_for_smoothing=10)
 
 
 def _sac(config: AlgorithmConfig, task: _Task) -> Options:
-    _replaying(config, 200)
-    rates = [f"{part}_learning_rate" for part in ("actor", "critic", "entropy")]
-    config.training(
-        gamma=0.98,
-        initial_alpha=0.2,
-        optimization_config=dict.fromkeys(rates, 1e-3),
-        train_batch_size=64,
-        num_steps_sampled_before_learning_starts=500,
-        policy_model_config=model_for(task.observed),
-        q_model_config=model_for(task.observed),
-    )
+    _replaying(config, task, replays=128)
+    model = model_for(task.observed)
+    model |= {} if sees_images(task.observed) else {"fcnet_hiddens": [128, 128]}
+    config.training(policy_model_config=model, q_model_config=dict(model))
+    # If alpha falls as fast as the networks learn, Hopper settles for falling forwards.
+    rates = {"actor": 1e-3, "critic": 1e-3, "entropy": 3e-4}
+    config.training(optimization_config={f"{k}_learning_rate": x for k, x in rates.items()})
+    config.training(n_step=3, tau=0.01, num_steps_sampled_before_learning_starts=500)
     return {}
 
 
 def _dqn(config: AlgorithmConfig, task: _Task) -> Options:
-    _replaying(config, 1000)
-    config.env_runners(rollout_fragment_length=8)
-    config.training(n_step=3, hiddens=[64], train_batch_size=64, target_network_update_freq=250)
-    config.training(lr=5e-4 if sees_images(task.observed) else 2e-3)
+    _replaying(config, task, replays=32)
+    config.env_runners(num_envs_per_env_runner=4)
+    # Under Huber's loss, a rare fall counts too little beside the many steps that go well.
+    config.training(td_error_loss_fn="mse", n_step=5, hiddens=[64], target_network_update_freq=250)
+    rate, steps = 5e-4 if sees_images(task.observed) else 2e-3, task.steps
+    config.training(lr=rate, lr_schedule=[[0, rate], [steps // 2 + 1, rate], [steps + 2, 1e-5]])
     return {}
 
 

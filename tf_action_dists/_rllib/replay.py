@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from ray.rllib.policy.sample_batch import MultiAgentBatch, concat_samples
 from ray.rllib.utils import replay_buffers
 
 from .. import migrate
-from .._q_learning.replay.steps import Steps
+from .._q_learning.replay.steps import Changes, Steps
 from .._q_learning.transitions import NEXT_OBS, WEIGHTS
 from .types import Config, SampleBatch
 
@@ -61,16 +61,16 @@ class StepBuffer:
         added, held = self.steps.added, len(self)
         return {"added_count": added, "num_entries": held, "eviction_started": added > held}
 
-    def get_state(self) -> Config:
+    def get_state(self) -> Changes:
         return self.steps.changes()
 
     def set_state(self, state: Config) -> None:
         self.steps = steps = Steps(self.steps.capacity, self._alpha)
         if (listed := migrate.replay_state(state)) is None:
-            steps.apply(state)
+            steps.apply(cast("Changes", state))
         elif listed[0]:
             (batch := concat_samples(listed[0])).pop(WEIGHTS, None)
-            if steps.priorities and listed[1]:
+            if steps.priorities and self._alpha and listed[1]:
                 batch[WEIGHTS] = np.array(listed[1]) ** (1 / self._alpha)
                 steps.priorities.greatest = state["max_priority"]
             self.add(batch)

@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
+from typing import TypedDict
+
 import numpy as np
 
-from ..._agent.columns import OBS, Columns
+from ..._agent.columns import OBS, Columns, rows_of
 from ..._calls import nests
-from ..._types import Tree
-from ..transitions import NEXT_OBS, WEIGHTS
+from ..transitions import DEFAULTS, NEXT_OBS, WEIGHTS
 from . import frames
 from .priorities import Priorities
 
 ROWS = "batch_indexes"  # This column says where each replayed step lies.
 
 
+class Changes(TypedDict):
+    """Checkpoints and run folders hold this plain data."""
+
+    nests: Columns  # Each column has the numbers of its leaves in their places.
+    leaves: dict[str, list[np.ndarray]]
+    frames: dict[int, tuple[tuple[int, ...], np.dtype]]  # These leaves of observations are packed.
+    priorities: tuple[np.ndarray, np.ndarray, float] | None  # The ages, values and the greatest.
+
+
 class Steps:
-    """Rows that were never written take no memory. A column that a step lacks holds zeros.
+    """Rows that were never written take no memory.
 
     Args:
         alpha: the exponent of the priorities, or None to replay uniformly.
@@ -34,8 +44,9 @@ class Steps:
 
     def add(self, columns: Columns) -> None:
         """The steps get the greatest priority so far, unless they come with their own `weights`."""
-        if (priorities := columns.get(WEIGHTS)) is not None and self.priorities:
-            columns = {name: x for name, x in columns.items() if name != WEIGHTS}
+        columns, count = dict(columns), rows_of(columns)
+        priorities = columns.pop(WEIGHTS, None) if self.priorities else None
+        columns |= {name: np.full(count, x) for name, x in DEFAULTS.items() if name not in columns}
         leaves = {name: nests.flatten(x, []) for name, x in columns.items()}
         for name in columns.keys() - self._nests.keys():
             self._nests[name] = nests.rebuild(columns[name], iter(range(len(leaves[name]))))
@@ -47,7 +58,8 @@ class Steps:
                 own[i] = np.array([*map(pool.packed, own[i].astype(pool.form[1]))], object)
         rows = self._write(leaves)
         if self.priorities:
-            self.prioritize(rows, self.priorities.greatest if priorities is None else priorities)
+            first = self.priorities.greatest if priorities is None else np.asarray(priorities)
+            self.prioritize(rows, first)
 
     def _write(self, leaves: dict[str, list[np.ndarray]]) -> np.ndarray:
         rows = np.arange(self.added, self.added + len(leaves[OBS][0])) % self.capacity
@@ -90,29 +102,28 @@ class Steps:
         rows, weights = self.priorities.draw(count, len(self), beta)
         return self.take(rows) | {WEIGHTS: weights, ROWS: rows}
 
-    def changes(self, since: int = 0) -> dict[str, Tree]:
-        """As plain data, the steps and the priorities that have come since `added` was `since`."""
-        rows, found = self.latest(self.added - since), {}
-        if self.priorities:
-            changed = np.flatnonzero(self._changed[: len(self)] >= since)
-            ages = (self.added - 1 - changed) % self.capacity
-            found = {
-                "priorities": (ages, self.priorities.values[changed], self.priorities.greatest)
-            }
-        return found | {
-            "nests": self._nests,
-            "frames": {i: pool.form for i, pool in self._frames.items()},
-            "leaves": {name: [x[rows] for x in arrays] for name, arrays in self._arrays.items()},
-        }
+    def changes(self, since: int = 0) -> Changes:
+        """The steps and the priorities that have come since `added` was `since`."""
+        rows, own = self.latest(self.added - since), self.priorities
+        changed = np.flatnonzero(self._changed[: len(self) if own else 0] >= since)
+        ages = (self.added - 1 - changed) % self.capacity
+        return Changes(
+            nests=self._nests,
+            leaves={name: [x[rows] for x in arrays] for name, arrays in self._arrays.items()},
+            frames={i: pool.form for i, pool in self._frames.items()},
+            priorities=(ages, own.values[changed], own.greatest) if own else None,
+        )
 
-    def apply(self, changes: dict[str, Tree]) -> None:
+    def apply(self, changes: Changes) -> None:
         """Add what `changes` gave, perhaps in a buffer of another capacity or kind."""
         self._nests |= changes["nests"]
         self._frames = self._frames or {i: frames.Frames(*x) for i, x in changes["frames"].items()}
+        if not changes["leaves"]:
+            return
         rows = self._write(changes["leaves"])
         if self.priorities and len(rows):
             self.prioritize(rows, self.priorities.greatest)
-        if self.priorities and "priorities" in changes:
+        if self.priorities and changes["priorities"]:
             ages, values, greatest = changes["priorities"]
             if (held := ages < len(self)).any():
                 self.prioritize((self.added - 1 - ages[held]) % self.capacity, values[held])

@@ -78,7 +78,7 @@ class DQN(ValuePolicy):
     _ROWS = _ROWS
     _RUNS_PARAMETER_NOISE = True
     _EXPLORES_BY_DRAWING = False
-    _layout: dqn.Layout
+    _layout: Enumerated | Branches | OneBranch
 
     @classmethod
     def _default_options(cls, config: ParsedConfig) -> Options:
@@ -193,8 +193,9 @@ class DQN(ValuePolicy):
         scores, *rest = model.get_q_value_distributions(features)
         logits = scores[..., None] if self._support is None else rest[1]
         if config["dueling"]:
-            is_narrowed = mask is not None and isinstance(layout, OneBranch)
-            allowed = layout.allowed(mask, strict=False) if is_narrowed else None  # type: ignore[attr-defined]
+            allowed = None
+            if mask is not None and isinstance(layout, OneBranch):
+                allowed = layout.allowed(mask, strict=False)
             state = model.get_state_value(features)[:, None]
             logits = state + dqn.centred(logits, layout.sizes, allowed)
         terms = logits if self._support is None else self._support * tf.nn.softmax(logits)
@@ -246,7 +247,9 @@ class DQN(ValuePolicy):
             stock_exploration.act_by(exploration, cls, len(head.parts))
         if layout:
 
-            def choose(stock: Stock, *, action_distribution: Tree, **kwargs: object) -> Tree:
+            def choose(
+                stock: Stock, *, action_distribution: EnumeratedDistribution, **kwargs: object
+            ) -> Tree:
                 inputs = action_distribution.inputs
                 numbers = class_for(head)(inputs[:, : head.width], self.model)
                 index, logp = stock(action_distribution=numbers, **kwargs)

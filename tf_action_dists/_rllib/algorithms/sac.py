@@ -60,31 +60,6 @@ _ROWS: tuple[Row, ...] = (
 )
 
 
-def _critics(model: ModelV2, obs: Tree, features: tf.Tensor | None) -> list[tf.Tensor]:
-    seen = model(SampleBatch({OBS: obs}), [], None)[0]
-    twins = [model.get_q_values, model.get_twin_q_values][: 1 + bool(model.twin_q_net)]
-    if model.discrete:
-        tables = [twin(_flat_if_masked(model, obs, seen))[0] for twin in twins]
-        return [x if features is None else tf.reduce_sum(x[:, None] * features, 2) for x in tables]
-    assert features is not None
-    cases, width = features.shape[1:]
-
-    def rows(x: tf.Tensor) -> tf.Tensor:
-        return repeat(tf.cast(x, tf.float32) if x.dtype.is_floating else x, cases)
-
-    seen, actions = tree.map_structure(rows, seen), tf.reshape(features, [-1, width])
-    return [tf.reshape(twin(seen, actions)[0], [-1, cases]) for twin in twins]
-
-
-def _flat_if_masked(model: ModelV2, obs: Tree, seen: Tree) -> Tree:
-    """Given a Dict, RLlib's model would join its parts itself, and fail on all but vectors."""
-    return (
-        obs
-        if getattr(model, "is_masked", False) and tf.is_tensor(obs) and isinstance(seen, dict)
-        else seen
-    )
-
-
 class SAC(ValuePolicy):
     _ALGORITHM = "SAC"
     _MODEL_CONFIGS = ("policy_model_config", "q_model_config")
@@ -210,14 +185,35 @@ class SAC(ValuePolicy):
 
     def _apply_mask(self, head: ActionHead, read_mask: MaskReader) -> None:
         mask_outputs(self.model.action_model, head, read_mask)
-        for model in self._models:
-            model.is_masked = model.discrete
+
+    def _seen(self, model: ModelV2, obs: Tree) -> Tree:
+        """Given a masked Dict, RLlib's model would join its parts, and fail on all but vectors."""
+        seen = model(SampleBatch({OBS: obs}), [], None)[0]
+        is_flat = self._read_mask and model.discrete and tf.is_tensor(obs)
+        return obs if is_flat and isinstance(seen, dict) else seen
 
     @staticmethod
     def _inputs_for(policy: Policy, obs: Tree) -> tf.Tensor:
-        model, seen = policy.model, ValuePolicy._inputs_for(policy, obs)
-        inputs = model.get_action_model_outputs(_flat_if_masked(model, obs, seen))[0]
-        return tf.maximum(inputs, IMPOSSIBLE) if getattr(model, "is_masked", False) else inputs
+        model, is_ours = policy.model, isinstance(policy, SAC)
+        seen = policy._seen(model, obs) if is_ours else ValuePolicy._inputs_for(policy, obs)
+        inputs = model.get_action_model_outputs(seen)[0]
+        is_masked = is_ours and policy._read_mask and model.discrete
+        return tf.maximum(inputs, IMPOSSIBLE) if is_masked else inputs
+
+    def _critics(self, model: ModelV2, obs: Tree, features: tf.Tensor) -> list[tf.Tensor]:
+        seen = self._seen(model, obs)
+        twins = [model.get_q_values, model.get_twin_q_values][: 1 + bool(model.twin_q_net)]
+        if model.discrete:
+            tables = [twin(seen)[0] for twin in twins]
+            return [
+                x if features is None else tf.reduce_sum(x[:, None] * features, 2) for x in tables
+            ]
+        cases, width = features.shape[1:]
+        seen = tree.map_structure(
+            lambda x: repeat(tf.cast(x, tf.float32) if x.dtype.is_floating else x, cases), seen
+        )
+        actions = tf.reshape(features, [-1, width])
+        return [tf.reshape(twin(seen, actions)[0], [-1, cases]) for twin in twins]
 
     def _distribution(self, inputs: tf.Tensor) -> Distribution:
         return self._acting_class(inputs, self.model)
@@ -248,8 +244,8 @@ class SAC(ValuePolicy):
     def _networks(self) -> sac.Networks:
         return sac.Networks(
             functools.partial(self._inputs_for, self),
-            functools.partial(_critics, self.model),
-            functools.partial(_critics, self.target_model),
+            functools.partial(self._critics, self.model),
+            functools.partial(self._critics, self.target_model),
             self.model.log_alpha,
         )
 

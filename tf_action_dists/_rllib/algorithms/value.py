@@ -19,6 +19,7 @@ from ..._agent import ACTIONS, OBS
 from ..._agent.columns import REWARDS, Columns
 from ..._q_learning.elements import Elements
 from ..._q_learning.transitions import (
+    DEFAULTS,
     N_STEP,
     NEXT_OBS,
     TERMINATEDS,
@@ -122,7 +123,7 @@ class ValuePolicy(Configured):
         config, replay = self.config, self.config["replay_buffer_config"]
         if not self._is_built:  # A graph gets a placeholder for each column of this dummy.
             return self._completed(batch)
-        if N_STEP not in batch or batch[N_STEP].max() == 1:  # A file may hold sums already.
+        if N_STEP not in batch or batch[N_STEP].max() <= 1:  # A file may hold sums already.
             for name, x in n_step_sums(batch, config["n_step"], config["gamma"]).items():
                 batch[name] = x
         if replay.get("worker_side_prioritization"):
@@ -135,15 +136,9 @@ class ValuePolicy(Configured):
         for name in (WEIGHTS, N_STEP):  # RLlib's sampler would fill these with zeros.
             self.view_requirements.pop(name, None)
 
-    @property
-    def _defaults(self) -> dict[str, np.generic]:
-        """For the columns that a batch may lack."""
-        is_summed = self.config["input"] == "sampler" or self.config["postprocess_inputs"]
-        return {WEIGHTS: np.float32(1), N_STEP: np.int32(self.config["n_step"] if is_summed else 1)}
-
     def _completed(self, batch: SampleBatch) -> SampleBatch:
-        for name in self._defaults.keys() - batch.keys():
-            batch[name] = np.full(len(batch), self._defaults[name])
+        for name in DEFAULTS.keys() - batch.keys():
+            batch[name] = np.full(len(batch), DEFAULTS[name])
         return batch
 
     def _get_loss_inputs_dict(self, train_batch: SampleBatch, shuffle: bool) -> Columns:
@@ -151,9 +146,11 @@ class ValuePolicy(Configured):
 
     def _transitions(self, batch: Columns) -> Transitions:
         rewards, ends, weights, steps = (
-            tf.cast(batch[name] if name in batch else self._defaults[name], tf.float32)
+            tf.cast(batch[name] if name in batch else DEFAULTS[name], tf.float32)
             for name in (REWARDS, TERMINATEDS, WEIGHTS, N_STEP)
         )
+        is_summed = self.config["input"] == "sampler" or self.config["postprocess_inputs"]
+        steps = tf.where(steps > 0, steps, float(self.config["n_step"] if is_summed else 1))
         discounts = (1 - ends) * float(self.config["gamma"]) ** steps
         return Transitions(batch[OBS], batch[ACTIONS], rewards, discounts, batch[NEXT_OBS], weights)
 

@@ -27,7 +27,7 @@ def joining(config: Config, obs_space: Space, *, may_be_linear: bool) -> Config:
     add up their outputs.
     """
     space = original(obs_space)
-    axes = [len(x.shape) * isinstance(x, gym.spaces.Box) for _, x in _spaces.walk(space)]
+    axes = [len(x.shape or ()) * isinstance(x, gym.spaces.Box) for _, x in _spaces.walk(space)]
     if (isinstance(space, gym.spaces.Box) and axes == [1]) or config.get("custom_model"):
         return config
     if 3 not in axes:

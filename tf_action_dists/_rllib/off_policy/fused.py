@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 import tree
@@ -53,7 +56,8 @@ def suits(algo: Algorithm) -> bool:
 
 def update_of(policy: ValuePolicy) -> Update:
     """It is kept with the policy, since a restore may build that anew."""
-    return vars(policy).get("fused") or vars(policy).setdefault("fused", Update(policy))
+    policy.fused = getattr(policy, "fused", None) or Update(policy)
+    return policy.fused
 
 
 class Update:
@@ -62,9 +66,9 @@ class Update:
     def __init__(self, policy: ValuePolicy) -> None:
         self._policy, self._session = policy, policy.get_session()
         self.moves_target = not policy.config["target_network_update_freq"]
-        self._ones, self._names = np.ones(0, np.float32), list[str]()
+        self._names: list[str] = []
         if self._session is None:
-            self._call = Function(self._eager, policy._compiler)
+            self._call: Callable[..., Any] = Function(self._eager, policy._compiler)
             return
         with self._session.graph.as_default():
             known, placeholder = private.acting_inputs(policy)[0], tf.compat.v1.placeholder
@@ -89,7 +93,7 @@ class Update:
         learned = private.learn_eagerly(self._policy, dict(zip(LOSS_COLUMNS, rows, strict=True)))
         return self._after_update(learned, inputs, flags)
 
-    def _after_update(self, learned: Config, inputs: Columns, flags: tf.Tensor) -> Tree:
+    def _after_update(self, learned: Any, inputs: Columns, flags: tf.Tensor) -> Tree:
         policy, exploration, moves = self._policy, self._policy.exploration, []
         pairs = zip(policy.model.variables(), policy.target_model.variables(), strict=True)
         for ours, target in pairs if self.moves_target else ():
@@ -118,17 +122,15 @@ class Update:
 
     def __call__(self, rows: Columns, inputs: Columns, timestep: int) -> tuple[Columns, np.ndarray]:
         """Give the outputs of the agent's step, and the TD errors."""
-        if len(self._ones) != (count := len(rows["rewards"])):
-            self._ones = np.ones(count, np.float32)
         flags = np.array([self._policy.config["explore"], timestep], np.int64)
-        columns = [rows.get(name, self._ones) for name in LOSS_COLUMNS]
+        columns = [rows[name] for name in LOSS_COLUMNS]
         outputs, self._numbers, self._others = self._call(columns, inputs, flags)
-        return outputs, self._numbers[:count]
+        return outputs, self._numbers[: -len(self._names)]
 
     def results(self, latest: list[Columns]) -> Config:
         """Those of the last update, as RLlib reports them."""
-        policy, count = self._policy, len(self._ones)
-        for batch in map(policy._completed, map(SampleBatch, latest)):
+        policy, count = self._policy, len(self._numbers) - len(self._names)
+        for batch in map(SampleBatch, latest):
             policy.health.inspect(batch)
             if policy.diagnosis:
                 policy.diagnosis.note(batch, self._session and private.update_feeds(policy, batch))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import weakref
 
 import numpy as np
 from ray.rllib.algorithms.algorithm import Algorithm
@@ -27,7 +26,7 @@ _DIAGNOSED = 8  # The diagnosis looks at this many batches.
 
 class Loop:
     def __init__(self, algo: Algorithm) -> None:
-        self._algo = weakref.proxy(algo)
+        self._algo = algo
         self._gathered = 0  # Unlike the algorithm's counters, it starts anew with an empty buffer.
 
     @property
@@ -107,10 +106,8 @@ class Loop:
         steps, update = buffer.replay_buffers[DEFAULT_POLICY_ID].steps, fused.update_of(policy)
         samples, updates = calculate_rr_weights(config)
         length, size = samples * runner.total_rollout_fragment_length, config.total_train_batch_size
-        beta, latest = (
-            buffer.underlying_buffer_call_args.get("beta"),
-            collections.deque(maxlen=_DIAGNOSED),
-        )
+        beta = buffer.underlying_buffer_call_args.get("beta")
+        latest = collections.deque[Columns](maxlen=_DIAGNOSED)
         start, added, made, waiting = self._steps, steps.added, policy.num_grad_updates, 0
 
         def store(piece: Columns) -> None:

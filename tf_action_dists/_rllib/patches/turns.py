@@ -6,6 +6,8 @@ complete grows on, and RLlib then fails an assertion about its length.
 
 from __future__ import annotations
 
+from typing import Any
+
 from ray.rllib.evaluation.episode_v2 import EpisodeV2
 from ray.rllib.evaluation.sampler import SyncSampler
 
@@ -16,7 +18,7 @@ from ..types import Stock, Tree
 def allow_waiting(sampler: SyncSampler) -> None:
     runner = sampler._env_runner_obj
 
-    def build(stock: Stock, builder: Tree, episode: EpisodeV2) -> Tree:
+    def build(stock: Stock, builder: Any, episode: EpisodeV2) -> Tree:
         if not builder.agent_steps + episode.active_agent_steps:
             return None
         steps, length = (
