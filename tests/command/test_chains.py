@@ -91,9 +91,12 @@ def test_a_resumed_run_goes_on_with_its_experience(command):
     assert held("a") == {120: 40, 160: 40, 200: 40} and updates("a") == 17
     command(*again, "--out", "b")
     assert held("b") == {200: 80, 240: 40} and updates("b") == 22
+    # An earlier release kept no experience, and had the true warm-up in the run's record.
     shutil.rmtree("a/experience")
+    record = pathlib.Path("a/checkpoint/run.json")
+    record.write_text(record.read_text().replace('"warm_up": 0', '"warm_up": 24'))
     command(*again)
-    assert updates("a") == 17
+    assert updates("a") == 19
 
 
 def test_train_resume_evaluate_and_export_with_taxis_mask(command):
