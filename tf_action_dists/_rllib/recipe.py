@@ -111,7 +111,7 @@ def _sac(config: AlgorithmConfig, task: _Task) -> Options:
     model = model_for(task.observed)
     model |= {} if sees_images(task.observed) else {"fcnet_hiddens": [128, 128]}
     config.training(policy_model_config=model, q_model_config=dict(model))
-    # If alpha falls as fast as the networks learn, Hopper settles for falling forwards.
+    # A slowly falling alpha keeps Hopper exploring, where a low one settles early.
     rates = {"actor": 1e-3, "critic": 1e-3, "entropy": 3e-4}
     config.training(optimization_config={f"{k}_learning_rate": x for k, x in rates.items()})
     config.training(n_step=3, tau=0.01, num_steps_sampled_before_learning_starts=500)
