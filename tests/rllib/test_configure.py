@@ -275,5 +275,5 @@ def test_stored_names_and_settings_keep_their_meaning():
     )
     assert config.tfad.items() >= {**stored, "format": 5, "legacy": []}.items()
     assert tfad.configure(PPOConfig().update_from_dict({"tfad": stored})).tfad == config.tfad
-    with pytest.raises(ValueError, match=r"format 5.*Upgrade"):
-        tfad.configure(PPOConfig().update_from_dict({"tfad": {**stored, "format": 5}}))
+    with pytest.raises(ValueError, match=r"format 6.*Upgrade"):
+        tfad.configure(PPOConfig().update_from_dict({"tfad": {**stored, "format": 6}}))

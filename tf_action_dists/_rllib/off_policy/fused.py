@@ -72,15 +72,14 @@ class Update:
             return
         with self._session.graph.as_default():
             known, placeholder = private.acting_inputs(policy)[0], tf.compat.v1.placeholder
-            inputs = {
-                name: tree.map_structure(lambda x: placeholder(x.dtype, x.shape), known[name])
-                for name in [OBS]
-            } | dict.fromkeys(policy.agent.history.recalled, placeholder(tf.float32, [None, None]))
+            inputs = {OBS: tree.map_structure(lambda x: placeholder(x.dtype, x.shape), known[OBS])}
+            if NOISE_IN in policy.agent.history.recalled:
+                inputs[NOISE_IN] = placeholder(tf.float32, [None, policy.exploration.noise_width])
             flags, (applied, learned) = placeholder(tf.int64, [2]), private.update_fetches(policy)
             with tf.control_dependencies([applied]):
                 fetches = self._after_update(learned, inputs, flags)
-        fed = tree.flatten([[policy._loss_input_dict[k] for k in LOSS_COLUMNS], inputs, flags])
-        is_nested = len(fed) > len(LOSS_COLUMNS) + len(inputs) + 1
+        columns = [policy._loss_input_dict[name] for name in LOSS_COLUMNS]
+        fed, is_nested = tree.flatten([columns, inputs, flags]), any(map(tree.is_nested, columns))
 
         def call(rows: list[Tree], inputs: Columns, flags: np.ndarray) -> Tree:
             own = [*rows, *(inputs[name] for name in sorted(inputs)), flags]
