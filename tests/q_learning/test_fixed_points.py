@@ -46,15 +46,14 @@ def solved(value):
 
 
 def descend(losses, rate=1.0, steps=1500, **variables):
-    @tf.function
-    def run():
-        for _ in tf.range(steps):
-            with tf.GradientTape(persistent=True) as tape:
-                parts = losses().parts
-            for name, x in variables.items():
-                x.assign_sub(rate * tf.convert_to_tensor(tape.gradient(parts[name], x)))
+    def step(i):
+        with tf.GradientTape(persistent=True) as tape:
+            parts = losses().parts
+        for name, x in variables.items():
+            x.assign_sub(rate * tf.convert_to_tensor(tape.gradient(parts[name], x)))
+        return [i + 1]
 
-    run()
+    tf.function(lambda: tf.while_loop(lambda i: i < steps, step, [0]), autograph=False)()
 
 
 @pytest.mark.parametrize(
