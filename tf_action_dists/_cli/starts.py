@@ -64,6 +64,7 @@ class Start:
         self.record = Record(self.goal)
         dist = "auto" if settings else args.dist or "auto"
         settings = settings or overrides.settings
+        # It names a wrong id or argument more clearly than RLlib would.
         envs.spaces_of(env, settings.get("wrappers", ()), **overrides.env_config)
         config = recipe(
             env, dist, algo=name, steps=self.goal, env_config=overrides.env_config, **settings

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
 import tensorflow as tf
 
 from .._heads import ActionHead
 from .._numerics.masks import as_allowed, mask_logits
-from .._spaces import masks
+from .._spaces import codec, masks
 from .._types import Tree
 from .choices import choices_of
 from .elements import Elements, as_values
@@ -56,9 +55,7 @@ class Branches:
         for choices, (i,) in zip(self._choices, self._elements.scopes, strict=True):
             x = choices.of(values[i])
             chosen.append(x if (own := counts[i]) is None else tf.where(own[:, None], x, -1))
-        owners = np.repeat(np.arange(len(self.sizes)), self.sizes)
-        places = np.concatenate([np.arange(n, dtype=np.int32) for n in self.sizes])
-        hot = tf.cast(tf.equal(tf.gather(tf.concat(chosen, 1), owners, axis=1), places), tf.float32)
+        hot = codec.one_hots(tf.concat(chosen, 1), self.sizes)
         return hot / tf.maximum(tf.reduce_sum(hot, 1, keepdims=True), 1)
 
     def greedy(self, inputs: tf.Tensor) -> tf.Tensor:

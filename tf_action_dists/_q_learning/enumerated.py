@@ -187,17 +187,17 @@ class EnumeratedDistribution(Distribution):
         validate: bool = False,
     ) -> None:
         self._layout, self.action_space, x = layout, layout.head.space, shapes.as_tensor(inputs)
-        self.chosen: Any = layout.chooser(x[:, : layout.sizes[0]], seed=seed, validate=validate)
+        self._chosen: Any = layout.chooser(x[:, : layout.sizes[0]], seed=seed, validate=validate)
         super().__init__(x, model, seed=seed, validate=validate)
 
     def _build_sample_op(self) -> Any:
-        return self._layout.action(self.chosen.sample(), self.inputs)
+        return self._layout.action(self._chosen.sample(), self.inputs)
 
     def _build_sampled_logp_op(self) -> tf.Tensor:
-        return self.chosen.sampled_action_logp()
+        return self._chosen.sampled_action_logp()
 
     def deterministic_sample(self) -> Any:
-        return self._layout.action(self.chosen.deterministic_sample(), self.inputs)
+        return self._layout.action(self._chosen.deterministic_sample(), self.inputs)
 
     def _find(self, action: Nest) -> tuple[tf.Tensor, tf.Tensor]:
         """The number of each action, and whether it is in the list."""
@@ -206,15 +206,15 @@ class EnumeratedDistribution(Distribution):
 
     def logp(self, x: Nest) -> tf.Tensor:
         index, is_listed = self._find(x)
-        return tf.where(is_listed, self.chosen.logp(index), ops.IMPOSSIBLE)
+        return tf.where(is_listed, self._chosen.logp(index), ops.IMPOSSIBLE)
 
     def entropy(self) -> tf.Tensor:
-        return self.chosen.entropy()
+        return self._chosen.entropy()
 
     def kl(self, other: Distribution) -> tf.Tensor:
         self._check_family(other, EnumeratedDistribution)
         assert isinstance(other, EnumeratedDistribution)
-        return self.chosen.kl(other.chosen)
+        return self._chosen.kl(other._chosen)
 
     @property
     def _leaves(self) -> list[Leaf]:
@@ -237,14 +237,14 @@ class EnumeratedDistribution(Distribution):
 
     def _logp_shares(self, action: Nest) -> list[tf.Tensor]:
         index, is_listed = (x[:, None] for x in self._find(action))
-        logps, totals = tf.nn.log_softmax(Visit(self.chosen).branch_logits()), []
+        logps, totals = tf.nn.log_softmax(Visit(self._chosen).branch_logits()), []
         for group in self._layout.groups():
             agrees = tf.equal(tf.gather(group, index), group) & is_listed
             totals.append(tf.reduce_logsumexp(tf.where(agrees, logps, ops.IMPOSSIBLE), 1))
         return self._by_leaf(totals)
 
     def entropy_parts(self) -> Any:
-        probs, totals = tf.transpose(self.chosen.probs()), []
+        probs, totals = tf.transpose(self._chosen.probs()), []
         for group in self._layout.groups():
             mass = tf.math.unsorted_segment_sum(probs, group, group[-1] + 1)
             totals.append(-tf.reduce_sum(tf.math.xlogy(mass, mass), 0))

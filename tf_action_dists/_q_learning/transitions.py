@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,11 @@ class Losses(NamedTuple):
     parts: dict[str, tf.Tensor]
     td_errors: tf.Tensor
     stats: dict[str, tf.Tensor]
+
+
+def missing(names: Container[str], rows: int) -> Columns:
+    """The default of each column that is not among these."""
+    return {name: np.full(rows, x) for name, x in DEFAULTS.items() if name not in names}
 
 
 def q_stats(q: tf.Tensor, td_errors: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -15,23 +15,23 @@ _POOL = "inter_op_parallelism_threads"
 
 
 @functools.cache
-def _default_pools() -> tuple[int, int]:
+def _default_arguments() -> tuple[Config, Config]:
+    """Those of the local runner's session, and of a remote one's."""
     stock = AlgorithmConfig()
-    return stock.local_tf_session_args[_POOL], stock.tf_session_args[_POOL]
+    return stock.local_tf_session_args, stock.tf_session_args
 
 
 def _has_default_pool(config: Config) -> bool:
     given = config["tf_session_args"]
     has_own_pools = {"session_inter_op_thread_pool", "use_per_session_threads"} & set(given)
-    return (
-        given.get(_POOL) == _default_pools()[bool(config.get("worker_index"))] and not has_own_pools
-    )
+    default = _default_arguments()[bool(config.get("worker_index"))][_POOL]
+    return given.get(_POOL) == default and not has_own_pools
 
 
 def fit_threads(config: AlgorithmConfig) -> None:
     """RLlib's default of 8 threads for each op halves the speed of an update on two cores."""
     key, given = "intra_op_parallelism_threads", config.tf_session_args
-    if given.get(key) == (default := AlgorithmConfig().local_tf_session_args[key]):
+    if given.get(key) == (default := _default_arguments()[0][key]):
         given[key] = min(default, os.cpu_count() or default)
 
 

@@ -18,7 +18,7 @@ from .._distributions.factory import class_for
 from .._heads.gauges import gauges
 from .types import ActionHead, Array, Leaf, Policy, SampleBatch
 
-_MOST_BATCHES, _MOST_ROWS = 8, 128  # the latter, of each
+MOST_BATCHES, _MOST_ROWS = 8, 128  # the latter, of each
 _LEAST_SHARE = 0.01  # of the entropy that a discrete leaf could have
 _SPREADS = {True: (0.01, 3.0), False: (1e-3, 1e3)}  # the sound range, with bounds and without
 _MOST_ON_BOUND = 0.95
@@ -42,7 +42,7 @@ class Diagnosis:
         self._count += 1
         if self._count % self._stride == 0:
             self._kept += (noted,)
-        if len(self._kept) == _MOST_BATCHES:
+        if len(self._kept) == MOST_BATCHES:
             self._kept, self._stride = self._kept[1::2], 2 * self._stride
 
     def _outputs(self, noted: Noted) -> Array:

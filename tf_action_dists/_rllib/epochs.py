@@ -13,14 +13,14 @@ from .._calls import QuickRun
 from . import private
 from .algorithms.ppo import PPO
 from .calls import numeric_columns
-from .hooks import is_users
+from .diagnosis import MOST_BATCHES
+from .hooks import is_users, is_watched
 from .types import Config, Policy, SampleBatch, Tree
 
 _FOR_EACH_MINIBATCH = (
     *("learn_on_batch", "learn_on_loaded_batch", "load_batch_into_buffer"),
     "extra_compute_grad_feed_dict",
 )
-_DIAGNOSED = 8  # The diagnosis looks at this many minibatches.
 
 
 def suit(algo: Algorithm) -> bool:
@@ -35,10 +35,8 @@ def _learns_at_once(policy: Policy) -> bool:
         return False
     session = policy.get_session()
     is_quick = isinstance(session.run, QuickRun) if session else "update" in vars(policy)
-    is_watched = is_users(policy.callbacks, "on_learn_on_batch") or getattr(
-        policy.callbacks, "IS_CALLBACK_CONTAINER", False
-    )
-    return is_quick and not (is_watched or is_users(policy, *_FOR_EACH_MINIBATCH))
+    is_seen = is_watched(policy.callbacks, "on_learn_on_batch")
+    return is_quick and not (is_seen or is_users(policy, *_FOR_EACH_MINIBATCH))
 
 
 def training_step(algo: Algorithm) -> Config:
@@ -101,7 +99,7 @@ def _learn(policy: PPO, batch: SampleBatch, config: Config) -> Config:
             results = session.run.repeat(private.update_fetches(policy), feeds, rows)[1]
         else:
             results = policy.update.repeat(columns, rows)
-    for index in rows[-_DIAGNOSED:] if policy.diagnosis else ():
+    for index in rows[-MOST_BATCHES:] if policy.diagnosis else ():
         part = SampleBatch(tree.map_structure(lambda x, i=index: x[i], columns))
         policy.diagnosis.note(part, {k: x[index] for k, x in feeds.items()} if session else None)  # type: ignore[union-attr]
     middle = policy.num_grad_updates + (len(rows) + 1) / 2  # RLlib reports means over the updates.

@@ -17,6 +17,11 @@ def is_users(owner: object, *methods: str) -> str | None:
     return None
 
 
+def is_watched(callbacks: object, *events: str) -> bool:
+    """Whether a user's code may run at one of these events. A container hides which ones it has."""
+    return bool(is_users(callbacks, *events) or getattr(callbacks, "IS_CALLBACK_CONTAINER", False))
+
+
 def wrap(owner: object, method: str, wrapper: Callable[..., Any]) -> None:
     """Route one object's method through `wrapper(original, ...)`. Its class and weights stay."""
     original = getattr(owner, method)

@@ -72,13 +72,16 @@ def convert(x: Array, source: Leaf, target: Leaf) -> Array:
 
 def to_features(leaf: Leaf, x: Array) -> Array:
     """For a Q-network, from `[..., size]`: floats as they are, and a one-hot for each index."""
-    if not leaf.is_discrete:
-        return cast(x, np.float32)
-    if leaf.size > 1:
-        owners = np.repeat(np.arange(leaf.size), leaf.branches)
+    return one_hots(x, leaf.branches) if leaf.is_discrete else cast(x, np.float32)
+
+
+def one_hots(x: Array, sizes: Sequence[int]) -> Array:
+    """Side by side, one for each index of `[..., len(sizes)]`. One out of range gives zeros."""
+    if len(sizes) > 1:
+        owners = np.repeat(np.arange(len(sizes)), sizes)
         module = arrays.library(x)
         x = (np.take if module is np else module.gather)(x, owners, axis=-1)
-    positions = np.concatenate([np.arange(n, dtype=arrays.dtype_of(x)) for n in leaf.branches])
+    positions = np.concatenate([np.arange(n, dtype=arrays.dtype_of(x)) for n in sizes])
     return cast(arrays.library(x).equal(x, positions), np.float32)
 
 

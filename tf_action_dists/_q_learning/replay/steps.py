@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._agent.columns import OBS, Columns, rows_of
 from ..._calls import nests
-from ..transitions import DEFAULTS, NEXT_OBS, WEIGHTS
+from ..transitions import NEXT_OBS, WEIGHTS, missing
 from . import frames
 from .priorities import Priorities
 
@@ -46,7 +46,7 @@ class Steps:
         """The steps get the greatest priority so far, unless they come with their own `weights`."""
         columns, count = dict(columns), rows_of(columns)
         priorities = columns.pop(WEIGHTS, None) if self.priorities else None
-        columns |= {name: np.full(count, x) for name, x in DEFAULTS.items() if name not in columns}
+        columns |= missing(columns, count)
         leaves = {name: nests.flatten(x, []) for name, x in columns.items()}
         for name in columns.keys() - self._nests.keys():
             self._nests[name] = nests.rebuild(columns[name], iter(range(len(leaves[name]))))

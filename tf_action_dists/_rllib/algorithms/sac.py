@@ -76,11 +76,13 @@ class SAC(ValuePolicy):
 
     @classmethod
     def _suits_rllib(cls, config: ParsedConfig, head: ActionHead) -> bool:
-        part = head.parts[0]
-        family, leaf = part.family, part.leaf
+        family, leaf = head.parts[0].family, head.parts[0].leaf
         if leaf.path or leaf.is_discrete:
-            is_logits = isinstance(family, Categorical) and takes_q_values(family)
-            is_softmax = is_logits and part.options.get("temperature", 1) == 1
+            is_softmax = (
+                isinstance(family, Categorical)
+                and takes_q_values(family)
+                and family.temperature == 1
+            )
             return not leaf.path and leaf.kind == "discrete" and is_softmax
         width = leaf.size * (2 if leaf.kind == "box" else 1)
         is_custom = any(config[key].get("custom_model") for key in ("model", "policy_model_config"))

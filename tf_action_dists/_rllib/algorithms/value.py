@@ -26,6 +26,7 @@ from ..._q_learning.transitions import (
     WEIGHTS,
     Losses,
     Transitions,
+    missing,
     n_step_sums,
 )
 from ..._spaces import codec
@@ -137,8 +138,8 @@ class ValuePolicy(Configured):
             self.view_requirements.pop(name, None)
 
     def _completed(self, batch: SampleBatch) -> SampleBatch:
-        for name in DEFAULTS.keys() - batch.keys():
-            batch[name] = np.full(len(batch), DEFAULTS[name])
+        for name, x in missing(batch, len(batch)).items():
+            batch[name] = x
         return batch
 
     def _get_loss_inputs_dict(self, train_batch: SampleBatch, shuffle: bool) -> Columns:

@@ -19,7 +19,7 @@ from ..._agent.columns import Columns
 from ..._calls import Function
 from .. import private
 from ..algorithms.value import LOSS_COLUMNS, ValuePolicy
-from ..hooks import is_users
+from ..hooks import is_users, is_watched
 from ..sampler.batched import BatchedSampler
 from ..types import Config, SampleBatch, Tree
 
@@ -45,8 +45,7 @@ def suits(algo: Algorithm) -> bool:
         DEFAULT_POLICY_ID not in runner.get_policies_to_train(),
         explorer.postprocess_trajectory is not Exploration.postprocess_trajectory,
         explorer.before_compute_actions is not Exploration.before_compute_actions,
-        getattr(runner.callbacks, "IS_CALLBACK_CONTAINER", False),
-        is_users(runner.callbacks, *_BATCH_EVENTS) or is_users(algo, "training_step"),
+        is_watched(runner.callbacks, *_BATCH_EVENTS) or is_users(algo, "training_step"),
         is_users(runner, "sample", "learn_on_batch"),
         is_users(algo.local_replay_buffer, "add", "sample", "update_priorities"),
         is_users(policy, "postprocess_trajectory", "learn_on_batch", "update_target"),

@@ -17,11 +17,10 @@ from ..._agent.columns import Columns
 from ..._q_learning.replay.steps import ROWS
 from ..._q_learning.transitions import n_step_sums
 from .. import private
+from ..diagnosis import MOST_BATCHES
 from ..sampler.rollout import Rollout
 from ..types import Config, SampleBatch
 from . import fused
-
-_DIAGNOSED = 8  # The diagnosis looks at this many batches.
 
 
 class Loop:
@@ -107,7 +106,7 @@ class Loop:
         samples, updates = calculate_rr_weights(config)
         length, size = samples * runner.total_rollout_fragment_length, config.total_train_batch_size
         beta = buffer.underlying_buffer_call_args.get("beta")
-        latest = collections.deque[Columns](maxlen=_DIAGNOSED)
+        latest = collections.deque[Columns](maxlen=MOST_BATCHES)
         start, added, made, waiting = self._steps, steps.added, policy.num_grad_updates, 0
 
         def store(piece: Columns) -> None:
