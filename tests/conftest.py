@@ -48,14 +48,13 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True, scope="module")
 def _forget_kernels(request):
-    """The package keeps its latest 1,024 traced kernels, and these tests fill that cache."""
+    """These tests trace the kernels of hundreds of families, which would all be kept."""
     yield
     if request.path.parent.name in _MATHEMATICS:
         from tf_action_dists._heads import batch
 
-        batch._kernel.cache_clear()
-        for kernels in batch._in_use.values():
-            kernels.traced.clear()
+        for each in (x for x in gc.get_objects() if type(x) is batch.Kernels):
+            each.traces._known.clear()
         gc.collect()
 
 

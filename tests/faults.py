@@ -45,9 +45,9 @@ FAULTS = {
         "heads/test_action_head.py",
     ),
     "a parent's code not scaled in a low-rank link": Fault(
-        "_heads/dependent/links.py",
-        " / math.sqrt(elements))",
-        ")",
+        "_heads/links.py",
+        " / ops.constant(np.sqrt(elements), context)",
+        "",
         "heads/test_dependent.py",
     ),
     "coloured noise whose variance is not 1": Fault(
@@ -93,7 +93,7 @@ FAULTS = {
         "rllib/test_deploying.py",
     ),
     "an episode's end found one step late in a log": Fault(
-        "demonstrations/_ends.py",
+        "_demonstrations/ends.py",
         "jumps[start : start + len(a)] =",
         "jumps[start + 1 : start + 1 + len(a)] =",
         "demonstrations/test_layouts.py",

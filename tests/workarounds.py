@@ -24,7 +24,7 @@ patches.keras_choice:use_tf_keras                               test_a_process_t
 observation_spaces:in_saved_order -> space                      test_ppo_learns_on_the_fast_path
 patches.learner_thread:stop                                     test_a_stopped_algorithm_and
 policy:Configured.compute_log_likelihoods                       test_log_likelihoods_of_the_envs
-patches.model_config:with_recipe -> model_config                test_the_width_follows_the_nest
+patches.model_config:with_head_spec -> model_config             test_the_width_follows_the_nest
 policy:_give_own_seed                                           test_seeded_agents_draw
 patches.previous_actions:declare_flat                           test_what_is_accepted_trains
 patches.previous_actions:install                                test_what_is_accepted_trains

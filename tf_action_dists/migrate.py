@@ -93,13 +93,25 @@ def require_python(version: str) -> None:
 # the paths that they had when it was written. These modules have moved since.
 _CONTINUOUS = "beta deterministic diag_gaussian dirichlet gumbel_softmax squashed_gaussian"
 _DISCRETE = "bernoulli categorical multi_categorical slate"
+_RECORDED = "arrays local observations provider recorder sources spec trajectory"
 _HOMES = {
     **{f"_distributions.{name}": ["_distributions.continuous"] for name in _CONTINUOUS.split()},
     **{f"_distributions.{name}": ["_distributions.discrete"] for name in _DISCRETE.split()},
     "_distributions.masks": ["_numerics.masks"],
+    "_distributions.binding": ["_distributions.for_head"],
+    "_distributions.dependent": ["_distributions.for_head"],
+    "_distributions.leaf": ["_distributions.for_head", "_distributions.drop_in"],
+    **{f"demonstrations._{name}": [f"_demonstrations.{name}"] for name in _RECORDED.split()},
+    "demonstrations._scores": ["demonstrations"],
     "_rllib.gradient_policies": [
         f"_rllib.algorithms.{name}" for name in ("gradient", "ppo", "appo", "impala", "marwil")
     ],
+}
+_RENAMED = {
+    "Bound": "ForHead",
+    "DependentActionDistribution": "JointClass",
+    "PartShell": "OtherLeafClass",
+    "Shell": "DropIn",
 }
 
 
@@ -107,6 +119,7 @@ class _Moved(types.ModuleType):
     def __getattr__(self, name: str) -> object:
         # Tools that scan every loaded module ask for private names, and must not load TensorFlow.
         homes = [] if name.startswith("_") else _HOMES[self.__name__.partition(".")[2]]
+        name = _RENAMED.get(name, name)
         for home in homes:
             if name in vars(module := importlib.import_module(f"{__package__}.{home}")):
                 return vars(module)[name]

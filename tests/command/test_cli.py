@@ -23,8 +23,8 @@ from tf_action_dists._cli.main import main
 from tf_action_dists._cli.report import baseline, report
 from tf_action_dists._cli.selection import Average, merit
 from tf_action_dists._cli.text import figure
+from tf_action_dists._demonstrations.trajectory import Columns
 from tf_action_dists.demonstrations import Scores
-from tf_action_dists.demonstrations._trajectory import Columns
 
 gym.register("Spoiled-v0", Spoiled, kwargs={"task": "Box", "at": 40, "spoils": None})
 

@@ -10,8 +10,8 @@ import tree
 from gymnasium import spaces
 from numpy.testing import assert_array_equal
 
+from tf_action_dists._demonstrations.trajectory import join
 from tf_action_dists.demonstrations import load_demonstrations, record_demonstrations
-from tf_action_dists.demonstrations._trajectory import join
 
 
 def taxi_episodes():

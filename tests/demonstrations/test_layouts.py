@@ -12,8 +12,8 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tf_action_dists._cli.main import main
+from tf_action_dists._demonstrations.trajectory import join
 from tf_action_dists.demonstrations import load_demonstrations, record_demonstrations
-from tf_action_dists.demonstrations._trajectory import join
 
 
 class Env(gym.Env):

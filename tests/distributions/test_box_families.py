@@ -13,7 +13,7 @@ from scipy import special, stats
 
 from tests.modes import with_gradient
 from tf_action_dists import ActionHead, GaussianNoise
-from tf_action_dists._heads import Recipe, head_for
+from tf_action_dists._heads import HeadSpec, head_for
 
 UNIT = spaces.Box(-1, 1, (1,))
 SHARES = spaces.Box(0, 1, (3,))
@@ -186,7 +186,7 @@ def test_a_mask_leaves_the_odds_of_the_other_bins(ordinal):
     ("space", "normalized"), [(Simplex((3,)), False), (SHARES, False), (SHARES, True)]
 )
 def test_shares_take_a_mask(space, normalized):
-    head = head_for(space, Recipe("dirichlet", normalized=normalized))
+    head = head_for(space, HeadSpec("dirichlet", normalized=normalized))
     x = np.float32([0.5, 3.0, 1.0])
     d, oracle = head(x, [1, 0, 1], seed=0), stats.beta(*np.exp(x[[0, 2]]))
     draws, logp = map(np.asarray, d.sample_logp(2000))

@@ -93,7 +93,7 @@ def test_a_dict_named_like_options_is_a_nest():
     space = spaces.Tuple([BOX, spaces.Dict(temperature=BOX)])
     parts = tfad.distribution_for(space, ("beta", {"temperature": "deterministic"}))(
         np.zeros((1, 3))
-    )._parts
+    ).flat_child_distributions
     assert [type(part).__name__ for part in parts] == ["Beta", "Deterministic"]
 
 

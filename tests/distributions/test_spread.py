@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from tests.modes import with_gradient
 from tf_action_dists import ActionHead, distribution_for
-from tf_action_dists._heads import Recipe, head_for
+from tf_action_dists._heads import HeadSpec, head_for
 
 BOX = spaces.Box(np.float32([-2, -50]), np.float32([2, 50]))
 LINE = spaces.Box(-np.inf, np.inf, (2,))
@@ -47,7 +47,7 @@ def test_each_leaf_has_its_own_initial_std():
 
 @pytest.mark.parametrize("std", [None, 0.002])
 def test_a_betas_sum_depends_on_its_spread_inputs_alone(std):
-    head = head_for(BOX, Recipe("beta", {"state_independent_std": True, "initial_std": std}))
+    head = head_for(BOX, HeadSpec("beta", {"state_independent_std": True, "initial_std": std}))
     x, y = np.random.default_rng(0).normal(0, 0.3, (2, 5, 4)).astype("f")
 
     def oracle(x):

@@ -176,13 +176,24 @@ def test_a_mask_too_large_for_a_table_travels_in_the_inputs(dtype):
     np.testing.assert_array_equal(again.logp(every) > -1e20, allowed.ravel() & (every[:, 1] <= 50))
 
 
-def test_a_mask_that_fits_two_ways_is_read_by_rows_with_a_warning():
-    head, mask = tfad.ActionHead(ARMY, given={"order": "unit"}), np.eye(3, 4)
-    with pytest.warns(UserWarning, match=r"'order'.*\[4\] for each row.*mask\[None\]"):
-        by_rows = head(np.zeros((3, head.width)), {"order": mask}).probs()["order"]
-    np.testing.assert_allclose(by_rows, mask)
-    by_units = head(np.zeros((3, head.width)), {"order": mask[None]}).probs()["order"]
-    np.testing.assert_allclose(by_units, [[1 / 3, 1 / 3, 1 / 3, 0]] * 3)
+@pytest.mark.parametrize("rows", [1, 2, 3, 4])
+def test_a_mask_means_the_same_at_every_batch_size_or_is_refused(rows):
+    head, by_unit = tfad.ActionHead(ARMY, given={"order": "unit"}), np.eye(3, 4)
+
+    def probs(mask):
+        return head(np.zeros((rows, head.width)), {"order": mask}).probs()["order"]
+
+    for mask, spelled, expected in [
+        (by_unit, by_unit[None], [[1 / 3, 1 / 3, 1 / 3, 0]] * rows),
+        (np.eye(rows, 4), np.eye(rows, 4)[:, None], np.eye(rows, 4)),
+    ]:
+        np.testing.assert_allclose(probs(spelled), expected)
+        if rows != 3:
+            np.testing.assert_allclose(probs(mask), expected)
+            continue
+        both = r"'order'.*\[3, 1, 4\] \(mask\[:, None\]\).*\[1, 3, 4\] \(mask\[None\]\)"
+        with pytest.raises(ValueError, match=both):
+            probs(mask)
 
 
 def test_one_of_is_a_tuple_whose_alternatives_count_in_turn():
@@ -273,7 +284,7 @@ THREE = Dict(a=Discrete(2), b=Discrete(3), c=Discrete(4))
         (ARMY, {"only_if": {"order": {"unit": 1.5}}}, "names 1.5"),
         (ARMY, {"only_if": {"order": {"unit": []}}}, "'order', needs an action of"),
         (MOVE, {"only_if": {"kind": {"power": 1}}}, "'power' is continuous"),
-        (THREE, {"only_if": {"b": {"a": 0}, "c": {"a": 1, "b": 0}}}, "'c' would never count"),
+        (THREE, {"only_if": {"b": {"a": 0}, "c": {"a": 1, "b": 0}}}, "'c' would never be active"),
         (ARMY, {"dist": "autoregressive"}, "autoregressive cannot serve .* at 'order'"),
         (Discrete(2), {"given": {"a": "b"}}, "is the single leaf"),
     ],

@@ -10,9 +10,8 @@ from scipy import stats
 import tf_action_dists as tfad
 from tests.heads.trees import Tree
 from tests.modes import run
-from tf_action_dists._heads.dependent import steps
+from tf_action_dists._heads import steps
 
-pytestmark = pytest.mark.filterwarnings("ignore:The mask for .* is read as")
 SEEDS = range(int(os.environ.get("TFAD_TEST_TREES", 8)))
 DRAWS = 4000
 

@@ -154,6 +154,12 @@ def test_a_draw_that_a_discrete_leaf_lacks_is_named(mode, dist):
         run(mode, lambda x: head(x).sample(), X[0, :, : head.width])
 
 
+def test_a_familys_own_names_cannot_clash_with_the_packages():
+    names = dict.fromkeys(["mask", "title", "interval", "last", "support", "draw", "create"], "own")
+    d = tfad.ActionHead(GEAR, type("Wordy", (Softmax,), names))(f32([0, 9, 0]), [1, 0, 1])
+    assert_allclose(d.sampled_action_logp(), np.log(0.5), 1e-6)
+
+
 def test_registering_the_same_class_again_is_harmless_and_a_lost_seed_is_named():
     assert tfad.register_family("logistic")(Logistic) is Logistic
     with pytest.warns(UserWarning, match="Laplace takes no seed.*'move'"):

@@ -73,7 +73,14 @@ class Tree:
 
     @property
     def mask(self):
-        return {name: allowed for name, (*_, allowed) in self.masks.items()}
+        """One without axes for its parents gets them with a size of 1, which is unambiguous."""
+        found = {}
+        for name, (axes, _, allowed) in self.masks.items():
+            ones = [
+                1 for parent in self.given.get(name, []) if not axes for _ in self.sizes[parent]
+            ]
+            found[name] = allowed.reshape(len(allowed), *ones, *allowed.shape[1:])
+        return found
 
     def in_env_units(self, name, x):
         leaf = self.leaves[name]

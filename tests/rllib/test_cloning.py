@@ -15,12 +15,12 @@ from tests.demonstrations.files import demo_bytes, record
 from tests.rllib.envs import TASKS, Bandit, Masked
 from tests.rllib.training import built, learn, small_config
 from tf_action_dists._cli.report import baseline
+from tf_action_dists._demonstrations.trajectory import join, learnable
 from tf_action_dists.demonstrations import (
     LocalDemonstrationProvider,
     record_demonstrations,
     score_demonstrations,
 )
-from tf_action_dists.demonstrations._trajectory import join, learnable
 
 
 def offline_config(algorithm, framework):

@@ -8,15 +8,17 @@ from scipy import special, stats
 import tf_action_dists as tfad
 from tests.rllib.envs import Bandit, Car, Masked
 from tests.rllib.training import built, first_update, small_config
-from tf_action_dists._heads.gauges import gauges
+from tf_action_dists._heads import metrics
 
 
-def test_gauges_against_scipy():
+def test_metrics_against_scipy():
     box = spaces.Box(0, 4, (1,))
     space = spaces.Dict(a=spaces.Discrete(3), angle=box, b=box, c=box)
     head = tfad.ActionHead(space, {"angle": "von_mises", "b": "beta"}, only_if={"c": {"a": [0]}})
     row = np.float32([0, 1, 9, -3, 0, -2, 1, 1, 3.5, np.log(0.5)])
-    found = gauges(head(np.tile(row, (3000, 1)), {"a": [1, 1, 0]}, seed=0))
+    found = metrics.by_leaf(
+        *metrics.measure(head(np.tile(row, (3000, 1)), {"a": [1, 1, 0]}, seed=0))
+    )
     a, angle, b, c = ({key: float(np.mean(x)) for key, x in each.items()} for each in found)
     entropy = stats.entropy(special.softmax([0, 1]))
     assert a == pytest.approx({"entropy": entropy, "max_entropy": np.log(2)}, abs=1e-4)

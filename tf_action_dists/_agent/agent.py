@@ -22,7 +22,7 @@ from .history import History
 from .mask import MaskReader
 
 
-class Step(Protocol):
+class PolicyStep(Protocol):
     """The network, the mask, the head and exploration as one compiled call on NumPy arrays.
 
     It takes filtered observations and a past. It gives the actions in the policy's units, the
@@ -52,7 +52,7 @@ class Agent:
     mask: MaskReader | None
     head: ActionHead | None
     distribution: Callable[[tf.Tensor], Distribution]
-    step: Step
+    step: PolicyStep
     decoding: Decoding
 
     @property

@@ -32,7 +32,8 @@ def parts_of(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
 
 
 def check_space(space: Space) -> None:
-    """Refuse text, sequences and graphs."""
+    """Refuse text, sequences, graphs and nests that are too deep."""
+    _spaces.check_depth(space, "observation")
     unfit = {
         path: part
         for path, part in parts_of(space)

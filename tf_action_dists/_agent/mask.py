@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 
 import gymnasium as gym
-import numpy as np
 import tensorflow as tf
 
 from .. import _spaces
 from .._heads import ActionHead, width_of
-from .._spaces import masks
 from .._types import Nest, Space
 
 
@@ -32,17 +29,12 @@ class MaskReader:
                 raise ValueError(
                     f"A mask must be a Box or MultiBinary, not {_spaces.describe(part, path)}."
                 )
-            # A dependent leaf tells by a mask's shape which parents it has axes for.
-            self._shapes.append(part.shape if head.structure else (math.prod(part.shape),))
+            self._shapes.append(part.shape or (1,))
         self.width = self._check(head)
 
     def _check(self, head: ActionHead) -> int:
-        """Gives the width of the masked inputs."""
-        if not head.structure:
-            example = _spaces.pack(self._space, map(np.ones, self._shapes))
-            masks.by_leaf(head.space, head.mask_sizes, example, strict=False)
-            return head.width
-        with tf.Graph().as_default():  # which leaves the process free to choose its mode later
+        """Give the width of the masked inputs."""
+        with tf.Graph().as_default():  # This leaves the process free to choose its mode later.
             shapes = [(head.width,), *self._shapes]
             inputs, *each = (tf.compat.v1.placeholder(tf.float32, [None, *s]) for s in shapes)
             return width_of(head.masked(inputs, _spaces.pack(self._space, each), strict=False))

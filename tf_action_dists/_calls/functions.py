@@ -15,6 +15,7 @@ from .._types import Tree
 from . import nests
 from .call import Call, Run
 from .program import Program
+from .traces import Traces
 from .xla import Compiler, Tally
 
 _CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
@@ -22,7 +23,6 @@ _CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 
 class _Trace(NamedTuple):
     call: Call
-    shapes: list[tuple[int, ...]] | None  # None if it takes any number of rows.
     places: Tree  # The function's result, with the place of each tensor among the outputs.
 
     def rebuilt(self, results: list[np.ndarray]) -> Tree:
@@ -40,7 +40,7 @@ class Function:
         self, source: Callable[..., Tree], compiler: Compiler, *, traces: bool = True
     ) -> None:
         self._source, self._compiler, self._may_trace = source, compiler, traces
-        self._traces: dict[Hashable, list[_Trace]] = {}
+        self._traces, self._first_shapes = Traces(self._prepared), dict[Hashable, object]()
         self._tally = Tally()
 
     def __call__(self, *args: Tree) -> Any:
@@ -58,12 +58,9 @@ class Function:
         return trace.rebuilt(trace.call.repeat(values, rows))
 
     def _trace(self, args: Tree, values: list[np.ndarray]) -> _Trace:
-        shapes = [x.shape for x in values]
-        key = nests.outline(args), *[(x.dtype, x.ndim, x.shape[1:]) for x in values]
-        known = self._traces.setdefault(key, [])
-        for trace in known:
-            if trace.shapes is None or trace.shapes == shapes:
-                return trace
+        key, exact = nests.outline(args), tuple([(x.dtype, x.shape) for x in values])
+        loose = tuple([(dtype, (None, *shape[1:])[: len(shape)]) for dtype, shape in exact])
+        is_first = self._first_shapes.setdefault((key, loose), exact) == exact
 
         def call(*tensors: tf.Tensor) -> Tree:
             graph = tf.compat.v1.get_default_graph()
@@ -71,19 +68,16 @@ class Function:
                 graph.seed += self._compiler.salt + int(self._compiler.next_seed()[1])
             return self._source(*nests.rebuild(args, iter(tensors)))
 
-        specs = [
-            tf.TensorSpec([None, *x.shape[1:]] if known and x.ndim else x.shape, x.dtype)
-            for x in values
-        ]
-        traced = tf.function(call, autograph=False).get_concrete_function(*specs)
+        return self._traces.get(key, exact if is_first else loose, call)
+
+    def _prepared(self, traced: tf.types.experimental.ConcreteFunction) -> _Trace:
         graph, numbers = traced.graph, itertools.count()
         program = Program(graph.inputs, graph.outputs, list(graph.control_outputs))
         places = tf.nest.map_structure(
             lambda x: None if x is None else next(numbers), traced.structured_outputs
         )
         made = Call(program, _Eager(traced), self._compiler, self._tally, traced.captured_inputs)
-        known.append(_Trace(made, None if known else shapes, places))
-        return known[-1]
+        return _Trace(made, places)
 
 
 class _Eager(NamedTuple):

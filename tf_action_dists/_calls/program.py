@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from .._numerics.ops import SLOW_IN_XLA
+from . import graphs
 
 # A call is compiled for the shapes that it has had this often, and for only so many shapes.
 CALLS_BEFORE_COMPILING = 100
@@ -49,15 +50,7 @@ class Program:
         targets: Sequence[tf.Operation],
     ) -> None:
         self.inputs, self.outputs, self.targets = inputs, outputs, targets
-        given, found = {x.name for x in inputs}, set()
-        pending = [*targets, *(x.op for x in outputs if x.name not in given)]
-        while pending:
-            if (op := pending.pop()) not in found:
-                found.add(op)
-                pending += [x.op for x in op.inputs if x.name not in given]
-                pending += [other for other in op.control_inputs if f"{other.name}:0" not in given]
-        in_order = next(iter(found)).graph.get_operations() if found else ()
-        self.ops = [op for op in in_order if op in found]
+        self.ops = graphs.needed([*targets, *outputs], {x.name for x in inputs})
         read = {x.name for op in self.ops for x in op.inputs} | {x.name for x in outputs}
         self.needs = [x.name in read for x in inputs]
 

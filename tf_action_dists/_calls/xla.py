@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 import logging
 import secrets
 import zlib
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from . import graphs
 from . import program as programs
 from .program import Program
 
@@ -69,27 +70,24 @@ class Compiler:
         """Build the program in the current graph, on `values` for the inputs that it needs."""
         needed = itertools.compress(program.inputs, program.needs)
         copies = {x.name: value for x, value in zip(needed, values, strict=True)}
-        ops: dict[tf.Operation, tf.Operation] = {}
-        for op in program.ops:
-            if op.type == "VarHandleOp":
-                copies[op.outputs[0].name] = op.outputs[0]
-                continue
-            with tf.control_dependencies([ops[c] for c in op.control_inputs if c in ops]):
-                ops[op] = self._copy(op, copies, seed)
-            for ours, theirs in zip(ops[op].outputs, op.outputs, strict=True):
-                copies.setdefault(theirs.name, ours)
+        ops = graphs.copy(program.ops, copies, functools.partial(self._rewrite, copies, seed))
         with tf.control_dependencies([ops[target] for target in program.targets]):
             # A program without outputs gives its seed, so that there is something to fetch.
             return list(map(tf.identity, [copies[x.name] for x in program.outputs] or [seed]))
 
-    def _copy(self, op: tf.Operation, copies: dict[str, Any], seed: tf.Tensor) -> tf.Operation:
-        inputs = [copies[x.name] for x in op.inputs]
+    def _rewrite(
+        self,
+        copies: dict[str, tf.Tensor],
+        seed: tf.Tensor,
+        op: tf.Operation,
+        inputs: list[tf.Tensor],
+    ) -> Sequence[tf.Tensor] | tf.Operation:
+        if op.type == "VarHandleOp":  # The copy shares the variable.
+            return op.outputs
         if op.type in programs.RANDOM:
             return self._stateless(op, inputs, seed).op
-        attrs = {key: value for key, value in op.node_def.attr.items() if key[0] != "_"}
-        dtypes = [x.dtype for x in op.outputs]
-        copy = tf.compat.v1.get_default_graph().create_op(op.type, inputs, dtypes, attrs=attrs)
-        if op.type in _OPPOSITE and dtypes[0].is_floating:
+        copy = graphs.clone(op, inputs, {})
+        if op.type in _OPPOSITE and op.outputs[0].dtype.is_floating:
             inner = op.inputs[0].op
             if inner.type == _OPPOSITE[op.type] and inner.inputs[0].name in copies:
                 # XLA fuses the two into a clamp, which drops NaN in TensorFlow 2.15.

@@ -11,9 +11,9 @@ from typing import Literal, TextIO
 
 import numpy as np
 
+from .._demonstrations.spec import provenance
+from .._demonstrations.trajectory import Columns, join, learnable, trajectory_of
 from ..demonstrations import BehaviorSpec, DemonstrationProvider, DemonstrationTrajectory, Scores
-from ..demonstrations._spec import provenance
-from ..demonstrations._trajectory import Columns, join, learnable, trajectory_of
 from . import envs, picture
 from .arguments import EPISODES
 from .evaluate import FIRST_SEED

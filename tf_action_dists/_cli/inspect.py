@@ -11,6 +11,11 @@ import gymnasium as gym
 import numpy as np
 
 from .._action_tuple import ActionSpec
+from .._demonstrations.arrays import ArrayProvider
+from .._demonstrations.local import notes_of
+from .._demonstrations.sources import as_provider
+from .._demonstrations.spec import provenance
+from .._demonstrations.trajectory import breaks_mask, join
 from .._types import Space
 from ..demonstrations import (
     BehaviorSpec,
@@ -18,11 +23,6 @@ from ..demonstrations import (
     DemonstrationTrajectory,
     LocalDemonstrationProvider,
 )
-from ..demonstrations._arrays import ArrayProvider
-from ..demonstrations._local import notes_of
-from ..demonstrations._sources import as_provider
-from ..demonstrations._spec import provenance
-from ..demonstrations._trajectory import breaks_mask, join
 from . import envs
 from .text import shown
 

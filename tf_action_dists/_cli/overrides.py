@@ -10,7 +10,7 @@ from typing import Any
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
 from .. import _names
-from .._families import built_in
+from .._families import built_in, option_names
 from .._rllib.config.ranges import check_ranges
 from .values import Value
 
@@ -22,7 +22,7 @@ _KEYWORDS: dict[str, Value] = {
 _KEYWORDS |= dict.fromkeys(
     ("record_parts", "fast", "normalize_values", "diagnose", "validate"), True
 )
-_OPTIONS = {name for family in _names.FAMILIES for name in built_in(family).option_names()}
+_OPTIONS = {name for family in _names.FAMILIES for name in option_names(built_in(family))}
 _FLAGS = {"env": "ENV", "dist": "--dist", "num_cpus_per_env_runner": "--env-runners"}
 _USUAL = "gamma lr train_batch_size entropy_coeff model.fcnet_hiddens env_config.NAME temperature"
 _OPEN = ("env_config", "exploration_config", "replay_buffer_config", "custom_model_config")

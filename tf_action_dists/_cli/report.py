@@ -8,9 +8,9 @@ import numpy as np
 
 from .. import _spaces
 from .._action_tuple import ActionSpec, ActionTuple, LogProbsTuple
+from .._demonstrations.trajectory import Columns, active_columns
 from .._spaces import one_of
 from ..demonstrations import Scores
-from ..demonstrations._trajectory import Columns, counted_columns
 from .text import figure
 
 _USUAL, _NEAR = (
@@ -21,7 +21,7 @@ _USUAL, _NEAR = (
 
 def baseline(spec: ActionSpec, train: Columns, test: Columns) -> Scores:
     """Ignores the observation: a normal per continuous column, and frequencies under the mask."""
-    n, seen, scored = len(test.reward), counted_columns(train, spec), counted_columns(test, spec)
+    n, seen, scored = len(test.reward), active_columns(train, spec), active_columns(test, spec)
     floats = np.ma.masked_array(train.continuous, ~seen[0])
     mean, std = floats.mean(0).filled(0), np.maximum(floats.std(0).filled(1), 1e-3)
     continuous = -0.5 * ((test.continuous - mean) / std) ** 2 - np.log(std * math.sqrt(2 * math.pi))
@@ -52,14 +52,14 @@ def _mean(x: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 def nearly_constant(spec: ActionSpec, c: Columns) -> np.ndarray:
     """A narrow peak on such a column gains many nats, whatever the policy has learned."""
-    counts = counted_columns(c, spec)[0]
+    counts = active_columns(c, spec)[0]
     usual = np.ma.median(np.ma.masked_array(c.continuous, ~counts), 0).filled(0)
     return _mean(np.abs(c.continuous - usual) <= _NEAR * _half_ranges(spec), counts) >= _USUAL
 
 
 def report(spec: ActionSpec, train: Columns, c: Columns, scores: Scores) -> str:
     """`scores` are the policy's, of the held-out steps `c`."""
-    both, (floats, branches) = (scores, baseline(spec, train, c)), counted_columns(c, spec)
+    both, (floats, branches) = (scores, baseline(spec, train, c)), active_columns(c, spec)
     is_idle = nearly_constant(spec, train) | nearly_constant(spec, c)
     logps = [s.logp - s.parts.continuous[:, is_idle].sum(1) for s in both]
     errors = np.sqrt([_mean((s.greedy.continuous - c.continuous) ** 2, floats) for s in both])

@@ -1,4 +1,4 @@
-"""The drop-in classes: RLlib's constructors and attributes, as shells around a family.
+"""The drop-in classes: RLlib's constructors and attributes, around a family.
 
 They lie outside `_rllib`, since importing that switches `tf.keras` to Keras 2.
 """

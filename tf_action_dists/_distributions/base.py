@@ -23,6 +23,11 @@ class on_demand:
         return self if instance is None else self._compute(instance)
 
 
+def option(name: str, default: object) -> Any:
+    """Make an attribute that gives the value of one of the constructor's options."""
+    return on_demand(lambda self: self._options.get(name, default))
+
+
 def tfp_distributions() -> ModuleType:
     """TensorFlow Probability's, which only the attributes that return its objects need."""
     try:

@@ -22,15 +22,17 @@ from .._numerics import ops, shapes
 from .._numerics.shapes import as_tensor
 from .._types import Nest, Options, Scalar, Seed, Space, TensorLike
 from .arguments import box_leaf, half_width, leaf_of, simplex_leaf
-from .base import on_demand, stock, tfp_distributions
+from .base import on_demand, option, stock, tfp_distributions
 from .caches import by_value
-from .leaf import Shell
+from .drop_in import DropIn
 
 # Only a class that was made for a space clips to it.
 _loose_leaf = by_value(lambda space: dataclasses.replace(leaf_of(space), loose=True))
+_LOW: Any = on_demand(lambda self: self._leaf.low)
+_HIGH: Any = on_demand(lambda self: self._leaf.high)
 
 
-class GaussianDistribution(Shell):
+class GaussianDistribution(DropIn):
     """The attributes of both Gaussian classes, each `[..., d]`, after limits and `std_scale`."""
 
     mean = on_demand(lambda self: self._parameter(lambda p: p.mean))
@@ -51,6 +53,7 @@ class DiagGaussian(GaussianDistribution):
     """
 
     _FAMILY = diag_gaussian.DiagGaussian
+    zero_action_dim = on_demand(lambda self: self._leaf.shape == ())
 
     def __init__(
         self,
@@ -68,7 +71,6 @@ class DiagGaussian(GaussianDistribution):
             leaf = self._bound_leaf or _loose_leaf(action_space)
         else:
             leaf = box_leaf(-math.inf, math.inf, half_width(inputs, "[means, log_stds]"))
-        self.zero_action_dim = leaf.shape == ()
         options: dict[str, Any] = {"std_scale": std_scale, "log_std_limit": log_std_limit}
         self._start(inputs, model, leaf, seed, validate, **options)
 
@@ -82,8 +84,7 @@ class SquashedGaussian(GaussianDistribution):
     [[3.0]]
     """
 
-    low: TensorLike
-    high: TensorLike
+    low, high = _LOW, _HIGH
     _FAMILY = squashed_gaussian.SquashedGaussian
 
     def __init__(
@@ -108,7 +109,7 @@ class SquashedGaussian(GaussianDistribution):
         return tfp_distributions().Normal(self.mean, self.std)
 
 
-class Beta(Shell):
+class Beta(DropIn):
     """Independent Betas stretched over `[low, high]`. Inputs are `[alphas, betas]`.
 
     Each shape is `1 + softplus(clip(input, ±13.8155))`, and the greedy action is the mean.
@@ -117,8 +118,7 @@ class Beta(Shell):
     [[3.0]]
     """
 
-    low: TensorLike
-    high: TensorLike
+    low, high = _LOW, _HIGH
     _FAMILY = beta.Beta
 
     def __init__(
@@ -144,7 +144,7 @@ class Beta(Shell):
         )
 
 
-class Deterministic(Shell, stock.Deterministic):  # ParameterNoise demands RLlib's
+class Deterministic(DropIn, stock.Deterministic):  # ParameterNoise demands RLlib's
     """The inputs are the action. It adds zero to logp, entropy and KL.
 
     >>> Deterministic([[0.5]]).sample().numpy().tolist()
@@ -161,7 +161,7 @@ class Deterministic(Shell, stock.Deterministic):  # ParameterNoise demands RLlib
         self._start(inputs, model, leaf, seed, validate)
 
 
-class Dirichlet(Shell):
+class Dirichlet(DropIn):
     """Shares that sum to 1, with concentration `exp(inputs) + 1e-7`. The greedy action is the mean.
 
     Given an `action_space` of several axes, each vector along the last is its own Dirichlet.
@@ -209,7 +209,7 @@ class Dirichlet(Shell):
         return tfp_distributions().Dirichlet(tf.reshape(flat, shape))
 
 
-class GumbelSoftmax(Shell):
+class GumbelSoftmax(DropIn):
     """Differentiable, nearly one-hot draws: softmax((inputs + Gumbel noise) / temperature).
 
     `logp` is `sum(x * log_softmax(inputs))`, and also takes indices. Entropy and KL are those of
@@ -221,6 +221,7 @@ class GumbelSoftmax(Shell):
     """
 
     _FAMILY = gumbel_softmax.GumbelSoftmax
+    temperature, straight_through = option("temperature", 1.0), option("straight_through", False)
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from .. import _spaces
 from .._families import (
-    Family,
+    FullFamily,
     bernoulli,
     categorical,
     check_positive,
@@ -23,19 +23,22 @@ from .._numerics.shapes import as_tensor
 from .._spaces import Leaf
 from .._types import Nest, Scalar, Seed, Space, TensorLike
 from .arguments import counted_leaf, leaf_of, space_of
-from .base import stock
+from .base import on_demand, option, stock
 from .caches import by_value
-from .leaf import Shell
+from .drop_in import DropIn
+
+_SPACE: Any = on_demand(lambda self: self._leaf.space)
 
 
-class Categorical(Shell, stock.Categorical):  # SoftQ demands RLlib's as a base
+class Categorical(DropIn, stock.Categorical):  # SoftQ demands RLlib's as a base
     """One of n actions, with probabilities softmax(inputs / temperature).
 
     >>> Categorical([[0.0, 0.0]]).probs().numpy().tolist()
     [[0.5, 0.5]]
     """
 
-    _FAMILY: ClassVar[type[Family]] = categorical.Categorical
+    _FAMILY: ClassVar[type[FullFamily]] = categorical.Categorical
+    temperature = option("temperature", 1.0)
 
     def __init__(
         self,
@@ -68,7 +71,7 @@ def get_categorical_class_with_temperature(t: float) -> type[Categorical]:
     return CategoricalWithTemperature
 
 
-class MultiCategorical(Shell):
+class MultiCategorical(DropIn):
     """Independent categoricals over consecutive slices of `inputs`, of sizes `input_lens`.
 
     The sizes may come from `action_space` or the model's space instead. As in RLlib, actions for
@@ -79,6 +82,7 @@ class MultiCategorical(Shell):
     """
 
     _FAMILY = multi_categorical.MultiCategorical
+    temperature, action_space = option("temperature", 1.0), _SPACE
 
     def __init__(
         self,
@@ -138,7 +142,7 @@ def _find_leaf(model: Model, input_lens: TensorLike | None, action_space: Space 
 _leaf_of_space = by_value(lambda space: _spaces.leaf(space).normalized())
 
 
-class Bernoulli(Shell):
+class Bernoulli(DropIn):
     """Independent int8 bits, each 1 with probability sigmoid(input / temperature).
 
     >>> Bernoulli([[9.0, -9.0]]).deterministic_sample().numpy().tolist()
@@ -146,6 +150,7 @@ class Bernoulli(Shell):
     """
 
     _FAMILY = bernoulli.Bernoulli
+    temperature = option("temperature", 1.0)
 
     def __init__(
         self,
@@ -174,6 +179,7 @@ class SlateMultiCategorical(Categorical):
     """
 
     _FAMILY = slate.Slate
+    all_slates, action_space = option("all_slates", None), _SPACE
 
     def __init__(
         self,
@@ -188,7 +194,6 @@ class SlateMultiCategorical(Categorical):
     ) -> None:
         needs = "A slate needs action_space=MultiDiscrete([n] * k)"
         leaf = self._bound_leaf or leaf_of(space_of(model, action_space, needs))
-        self.action_space, self.all_slates = leaf.space, all_slates
         self._start(
             inputs, model, leaf, seed, validate, temperature=temperature, all_slates=all_slates
         )

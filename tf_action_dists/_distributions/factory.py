@@ -5,12 +5,10 @@ from __future__ import annotations
 import copyreg
 from typing import Any
 
-from .. import _spaces
 from .._heads import ActionHead
 from .._types import Dist, Rules, Space
 from .base import TFActionDistribution
-from .binding import Bound, class_for_part, with_arguments
-from .dependent import DependentActionDistribution
+from .for_head import ForHead, JointClass, class_for_part, subclass
 from .multi_action import MultiActionDistribution
 
 
@@ -34,17 +32,13 @@ def distribution_for(
 
 
 def class_for(head: ActionHead) -> Any:
-    if head.structure:
-        return with_arguments(DependentActionDistribution, {"seed": head.seed}, _head=head)
-    if _spaces.children(head.space) is None:
-        return class_for_part(head.parts[0], seed=head.seed, _head=head)
-    arguments = {
-        "child_distributions": list(map(class_for_part, head.parts)),
-        "input_lens": [part.family.width for part in head.parts],
-        "action_space": head.space,
-        "seed": head.seed,
-    }
-    return with_arguments(MultiActionDistribution, arguments, _bound_width=head.width, _head=head)
+    if head.is_one_leaf:
+        return class_for_part(head.parts[0], _head=head, _seed=head.seed)
+    if head.structure.is_independent:
+        return subclass(
+            "MultiActionDistribution", (JointClass, MultiActionDistribution), _head=head
+        )
+    return subclass("JointDistribution", (JointClass,), _head=head)
 
 
 def _reduce(cls: type) -> Any:
@@ -52,4 +46,4 @@ def _reduce(cls: type) -> Any:
     return (class_for, (vars(cls)["_head"],)) if "_head" in vars(cls) else cls.__qualname__
 
 
-copyreg.pickle(Bound, _reduce)
+copyreg.pickle(ForHead, _reduce)

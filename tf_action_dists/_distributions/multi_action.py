@@ -1,3 +1,5 @@
+"""The drop-in class for a Tuple or Dict, whose children may be of any class."""
+
 from __future__ import annotations
 
 import functools
@@ -9,21 +11,24 @@ import tensorflow as tf
 
 from .. import _spaces
 from .._heads import (
-    Groups,
+    HeadSpec,
     JointDistribution,
+    LeafDistribution,
     Model,
-    Recipe,
+    Structure,
     as_inputs,
-    leaf_seeds,
-    members_by,
+    head_for,
+    per_leaf,
     width_of,
 )
-from .._spaces import Leaf, one_of
+from .._numerics import noise
+from .._spaces import one_of
 from .._types import Nest, Options, Seed, Space, TensorLike
 from .arguments import space_of
-from .base import TFActionDistribution
-from .binding import class_for_part, merge_key
+from .base import TFActionDistribution, on_demand
 from .caches import by_value
+from .drop_in import DROP_INS
+from .for_head import class_for_part
 
 
 class _WidthQuery:
@@ -53,7 +58,13 @@ class MultiActionDistribution(JointDistribution, TFActionDistribution):
     [[1], [[0.5]]]
     """
 
-    _bound_width: ClassVar[int | None] = None
+    _DRAWS_COME_FIRST = False  # RLlib reads `[n, 1]` as a column of actions.
+    _bound_width: ClassVar[int | None] = None  # A class in a checkpoint may set this.
+    input_lens: Any = on_demand(lambda self: np.array(self._structure.widths, np.int32))
+
+    @on_demand
+    def action_space_struct(self) -> Any:
+        return self._pack([part.env.space for part in self._structure.parts])
 
     def __init__(
         self,
@@ -68,32 +79,38 @@ class MultiActionDistribution(JointDistribution, TFActionDistribution):
         **kwargs: object,
     ) -> None:
         space = space_of(model, action_space, "MultiActionDistribution needs action_space")
-        self.action_space, self._space_leaves = space, _leaves_of(space)
-        self.action_space_struct = _spaces.pack(space, (leaf.space for leaf in self._space_leaves))
-        if child_distributions is None:
-            child_distributions = _default_children(space)
-        classes = self._per_leaf(child_distributions, "child_distributions")
+        _spaces.check_size(space)
+        structure, defaults = _defaults(space)
+        classes, count = (
+            defaults if child_distributions is None else child_distributions,
+            len(defaults),
+        )
+        self._classes = per_leaf(space, count, classes, "child_distributions")
+        classes = self._classes
         if input_lens is None:
-            pairs = zip(classes, self._space_leaves, strict=True)
-            input_lens = [cls.required_model_output_shape(leaf.space, {}) for cls, leaf in pairs]
-        self.input_lens = np.array(self._per_leaf(input_lens, "input_lens"), np.int32)
+            pairs = zip(classes, structure.parts, strict=True)
+            input_lens = [cls.required_model_output_shape(p.env.space, {}) for cls, p in pairs]
+        self.input_lens = np.array(per_leaf(space, count, input_lens, "input_lens"), np.int32)
         width = int(self.input_lens.sum())
         inputs = as_inputs(inputs, width)
         if width_of(inputs) != width:
             raise ValueError(f"input_lens add up to a width of {width}, not {width_of(inputs)}.")
-        if validate:
-            kwargs["validate"] = True
-        seeds, is_apart = leaf_seeds(seed, len(classes)), seed is not None or bool(kwargs)
+        widths = self.input_lens.tolist()
+        if not kwargs and all(cls in _PLAIN for cls in classes):
+            structure = _of_plain_classes(space, *classes, *widths)
+        elif kwargs or classes != defaults or widths != structure.widths:
+            kwargs |= {"validate": True} if validate else {}
+            seeds = [] if seed is None else noise.several(noise.as_seed(seed), count)
+            self.flat_child_distributions = [
+                cls(x, model, **kwargs, **({"seed": seeds[i]} if seeds else {}))
+                for i, (cls, x) in enumerate(
+                    zip(classes, tf.split(inputs, widths, -1), strict=True)
+                )
+            ]
+        JointDistribution.__init__(self, structure, inputs, model, seed, validate)
 
-        def make(i: int, piece: tf.Tensor) -> Any:
-            return classes[i](
-                piece, model, **kwargs, **({} if seed is None else {"seed": seeds[i]})
-            )
-
-        keys = map(merge_key, classes, self.input_lens.tolist())
-        members = members_by(None if is_apart else key for key in keys)
-        groups = Groups(members, tf.split(inputs, self.input_lens, -1), make)
-        super().__init__(space, self._space_leaves, groups, inputs, model, seed, validate)
+    def _child(self, place: int, inputs: tf.Tensor) -> LeafDistribution:
+        return self._classes[place](inputs, self.model, validate=self.validate)
 
     @_WidthQuery
     def required_model_output_shape(  # type: ignore[override]
@@ -106,15 +123,32 @@ class MultiActionDistribution(JointDistribution, TFActionDistribution):
 
 
 @by_value
-def _leaves_of(space: Space) -> list[Leaf]:
+def _defaults(space: Space) -> tuple[Structure, list[Any]]:
     if any(one_of.find(one_of.as_tuples(space))):
         raise ValueError(
             "MultiActionDistribution's leaves are independent, unlike those of a OneOf. Use "
             "distribution_for(space)."
         )
-    return _spaces.leaves(space)
+    head = head_for(space, HeadSpec(normalized=True))
+    return head.structure, list(map(class_for_part, head.parts))
+
+
+# These classes need only their inputs, so a head's parts can stand for them, and be merged.
+_PLAIN = [
+    cls
+    for cls in DROP_INS.values()
+    if cls._with_action is LeafDistribution._with_action
+    and "multi_discrete" not in cls._FAMILY.kinds
+]
 
 
 @by_value
-def _default_children(space: Space) -> list[type]:
-    return list(map(class_for_part, Recipe(normalized=True).parts(space)))
+def _of_plain_classes(space: Space, *classes_and_widths: Any) -> Structure:
+    @functools.cache
+    def example(cls: type, width: int) -> Any:
+        with tf.Graph().as_default():
+            return cls(tf.zeros([0, width]))
+
+    paths = [path for path, _ in _spaces.walk(space)]
+    rows = zip(classes_and_widths, classes_and_widths[len(paths) :], paths, strict=False)
+    return Structure(space, [example(cls, width)._as_part(path) for cls, width, path in rows])

@@ -9,15 +9,15 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from .._families import Family
+from .._families import FullFamily
 from .._families.deterministic import Deterministic
-from .._heads import Visit
+from .._heads import Conditional
 from .._numerics import noise, ops, shapes
 from .._spaces import typeless_box
 from .._types import TensorLike
 from . import noise_state
 from .noise_state import NoiseState
-from .process import Moment, Move, Process, State
+from .process import Context, LeafResult, Process, State
 from .schedule import Schedule, check_number, check_schedule, value_at
 
 
@@ -30,27 +30,27 @@ class _Additive(Process):
 
     @staticmethod
     @functools.lru_cache(4096)
-    def _family_for(width: int) -> Family:
+    def _family_for(width: int) -> FullFamily:
         return Deterministic(typeless_box(-np.inf, np.inf, width))
 
-    def _suits(self, family: Family) -> bool:
+    def _suits(self, family: FullFamily) -> bool:
         return family.fills_box
 
-    def _has_logp(self, covered: Sequence[Family]) -> bool:
+    def _has_logp(self, covered: Sequence[FullFamily]) -> bool:
         return False
 
     def _noise(self, like: tf.Tensor, state: State, seed: tf.Tensor) -> tuple[tf.Tensor, State]:
         raise NotImplementedError
 
-    def _act(self, part: Visit, state: State, now: Moment, stream: int) -> Move:
+    def _act(self, node: Conditional, state: State, context: Context, stream: int) -> LeafResult:
         """It has no density, so the distribution's own score of the action stands in."""
-        greedy = tf.cast(part.project(part.dist.deterministic_sample()), part.dtype)
-        offset, state = self._noise(greedy, state, noise.fold(now.seed, stream))
-        unit = np.broadcast_to(part.leaf.unit, part.leaf.size).reshape(part.leaf.shape)
-        scale = tf.cast(value_at(self.scale, now.timestep), greedy.dtype)
+        greedy = tf.cast(node.project(node.dist.deterministic_sample()), node.dtype)
+        offset, state = self._noise(greedy, state, noise.fold(context.seed, stream))
+        unit = np.broadcast_to(node.leaf.unit, node.leaf.size).reshape(node.leaf.shape)
+        scale = tf.cast(value_at(self.scale, context.timestep), greedy.dtype)
         offset *= scale / ops.constant(np.where(unit, unit, 1), greedy)
-        action = part.project(greedy + offset)
-        return Move(action, [part.dist.logp(action)], state)
+        action = node.project(greedy + offset)
+        return LeafResult(action, [node.dist.logp(action)], state)
 
 
 class GaussianNoise(_Additive):
@@ -112,9 +112,9 @@ class OrnsteinUhlenbeck(_Additive):
         return ()
 
     def _restart(
-        self, part: Visit, state: NoiseState | None, is_init: TensorLike | None
+        self, node: Conditional, state: NoiseState | None, is_init: TensorLike | None
     ) -> NoiseState:
-        zero = tf.zeros_like(part.dist.deterministic_sample(), part.dtype)
+        zero = tf.zeros_like(node.dist.deterministic_sample(), node.dtype)
         if self.x0.size > 1 and self.x0.shape != tuple(shapes.dims(zero)[-self.x0.ndim :]):
             raise ValueError(
                 f"x0 has shape {list(self.x0.shape)}, but actions have {shapes.dims(zero)}."

@@ -2,10 +2,10 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from .._families import Family
-from .._heads import Visit
+from .._families import FullFamily
+from .._heads import Conditional
 from .._numerics import noise
-from .process import Moment, Move, Process, State
+from .process import Context, LeafResult, Process, State
 from .schedule import Schedule, check_schedule, value_at
 
 _COLDEST = 1e-30
@@ -22,10 +22,10 @@ class Boltzmann(Process):
         super().__init__(random_steps=random_steps)
         self.temperature = check_schedule(temperature, "temperature", _COLDEST)
 
-    def _suits(self, family: Family) -> bool:
+    def _suits(self, family: FullFamily) -> bool:
         return family.is_finite and (family.has_logits or family.annealed == "temperature")
 
-    def _act(self, part: Visit, state: State, now: Moment, stream: int) -> Move:
-        temperature = tf.maximum(value_at(self.temperature, now.timestep), _COLDEST)
-        heated = part.heated(temperature, noise.fold(now.seed, stream))
-        return super()._act(heated, state, now, stream)
+    def _act(self, node: Conditional, state: State, context: Context, stream: int) -> LeafResult:
+        temperature = tf.maximum(value_at(self.temperature, context.timestep), _COLDEST)
+        tempered = node.tempered(temperature, noise.fold(context.seed, stream))
+        return super()._act(tempered, state, context, stream)

@@ -8,13 +8,13 @@ import numpy as np
 import tensorflow as tf
 from scipy import optimize
 
-from .._families import Family
-from .._heads import Visit
+from .._families import FullFamily
+from .._heads import Conditional
 from .._numerics import noise, ops
 from .._types import TensorLike
 from . import noise_state
 from .noise_state import NoiseState
-from .process import Moment, Move, Process, State
+from .process import Context, LeafResult, Process, State
 from .schedule import check_number
 
 _HORIZON = 1000  # in steps; the spectrum is flat below one cycle in as many
@@ -55,29 +55,29 @@ class ColoredNoise(Process):
         self.beta = check_number(beta, "beta", 0, 2)
 
     @staticmethod
-    def _family_for(width: int) -> Family:
+    def _family_for(width: int) -> FullFamily:
         raise ValueError(
             "ColoredNoise needs a Gaussian policy: pass a distribution, or its inputs with space=."
         )
 
-    def _suits(self, family: Family) -> bool:
+    def _suits(self, family: FullFamily) -> bool:
         return family.defines("from_normal")
 
     @property
     def _noise_axes(self) -> tuple[int, ...]:
         return (len(_KEPT),)
 
-    def _restart(self, part: Visit, state: State, is_init: TensorLike | None) -> NoiseState:
-        zero = tf.zeros_like(part.dist.deterministic_sample(), part.dtype)
+    def _restart(self, node: Conditional, state: State, is_init: TensorLike | None) -> NoiseState:
+        zero = tf.zeros_like(node.dist.deterministic_sample(), node.dtype)
         fresh = NoiseState(tf.stack([zero] * len(_KEPT), -1), zero)
         return noise_state.restarted(fresh, state, is_init)
 
-    def _act(self, part: Visit, state: State, now: Moment, stream: int) -> Move:
+    def _act(self, node: Conditional, state: State, context: Context, stream: int) -> LeafResult:
         x, steps = state
-        seed = noise_state.aged(noise.fold(now.seed, stream), steps)
+        seed = noise_state.aged(noise.fold(context.seed, stream), steps)
         # Keeping nothing at the first step starts each process from its lasting distribution.
         kept = tf.minimum(steps, 1)[..., None] * ops.constant(_KEPT, x)
         x = kept * x + tf.sqrt(1 - kept * kept) * noise.normal(x, seed)
         z = tf.reduce_sum(x * ops.constant(_weights(self.beta), x), -1)
-        action = part.from_normal(z, noise.sibling(seed, 4))
-        return Move(action, [part.dist.logp(action)], NoiseState(x, steps + 1))
+        action = node.from_normal(z, noise.sibling(seed, 4))
+        return LeafResult(action, [node.dist.logp(action)], NoiseState(x, steps + 1))

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from .._families import Family
-from .._heads import Visit
+from .._families import FullFamily
+from .._heads import Conditional
 from .._numerics import noise
 from .._numerics.ops import IMPOSSIBLE, indicator, select
-from .process import Moment, Move, Process, State
+from .process import Context, LeafResult, Process, State
 from .schedule import Schedule, check_schedule, value_at
 
 
@@ -23,31 +23,31 @@ class EpsilonGreedy(Process):
         super().__init__(random_steps=random_steps)
         self.epsilon = check_schedule(epsilon, "epsilon", 0, 1)
 
-    def _suits(self, family: Family) -> bool:
+    def _suits(self, family: FullFamily) -> bool:
         return family.leaf.is_bounded
 
-    def _has_logp(self, covered: Sequence[Family]) -> bool:
+    def _has_logp(self, covered: Sequence[FullFamily]) -> bool:
         return all(family.is_finite for family in covered)
 
-    def _epsilon(self, now: Moment, like: tf.Tensor) -> tf.Tensor:
-        return tf.cast(tf.clip_by_value(value_at(self.epsilon, now.timestep), 0, 1), like.dtype)
+    def _epsilon(self, context: Context, like: tf.Tensor) -> tf.Tensor:
+        return tf.cast(tf.clip_by_value(value_at(self.epsilon, context.timestep), 0, 1), like.dtype)
 
-    def _act(self, part: Visit, state: State, now: Moment, stream: int) -> Move:
-        zeros, seed = part.zeros(), noise.fold(now.seed, stream)
+    def _act(self, node: Conditional, state: State, context: Context, stream: int) -> LeafResult:
+        zeros, seed = node.zeros(), noise.fold(context.seed, stream)
         if stream == 0:
-            now.shared = noise.uniform(zeros, now.seed) < self._epsilon(now, zeros)
-        greedy = part.dist.deterministic_sample()
-        action = select(now.shared, part.uniform(seed)[0], greedy)
-        if not self._has_logp(now.covered):  # the distribution's own score stands in
-            return Move(action, [part.dist.logp(action)], state)
-        differs = tf.reduce_any(tf.not_equal(action, greedy), tf.range(-len(part.leaf.shape), 0))
+            context.shared = noise.uniform(zeros, context.seed) < self._epsilon(context, zeros)
+        greedy = node.dist.deterministic_sample()
+        action = select(context.shared, node.uniform_draw(seed)[0], greedy)
+        if not self._has_logp(context.covered):  # the distribution's own score stands in
+            return LeafResult(action, [node.dist.logp(action)], state)
+        differs = tf.reduce_any(tf.not_equal(action, greedy), tf.range(-len(node.leaf.shape), 0))
         if_greedy = indicator(differs, zeros) * IMPOSSIBLE
-        return Move(action, [part.evened(seed).logp(action), if_greedy], state)
+        return LeafResult(action, [node.uniform(seed).logp(action), if_greedy], state)
 
-    def _logp(self, sums: list[tf.Tensor], now: Moment) -> tf.Tensor:
-        if not self._has_logp(now.covered):
+    def _logp(self, sums: list[tf.Tensor], context: Context) -> tf.Tensor:
+        if not self._has_logp(context.covered):
             return sums[0]
-        (if_uniform, if_greedy), epsilon = sums, self._epsilon(now, sums[0])
+        (if_uniform, if_greedy), epsilon = sums, self._epsilon(context, sums[0])
         logp = tf.math.log(epsilon) + if_uniform
         either = tf.reduce_logsumexp([logp, tf.zeros_like(logp) + tf.math.log1p(-epsilon)], 0)
         return tf.where(if_greedy > IMPOSSIBLE, either, logp)
@@ -60,15 +60,15 @@ class EachBranch(EpsilonGreedy):
     branches, and would look worse than its greedy one whatever they are worth.
     """
 
-    def _act(self, part: Visit, state: State, now: Moment, stream: int) -> Move:
-        seed, greedy = noise.fold(now.seed, stream), part.dist.deterministic_sample()
-        even, zeros = Visit(part.evened(seed)), tf.zeros_like(greedy, part.dtype)
-        epsilon = self._epsilon(now, zeros)
+    def _act(self, node: Conditional, state: State, context: Context, stream: int) -> LeafResult:
+        seed, greedy = noise.fold(context.seed, stream), node.dist.deterministic_sample()
+        even, zeros = Conditional(node.uniform(seed)), tf.zeros_like(greedy, node.dtype)
+        epsilon = self._epsilon(context, zeros)
         explores = noise.uniform(zeros, noise.fold(seed, 1)) < epsilon
         action = tf.where(explores, even.dist.sample(), greedy)
         if_greedy = (1 - epsilon) * indicator(tf.equal(action, greedy), zeros)
         logp = tf.math.log(epsilon * tf.exp(even.logp_columns(action)) + if_greedy)
-        return Move(action, [tf.reduce_sum(logp, tf.range(-len(part.leaf.shape), 0))], state)
+        return LeafResult(action, [tf.reduce_sum(logp, tf.range(-len(node.leaf.shape), 0))], state)
 
-    def _logp(self, sums: list[tf.Tensor], now: Moment) -> tf.Tensor:
+    def _logp(self, sums: list[tf.Tensor], context: Context) -> tf.Tensor:
         return sums[0]

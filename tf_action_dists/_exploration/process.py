@@ -9,18 +9,18 @@ from typing import Any, ClassVar, NamedTuple
 import tensorflow as tf
 
 from .. import _spaces
-from .._families import Family
+from .._families import FullFamily
 from .._families.categorical import Categorical
 from .._heads import (
     ActionHead,
     Batch,
+    Conditional,
     Distribution,
     LeafDistribution,
     Part,
-    Visit,
+    acting,
     as_inputs,
     kernels_of,
-    visits,
     width_of,
 )
 from .._numerics import noise
@@ -33,23 +33,23 @@ State = Any  # what a process keeps for a leaf: () or a NamedTuple of tensors
 Rule = tuple[Path, "Process"]
 
 
-class Step(NamedTuple):
+class Explored(NamedTuple):
     action: Any
     logp: tf.Tensor
     state: Any  # for the next call; a nest like the space, with () at leaves that keep none
 
 
 @dataclasses.dataclass
-class Moment:
+class Context:
     """What a process knows of the present step."""
 
     timestep: tf.Tensor
     seed: tf.Tensor
-    covered: Sequence[Family]
+    covered: Sequence[FullFamily]
     shared: tf.Tensor | None = None  # what it drew at its first leaf, for all of them
 
 
-class Move(NamedTuple):
+class LeafResult(NamedTuple):
     """What a process does at one leaf. Its logp is made from the sums of the leaves' `scores`."""
 
     action: tf.Tensor
@@ -66,7 +66,7 @@ class Process:
         self.random_steps = int(check_number(random_steps, "random_steps"))
 
     @staticmethod
-    def _family_for(width: int) -> Family:
+    def _family_for(width: int) -> FullFamily:
         """For a tensor with no space."""
         return Categorical.over(width)
 
@@ -75,10 +75,10 @@ class Process:
         family = self._family_for(width_of(x))
         return LeafDistribution(family.leaf, Batch(kernels_of(family), x, None))
 
-    def _suits(self, family: Family) -> bool:
+    def _suits(self, family: FullFamily) -> bool:
         return True
 
-    def _has_logp(self, covered: Sequence[Family]) -> bool:
+    def _has_logp(self, covered: Sequence[FullFamily]) -> bool:
         """Whether it reports the true behaviour log-probability for these leaves."""
         return True
 
@@ -87,15 +87,15 @@ class Process:
         """If it keeps a `NoiseState`, the axes of its noise after those of the action."""
         return None
 
-    def _restart(self, part: Visit, state: State, is_init: TensorLike | None) -> State:
+    def _restart(self, node: Conditional, state: State, is_init: TensorLike | None) -> State:
         """A leaf's state before the step. None means that every row begins an episode."""
         return ()
 
-    def _act(self, part: Visit, state: State, now: Moment, stream: int) -> Move:
+    def _act(self, node: Conditional, state: State, context: Context, stream: int) -> LeafResult:
         """`stream` counts the leaves that it has acted on in this step."""
-        return Move(part.dist.sample(), [part.dist.sampled_action_logp()], state)
+        return LeafResult(node.dist.sample(), [node.dist.sampled_action_logp()], state)
 
-    def _logp(self, sums: list[tf.Tensor], now: Moment) -> tf.Tensor:
+    def _logp(self, sums: list[tf.Tensor], context: Context) -> tf.Tensor:
         return sums[0]
 
     @untransformed
@@ -109,7 +109,7 @@ class Process:
         explore: TensorLike = True,
         seed: Seed = None,
         space: Space | None = None,
-    ) -> Step:
+    ) -> Explored:
         """Explore for one step, and return `(action, logp, state)`.
 
         Args:
@@ -126,7 +126,7 @@ class Process:
             dist = self._around(dist) if space is None else ActionHead(space, self._DIST)(dist)
         elif space is not None:
             raise ValueError("space is only for a tensor; a distribution brings its own.")
-        processes = assign([((), self)], visits.parts_of(dist))
+        processes = assign([((), self)], acting.parts_of(dist))
         return run(processes, dist, state, is_init, timestep, explore, seed)
 
     def __repr__(self) -> str:
@@ -159,7 +159,7 @@ def as_rules(exploration: Any, path: Path, is_pending: Callable[[object], bool])
 
 
 def assign(
-    rules: Sequence[Rule], parts: Sequence[Part | Visit], *, strict: bool = True
+    rules: Sequence[Rule], parts: Sequence[Part | Conditional], *, strict: bool = True
 ) -> list[Process | None]:
     """The process of each leaf: that of the deepest rule which covers and suits it."""
     all_leaves = [part.leaf for part in parts]
@@ -183,7 +183,7 @@ def assign(
     return chosen
 
 
-def has_logp(process: Process, covered: Sequence[Family]) -> bool:
+def has_logp(process: Process, covered: Sequence[FullFamily]) -> bool:
     return process._has_logp(covered)
 
 
@@ -204,49 +204,54 @@ def run(
     timestep: TensorLike,
     explore: TensorLike,
     seed: Seed,
-) -> Step:
+) -> Explored:
     """One step, with a process or None for each leaf of `dist`. The leaves act in their order."""
-    parts, timestep = visits.parts_of(dist), tf.cast(as_tensor(timestep), tf.int64)
-    states = [None] * len(parts) if state is None else visits.unpack(dist, state, "state")
+    parts, timestep = acting.parts_of(dist), tf.cast(as_tensor(timestep), tf.int64)
+    states = [None] * len(parts) if state is None else acting.unpack(dist, state, "state")
     seed = noise.fold(noise.as_seed(seed), timestep)
     runs = {
         process: _Run(process, timestep, noise.fold(seed, i), [parts[j].family for j in places])
         for i, (process, places) in enumerate(groups(processes).items())
     }
 
-    def act(place: int, part: Visit) -> tf.Tensor:
+    def act(places: list[int], node: Conditional) -> tf.Tensor:
+        (place,) = places
         own = runs[processes[place]]
-        before = own.process._restart(part, states[place], is_init)
-        action, after = own.act(part, before)
+        before = own.process._restart(node, states[place], is_init)
+        action, after = own.act(node, before)
         states[place] = tf.nest.map_structure(lambda a, b: select(explore, a, b), after, before)
-        return select(explore, action, part.dist.deterministic_sample())
+        return select(explore, action, node.dist.deterministic_sample())
 
-    actions = visits.traverse(dist, act)
+    action = acting.traverse(dist, act)
     logp = add_logps([own.logp() for own in runs.values()])
     logp = select(explore, logp, tf.zeros_like(logp))
-    return Step(visits.pack(dist, actions), logp, visits.pack(dist, states))
+    return Explored(action, logp, acting.pack(dist, states))
 
 
 class _Run:
     """One step of a process, with its warm-up, over the leaves that it covers."""
 
     def __init__(
-        self, process: Process | None, timestep: tf.Tensor, seed: tf.Tensor, covered: list[Family]
+        self,
+        process: Process | None,
+        timestep: tf.Tensor,
+        seed: tf.Tensor,
+        covered: list[FullFamily],
     ) -> None:
         self.process, self._seed = process or Process(), seed
-        self._now = Moment(timestep, noise.fold(seed, 0), covered)
+        self._now = Context(timestep, noise.fold(seed, 0), covered)
         self._is_warm = timestep < self.process.random_steps if self.process.random_steps else None
         self._scores: list[list[tf.Tensor]] = []
         self._warm_logps: list[tf.Tensor] = []
 
-    def act(self, part: Visit, state: State) -> tuple[tf.Tensor, State]:
+    def act(self, node: Conditional, state: State) -> tuple[tf.Tensor, State]:
         stream = len(self._scores)
-        action, scores, state = self.process._act(part, state, self._now, stream)
-        self._scores.append(list(map(part.counted, scores)))
+        action, scores, state = self.process._act(node, state, self._now, stream)
+        self._scores.append(list(map(node.if_active, scores)))
         if self._is_warm is None:
             return action, state
-        draw, logp = part.uniform(noise.fold(self._seed, 1 + stream))
-        self._warm_logps.append(part.counted(logp))
+        draw, logp = node.uniform_draw(noise.fold(self._seed, 1 + stream))
+        self._warm_logps.append(node.if_active(logp))
         return select(self._is_warm, draw, action), state
 
     def logp(self) -> tf.Tensor:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
+from .._calls import graphs
 from . import formulas
 from .frozen import Frozen, tf1
 
@@ -32,19 +33,8 @@ def portable_type(dtype: tf.DType) -> tf.DType:
 
 
 def _sources(op: tf.Operation) -> Sequence[tf.Tensor]:
+    """Seeds are left out, and so are control inputs, since neither format has assertions."""
     return op.inputs[:1] if op.type in _RANDOM else op.inputs
-
-
-def _needed(frozen: Frozen) -> list[tf.Operation]:
-    """In order, and without control inputs: neither format has assertions."""
-    found: dict[tf.Operation, None] = {}
-    pending = [x.op for x in frozen.outputs.values()]
-    while pending:
-        missing = [x.op for x in _sources(pending[-1]) if x.op not in found]
-        pending += missing
-        if not missing:
-            found[pending.pop()] = None
-    return list(found)
 
 
 def _draw_of(op: tf.Operation) -> tuple[object, ...]:
@@ -182,37 +172,27 @@ def _copy(op: tf.Operation, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
 def _retyped(
     op: tf.Operation, inputs: list[tf.Tensor], types: Mapping[tf.DType, tf.DType]
 ) -> Sequence[tf.Tensor]:
-    attrs = {key: value for key, value in op.node_def.attr.items() if key[0] != "_"}
-    if op.op_def.is_stateful or any(value.HasField("func") for value in attrs.values()):
+    if op.op_def.is_stateful or any(a.HasField("func") for a in op.node_def.attr.values()):
         raise NotImplementedError(op.type)
-    for key, value in attrs.items():
-        if value.HasField("type") and (dtype := tf.as_dtype(value.type)) in types:
-            attrs[key] = tf1.AttrValue(type=types[dtype].as_datatype_enum)
-    dtypes = [types.get(x.dtype, x.dtype) for x in op.outputs]
-    return tf1.get_default_graph().create_op(op.type, inputs, dtypes, attrs=attrs).outputs
+    return graphs.clone(op, inputs, types).outputs
 
 
 def lower(frozen: Frozen) -> Frozen:
     """Its inputs and outputs are ops of their own names. NotImplementedError names an op."""
-    ops, noise = _needed(frozen), None
+    ops = graphs.needed(frozen.outputs.values(), {x.name for x in frozen.inputs.values()}, _sources)
     with tf.Graph().as_default():
         inputs = {
             name: tf1.placeholder(portable_type(x.dtype), x.shape, name)
             for name, x in frozen.inputs.items()
         }
         copies = {x.name: inputs[name] for name, x in frozen.inputs.items()}
-        with tf.name_scope("policy."):  # no input or output has such a name
-            for op in ops:
-                if op.outputs[0].name in copies:
-                    continue
-                sources = [copies[x.name] for x in _sources(op)]
-                if op.type in _RANDOM:
-                    noise = noise or _Noise(frozen, ops, tf.shape(next(iter(inputs.values())))[0])
-                    made: Sequence[tf.Tensor] = [noise(op, *sources)]
-                else:
-                    made = _copy(op, sources)
-                for ours, theirs in zip(made, op.outputs, strict=True):
-                    ours.set_shape(theirs.shape)
-                    copies[theirs.name] = ours
+        first = next(iter(inputs.values()))
+        noise = functools.cache(lambda: _Noise(frozen, ops, tf.shape(first)[0]))
+
+        def rewrite(op: tf.Operation, given: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+            return [noise()(op, *given)] if op.type in _RANDOM else _copy(op, given)
+
+        with tf.name_scope("policy."):  # No input or output has such a name.
+            graphs.copy(ops, copies, rewrite, _sources)
         outputs = {name: tf.identity(copies[x.name], name) for name, x in frozen.outputs.items()}
     return Frozen(inputs, outputs)

@@ -23,7 +23,7 @@ _REWARD = "prev_reward"
 Value = TypeVar("Value")
 
 
-class Step:
+class ExportedStep:
     """A portable one takes float32 for all but Discrete and MultiDiscrete, and has no loop.
 
     Its caller hands back what the agent recalls, as states. Each is float32, and is kept as its

@@ -5,12 +5,10 @@ from __future__ import annotations
 import functools
 
 import numpy as np
-import tensorflow as tf
 
 from .._numerics.interval import Interval
-from .._numerics.ops import rule_out
 from .._spaces import Leaf
-from ._base import Family, Params
+from ._full import FullFamily
 
 LARGEST_BOUND = 1e37
 
@@ -25,17 +23,13 @@ def check_float_range(leaf: Leaf) -> None:
         raise ValueError("It needs low < high in some dimension.")
 
 
-class _Floats(Family):
-    elementwise = guards_nan = True
+class _Floats(FullFamily):
+    elementwise = True
 
     @property
     def support(self) -> object:
         pins = np.where(self.leaf.fixed, self.leaf.low, np.inf)
         return [x.tolist() for x in (self.interval.low, self.interval.high, pins)]
-
-    def checked_logp(self, p: Params, x: tf.Tensor) -> tf.Tensor:
-        logp = self.logp(p, x)  # which is finite past the bounds too
-        return rule_out(logp, self.interval.outside(x)) if self.bounded else logp
 
 
 class Bounded(_Floats):

@@ -10,20 +10,21 @@ import tensorflow as tf
 
 from .._numerics.interval import Interval
 from .._numerics.ops import constant, rule_out
-from ._base import OUT_OF_BOUNDS, Family, Faults, Params
+from ._base import Params
+from ._full import OUT_OF_BOUNDS, Faults, FullFamily
 
 
 @dataclasses.dataclass(frozen=True)
-class Pinned(Family):
+class Pinned(FullFamily):
     """An elementwise family whose fixed dimensions are certain, and score zero.
 
     They keep their inputs, so the model's width does not depend on the bounds.
     """
 
-    free: Family
+    free: FullFamily
 
     @staticmethod
-    def around(family: Family) -> Family:
+    def around(family: FullFamily) -> FullFamily:
         leaf = family.leaf
         if not (family.elementwise and leaf.kind == "box" and leaf.fixed.any()):
             return family

@@ -9,6 +9,7 @@ from typing import TypeVar
 from .. import _names
 from .._spaces import Kind
 from ._base import Family
+from ._full import FullFamily
 
 FamilyClass = TypeVar("FamilyClass", bound=type[Family])
 
@@ -23,7 +24,7 @@ AUTOMATIC: dict[Kind, str] = {
 REGISTERED: dict[str, type[Family]] = {}
 
 
-def built_in(name: str) -> type[Family]:
+def built_in(name: str) -> type[FullFamily]:
     return getattr(importlib.import_module(f".{name}", __package__), name.title().replace("_", ""))
 
 

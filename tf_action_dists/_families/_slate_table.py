@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from .._numerics.ops import nan_of, rule_out
 from .._spaces import Leaf
-from ._base import Family, Faults
+from ._full import Faults, FullFamily
 from .categorical import Categorical, Softmax
 
 Slates = tuple[tuple[int, ...], ...]
@@ -79,7 +79,8 @@ class SlateTable(Categorical):
         nan = nan_of(tf.cast(tf.stop_gradient(x), tf.float32))
         return rule_out(super().logp(p, index), tf.cast(~found, tf.float32) + nan)
 
-    checked_logp, draw, branch_logits = logp, Family.draw, Family.branch_logits
+    checked_logp, branch_logits = logp, FullFamily.branch_logits
+    quick_draw, quick_mode = FullFamily.quick_draw, FullFamily.quick_mode
 
     def action_faults(self, x: tf.Tensor) -> Faults:
         return {"a slate is not in all_slates": ~self._find(x)[1]}

@@ -11,13 +11,14 @@ import numpy as np
 from scipy import optimize
 
 from .._types import Options
-from ._base import Family, check_flag, check_positive
+from ._full import FullFamily
+from ._options import check_flag, check_positive
 
 UNIFORM_STD = 1 / math.sqrt(3)  # in half ranges
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Spread(Family):
+class Spread(FullFamily):
     """
     Attributes:
         initial_std: that of the draws at inputs of zero, which is where a network starts. It is a

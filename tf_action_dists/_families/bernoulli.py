@@ -21,11 +21,11 @@ class Bernoulli(Categorical):
     def mask_size(self) -> int:
         return 2 * self.size
 
-    def prepare(self, inputs: tf.Tensor, temperature: tf.Tensor | None = None) -> Softmax:
+    def logits(self, inputs: tf.Tensor) -> tf.Tensor:
         # A huge logit is a mask that forces 1, but +inf counts as NaN, as in any branch.
         inputs = tf.where(tf.equal(inputs, np.inf), tf.constant(np.nan, inputs.dtype), inputs)
         pairs = tf.stack([tf.zeros_like(inputs), clip(inputs, IMPOSSIBLE, -IMPOSSIBLE)], 2)
-        return super().prepare(tf.reshape(pairs, [-1, 2 * self.size]), temperature)
+        return tf.reshape(pairs, [-1, 2 * self.size])
 
     def probs(self, p: Softmax) -> tf.Tensor:
         return super().probs(p)[:, 1::2]

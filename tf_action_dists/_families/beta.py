@@ -15,8 +15,8 @@ from .._numerics.ops import clamp, clip, constant, nonnegative, pass_through, sa
 from .._numerics.special import log_gamma_and_digamma
 from .._spaces import Leaf
 from .._types import Options
-from ._base import Family
 from ._bounded import Bounded
+from ._full import FullFamily
 from ._spread import UNIFORM_STD, Spread
 
 _LIMIT = -math.log(1e-6)
@@ -47,7 +47,7 @@ class Beta(Bounded, Spread):
     """Inputs are `[alphas, betas]`, and each shape is 1 + softplus of its input."""
 
     @classmethod
-    def create(cls, leaf: Leaf, options: Options) -> Family:
+    def create(cls, leaf: Leaf, options: Options) -> FullFamily:
         is_tuned = options.get("initial_std") or options.get("state_independent_std")
         return (TunedBeta if is_tuned else cls)(leaf, **options)
 

@@ -17,8 +17,9 @@ from .._numerics import noise
 from .._numerics.layouts import Even, Ragged, layout_for
 from .._numerics.masks import is_masked
 from .._numerics.ops import IMPOSSIBLE, clamp, with_gradient
+from .._numerics.shapes import with_tail
 from .._spaces import Kind
-from ._base import Family, Faults
+from ._full import Draw, Faults, FullFamily
 
 
 class Softmax(NamedTuple):
@@ -33,13 +34,10 @@ class Softmax(NamedTuple):
     log_mass: tf.Tensor
     share: tf.Tensor  # 1 / mass
     alive: tf.Tensor  # 0.0 where the whole branch is masked, else 1.0
-    plain: tf.Tensor | None  # the inputs, if there is no temperature
 
 
-def _fused_draw(
-    logits: tf.Tensor, n: int, branches: int, seed: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Indices and scores for branches of size n. Acting on a few rows costs by the op."""
+def _fused_draw(logits: tf.Tensor, n: int, branches: int, seed: tf.Tensor) -> Draw:
+    """Draw from branches of size n in few ops, which is what acting on a few rows pays for."""
     log_probs = tf.nn.log_softmax(logits if branches == 1 else tf.reshape(logits, [-1, n]))
     index = tf.minimum(noise.categorical(log_probs, seed), n - 1)
     logp = tf.gather(log_probs, index, axis=1, batch_dims=1)
@@ -49,11 +47,11 @@ def _fused_draw(
 
 
 @dataclasses.dataclass(frozen=True)
-class Categorical(Family):
+class Categorical(FullFamily):
     temperature: float = 1.0
     kinds: ClassVar[tuple[Kind, ...]] = ("discrete",)
     annealed = "temperature"
-    has_logits = guards_nan = True
+    has_logits = True
 
     @staticmethod
     @functools.lru_cache(4096)
@@ -77,17 +75,17 @@ class Categorical(Family):
     def layout(self) -> Even | Ragged:
         return layout_for(self.sizes, pooled=True)
 
-    @property
-    def is_one_short_branch(self) -> bool:
-        return isinstance(self.layout, Even) and (self.layout.branches, self.layout.axis) == (1, 0)
-
-    def by_part(self) -> Family:
+    def by_part(self) -> FullFamily:
         twin = dataclasses.replace(self)
         vars(twin)["layout"] = layout_for(self.sizes, pooled=False)
         return twin
 
+    def logits(self, inputs: tf.Tensor) -> tf.Tensor:
+        """Give those of every value of every branch, `[rows, values]`."""
+        return inputs
+
     def prepare(self, inputs: tf.Tensor, temperature: tf.Tensor | None = None) -> Softmax:
-        layout = self.layout
+        layout, inputs = self.layout, self.logits(inputs)
         floored = tf.maximum(layout.table(inputs), IMPOSSIBLE)
         top = tf.stop_gradient(layout.max(floored))
         logits = with_gradient(
@@ -103,18 +101,22 @@ class Categorical(Family):
         log_mass = with_gradient(
             tf.math.log(mass), [logits], lambda g: [weights * layout.spread(g * share)]
         )
-        plain = inputs if temperature is None else None
-        return Softmax(logits, weights, log_mass, share, tf.sign(top - IMPOSSIBLE), plain)
+        return Softmax(logits, weights, log_mass, share, tf.sign(top - IMPOSSIBLE))
 
-    def draw(self, p: Softmax, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def quick_draw(self, inputs: tf.Tensor, seed: tf.Tensor, *, many_rows: bool) -> Draw | None:
         layout = self.layout
-        if p.plain is not None and len(self.sizes) == 1:
-            return _fused_draw(tf.maximum(p.plain, IMPOSSIBLE), self.sizes[0], 1, seed)
-        if p.plain is None or isinstance(layout, Even) or not layout.runs:
-            return super().draw(p, seed)
+        if isinstance(layout, Even):
+            # With many short branches, the running sums of `sample` are faster.
+            if layout.branches > 1 or (many_rows and layout.axis == 0):
+                return None
+            return _fused_draw(tf.maximum(self.logits(inputs), IMPOSSIBLE), layout.n, 1, seed)
+        if not layout.runs:
+            return None
         draws = [
             _fused_draw(*run, noise.sibling(seed, i) if i else seed)
-            for i, run in enumerate(layout.split_runs(tf.maximum(p.plain, IMPOSSIBLE), 1))
+            for i, run in enumerate(
+                layout.split_runs(tf.maximum(self.logits(inputs), IMPOSSIBLE), 1)
+            )
         ]
         index, logp = (tf.concat(columns, 1) for columns in zip(*draws, strict=True))
         return index, logp
@@ -125,6 +127,15 @@ class Categorical(Family):
 
     def mode(self, p: Softmax) -> tf.Tensor:
         return clamp(self.layout.argmax(p.logits), 0, self.last)
+
+    def quick_mode(self, inputs: tf.Tensor) -> tf.Tensor | None:
+        if isinstance(layout := self.layout, Ragged):
+            return None
+        logits = tf.maximum(self.logits(inputs), IMPOSSIBLE)
+        if layout.branches > 1:
+            logits = with_tail(logits, 1, [layout.branches, layout.n])
+        index = tf.argmax(logits, -1, tf.int32)
+        return tf.minimum(index, layout.n - 1)  # NaN inputs must still give a legal index.
 
     def probs(self, p: Softmax) -> tf.Tensor:
         return self.layout.untable(p.weights * self.layout.spread(p.share))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import tensorflow as tf
 
 from .._numerics.ops import nan_of, with_gradient
-from ._base import Faults
 from ._bounded import Clipped
+from ._full import Faults
 
 
 class Deterministic(Clipped):

@@ -13,8 +13,8 @@ from .._numerics import noise
 from .._numerics.ops import clamp, constant, pass_through, with_gradient
 from .._numerics.special import HALF_LOG_2PI, log_normal_cdf
 from .._types import Options
-from ._base import check_positive
 from ._bounded import Clipped
+from ._options import check_positive
 from ._spread import Spread
 
 # An action this many standard deviations away is impossible. Limiting distances to it keeps the

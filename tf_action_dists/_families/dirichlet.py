@@ -25,7 +25,7 @@ from .._numerics.ops import IMPOSSIBLE, clamp, positive, replace_nan, rule_out, 
 from .._numerics.special import HALF_LOG_2PI, Stirling, stirling
 from .._spaces import Leaf
 from .._types import Options
-from ._base import Family, Faults
+from ._full import Faults, FullFamily
 
 EPSILON = 1e-7
 _MAX_LOGIT = 50.0
@@ -46,12 +46,12 @@ class Concentration(NamedTuple):
     bias: tf.Tensor
 
 
-class Dirichlet(Family):
+class Dirichlet(FullFamily):
     kinds = ("simplex", "box")
-    has_logits = bounded = guards_nan = on_simplex = True
+    has_logits = bounded = on_simplex = True
 
     @classmethod
-    def create(cls, leaf: Leaf, options: Options) -> Family:
+    def create(cls, leaf: Leaf, options: Options) -> FullFamily:
         return (Stretched if leaf.rllib_clips else cls)(leaf, **options)
 
     def check(self) -> None:
@@ -225,7 +225,7 @@ class Stretched(Dirichlet):
         return 2 * super()._action(table) - 1
 
     def draw(self, p: Concentration, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return Family.draw(self, p, seed)
+        return FullFamily.draw(self, p, seed)
 
     def logp(self, p: Concentration, x: tf.Tensor) -> tf.Tensor:
         return super().logp(p, 0.5 * (x + 1))

@@ -13,10 +13,13 @@ import tensorflow as tf
 from .. import _spaces
 from .._numerics.masks import BY_HAND, mask_logits
 from .._numerics.ops import clamp, clip, constant, indicator, replace_nan, same
-from ._base import Faults, check_count, check_flag
 from ._bounded import Bounded
+from ._full import Faults
+from ._options import check_count, check_flag
 from .categorical import Softmax
 from .multi_categorical import MultiCategorical
+
+_MOST_PAIRS = 2**24
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +86,11 @@ class Discretized(Bounded):
         """The rise of a masked bin goes to the next allowed one, so all others keep their odds."""
         if not self.ordinal:
             return mask_logits(inputs, allowed)
+        if self.width * self.bins > _MOST_PAIRS:
+            raise ValueError(
+                f"With ordinal=True, a mask for {self.leaf} compares {self.width * self.bins} "
+                f"pairs of bins, over the limit of {_MOST_PAIRS}."
+            )
         allowed &= ~(inputs <= BY_HAND)
         table = self._table(tf.broadcast_to(inputs, tf.shape(allowed)))
         run = tf.cumsum(self._table(indicator(allowed, inputs)), -1, exclusive=True)

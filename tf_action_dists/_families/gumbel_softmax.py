@@ -23,7 +23,7 @@ from .._numerics.ops import (
 )
 from .._spaces import Leaf
 from .._types import Options
-from ._base import OUT_OF_RANGE, Family, Faults
+from ._full import OUT_OF_RANGE, Faults, FullFamily
 from .categorical import Categorical, Softmax
 
 
@@ -34,7 +34,7 @@ class GumbelSoftmax(Categorical):
     straight_through: bool = False
 
     @classmethod
-    def create(cls, leaf: Leaf, options: Options) -> Family:
+    def create(cls, leaf: Leaf, options: Options) -> FullFamily:
         return cls(leaf)
 
 
@@ -44,14 +44,14 @@ class Relaxed(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Concrete(Family):
+class Concrete(FullFamily):
     """Its actions are shares that sum to 1, which only the drop-in class gives."""
 
     temperature: float = 1.0
     straight_through: bool = False
     kinds = ("simplex",)
     annealed = "temperature"
-    has_logits = bounded = guards_nan = True
+    has_logits = bounded = True
 
     @property
     def width(self) -> int:

@@ -12,11 +12,11 @@ import tensorflow as tf
 from scipy import special
 
 from .._numerics import noise, truncation
-from .._numerics.ops import IMPOSSIBLE, clamp, clip, constant, rule_out
+from .._numerics.ops import IMPOSSIBLE, clamp, clip, constant
 from .._numerics.special import HALF_LOG_2PI
-from ._base import check_count
 from ._bounded import check_float_range
 from ._centred import LARGEST_INPUT, Centred
+from ._options import check_count
 from ._spread import UNIFORM_STD, log_scale_for, std_within_one
 
 _CLIMBS = 12
@@ -38,7 +38,6 @@ class Mixture(Centred):
     """Inputs are `[logits, means, log_stds]`, the last two component by component."""
 
     components: int = 5
-    guards_nan = True
     differentiable = False  # in the weights
 
     def check(self) -> None:
@@ -129,10 +128,6 @@ class Mixture(Centred):
         y = self.centred(x, p.mean.dtype)
         logp = tf.reduce_logsumexp(self._log_heights(p, y[:, None]), 1, keepdims=True)
         return tf.cast(tf.maximum(logp - np.log(self.unit).sum(), IMPOSSIBLE), x.dtype)
-
-    def checked_logp(self, p: Components, x: tf.Tensor) -> tf.Tensor:
-        logp = self.logp(p, x)
-        return rule_out(logp, self.interval.outside(x)) if self.bounded else logp
 
     def _chosen(self, p: Components, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The mean and the std of a drawn component."""

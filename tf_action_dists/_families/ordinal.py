@@ -14,8 +14,9 @@ from .._numerics.layouts import Even
 from .._numerics.masks import mask_logits
 from .._numerics.ops import clamp, clip, constant, indicator, pass_through
 from .._numerics.shapes import broadcast_rows
+from .._spaces import MAX_WIDTH
 from ._spread import Spread, log_scale_for
-from .categorical import Categorical, Softmax
+from .categorical import Categorical
 
 _FARTHEST = 1e3  # a peak, in half ranges from the middle
 _LOG_STD_RANGE = (math.log(0.05), 20.0)  # in steps; a neighbour of the narrowest peak has e^-200
@@ -42,6 +43,8 @@ class Ordinal(Categorical, Spread):
         return sum(self.sizes)
 
     def check(self) -> None:
+        if self.mask_size > MAX_WIDTH:
+            raise ValueError(f"It has {self.mask_size} values, over the limit of {MAX_WIDTH}.")
         if (n := max(self.sizes)) > 1:  # the most is a uniform's, and least for the longest
             self.check_initial_std(math.sqrt((n + 1) / (3 * (n - 1))) - 1e-4)
 
@@ -65,7 +68,7 @@ class Ordinal(Categorical, Spread):
 
         return np.array(list(map(solved, self._half.tolist())))
 
-    def _logits(self, inputs: tf.Tensor) -> tf.Tensor:
+    def _curve(self, inputs: tf.Tensor) -> tf.Tensor:
         """-(i - peak)² / (2 std²), less that of the nearest value, so that no digits are lost."""
         peak, log_std = tf.split(inputs, 2, 1)
         half = constant(self._half, inputs)
@@ -83,11 +86,11 @@ class Ordinal(Categorical, Spread):
         d = constant(layout.position[:, 0], inputs) - nearest
         return tf.ensure_shape(d * (slope + bend * d), [None, self.mask_size])
 
-    def prepare(self, inputs: tf.Tensor, temperature: tf.Tensor | None = None) -> Softmax:
+    def logits(self, inputs: tf.Tensor) -> tf.Tensor:
         if inputs.shape[1] == self.width:
-            return super().prepare(self._logits(inputs), temperature)
+            return self._curve(inputs)
         own, ruled_out = tf.split(inputs, [self.width, self.mask_size], 1)
-        return super().prepare(mask_logits(self._logits(own), ruled_out < 0.5), temperature)
+        return mask_logits(self._curve(own), ruled_out < 0.5)
 
     def mask(self, inputs: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
         """Two inputs have no room for a mask, so it follows them, as 1 where it rules out."""

@@ -27,7 +27,7 @@ from .._numerics.ops import (
 )
 from .._spaces import Leaf
 from .._types import Options
-from ._base import Family, Faults
+from ._full import Faults, FullFamily
 from ._slate_table import Slates, SlateTable, check_items
 from .categorical import Categorical
 
@@ -39,7 +39,7 @@ class Items(NamedTuple):
     alive: tf.Tensor
 
 
-class Steps(NamedTuple):
+class Places(NamedTuple):
     """Each `[rows, k]`, about the items left before a step."""
 
     logp: tf.Tensor  # of the item then taken
@@ -49,15 +49,15 @@ class Steps(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Slate(Family):
+class Slate(FullFamily):
     temperature: float = 1.0
     all_slates: Slates | None = None
     kinds = ("multi_discrete",)
     annealed = "temperature"
-    has_logits = distinct = guards_nan = True
+    has_logits = distinct = True
 
     @classmethod
-    def create(cls, leaf: Leaf, options: Options) -> Family:
+    def create(cls, leaf: Leaf, options: Options) -> FullFamily:
         return (cls if options.get("all_slates") is None else SlateTable)(leaf, **options)
 
     def check(self) -> None:
@@ -115,7 +115,7 @@ class Slate(Family):
         counts = tf.math.unsorted_segment_sum(tf.ones_like(index, dtype), place, rows * self.width)
         return tf.reshape(counts, [-1, self.width]), place
 
-    def _steps(self, p: Items, index: tf.Tensor, values: tf.Tensor | None = None) -> Steps:
+    def _steps(self, p: Items, index: tf.Tensor, values: tf.Tensor | None = None) -> Places:
         counts, place = self._counts(index, p.logits.dtype)
         rest = p.logits + counts * _GONE
         top = tf.stop_gradient(tf.reduce_max(rest, 1, keepdims=True))
@@ -130,7 +130,7 @@ class Slate(Family):
         log_mass, mean = log_mass[:, :-1], None if mean is None else mean[:, :-1]
         forced = is_masked(log_mass)
         logp = tf.where(forced, -self._log_left(taken), taken - log_mass)
-        return Steps(logp, log_mass, mean, forced)
+        return Places(logp, log_mass, mean, forced)
 
     def _log_left(self, like: tf.Tensor) -> tf.Tensor:
         return tf.constant(np.log(self.width - np.arange(self.size)), like.dtype)
@@ -152,7 +152,7 @@ class Slate(Family):
         steps = self._steps(p, self.sample(p, seed), p.logits)
         return _unbiased(self._step_entropy(steps), steps)
 
-    def _step_entropy(self, steps: Steps) -> tf.Tensor:
+    def _step_entropy(self, steps: Places) -> tf.Tensor:
         return tf.where(steps.forced, self._log_left(steps.logp), steps.log_mass - steps.mean)
 
     def estimate_kl(self, p: Items, q: Items, seed: tf.Tensor) -> tf.Tensor:
@@ -197,6 +197,6 @@ def _merge_suffixes(
     return log_mass, mean
 
 
-def _unbiased(per_step: tf.Tensor, steps: Steps) -> tf.Tensor:
+def _unbiased(per_step: tf.Tensor, steps: Places) -> tf.Tensor:
     """Account for the draw in the gradient. The first step, being exact, is the baseline."""
     return score_function(per_step, tf.cumsum(steps.logp, 1, exclusive=True), per_step[:, :1])

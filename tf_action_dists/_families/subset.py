@@ -30,9 +30,11 @@ from .._numerics.ops import (
     replace_nan,
     rule_out,
 )
-from ._base import Family, Faults, check_count
+from ._full import Faults, FullFamily
+from ._options import check_count
 
 _LARGEST = -IMPOSSIBLE / 1e8  # a logit; a million of them add up to less than a mask
+_MOST_WORK = 2**24
 
 
 class Bits(NamedTuple):
@@ -49,12 +51,12 @@ class Bits(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Subset(Family):
+class Subset(FullFamily):
     k: int | None = None
     temperature: float = 1.0
     kinds = ("binary",)
     annealed = "temperature"
-    has_logits = distinct = guards_nan = True
+    has_logits = distinct = True
 
     def check(self) -> None:
         if self.k is None:
@@ -62,6 +64,10 @@ class Subset(Family):
         check_count(self.k, "k", 1)
         if self.k > self.size:
             raise ValueError(f"It cannot choose k={self.k} of {self.size} items.")
+        if self.k * self.size > _MOST_WORK:
+            raise ValueError(
+                f"k times its size is {self.k * self.size}, over the limit of {_MOST_WORK}."
+            )
 
     @property
     def _k(self) -> int:

@@ -1,14 +1,17 @@
-"""`ActionHead`, and the distributions that it returns. Nothing here imports Ray."""
+"""`ActionHead`, and the distributions that it returns. Nothing here imports Ray.
+
+A head divides an action into *steps*, each a leaf or an element of an autoregressive leaf.
+`traversal.py` visits them in order, and gives each its distribution given the steps before it. An
+independent leaf is a step without parents. Like steps are computed together, as a *group*.
+"""
 
 from .arguments import as_annealed, as_inputs, width_of
 from .batch import Batch, Kernels, kernels_of
-from .choice import Part, Recipe, has_fixed_dimension, is_pair, make_family
+from .choice import HeadSpec, Part, is_pair, make_family
+from .conditional import Conditional
 from .custom import parameters_of
-from .dependent.distribution import DependentDistribution
-from .dependent.steps import Step
 from .distribution import Distribution, Model
 from .head import ActionHead, head_for
-from .joint import JointDistribution, leaf_seeds
-from .leaf import LeafDistribution, checked_batch
-from .merging import Groups, can_merge, members_by
-from .visits import Visit
+from .joint import JointDistribution, per_leaf
+from .leaf import LeafDistribution
+from .structure import Structure

@@ -11,7 +11,7 @@ from .._types import Scalar, TensorLike
 
 
 def as_inputs(inputs: TensorLike, width: int | None = None) -> tf.Tensor:
-    """A float tensor `[..., width]` whose rank and width are static."""
+    """Give a float tensor `[..., width]` whose rank and width are static."""
     x = as_tensor(inputs)
     if x.dtype.is_integer:
         x = tf.cast(x, tf.float32)
@@ -32,7 +32,7 @@ def width_of(inputs: tf.Tensor) -> int:
 
 
 def as_annealed(value: Scalar, name: str) -> tf.Tensor | None:
-    """A temperature or the like, as a tensor, so that annealing it retraces nothing. None for 1."""
+    """Give a temperature or the like as a tensor, so that annealing retraces nothing. 1 is None."""
     if tf.is_tensor(value):
         if (x := as_tensor(value)).shape.rank != 0:
             raise ValueError(f"{name} must be a scalar, not of shape {x.shape}.")

@@ -1,7 +1,7 @@
-"""A family applied to a batch of inputs, as fast as the execution mode allows.
+"""A family applied to a batch of inputs with any leading axes.
 
-In a graph, the family's intermediate results are built once and shared. In eager mode each op
-costs tens of microseconds, so a whole job runs as one traced kernel, from the raw inputs.
+In a graph, the family's parameters are built once and shared. In eager mode each op costs tens of
+microseconds, so a whole method runs as one traced kernel, from the raw inputs.
 """
 
 from __future__ import annotations
@@ -10,14 +10,14 @@ import dataclasses
 import functools
 import itertools
 import math
-import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from .._families import Family, Params
+from .._calls.traces import Traces, on_tensors
+from .._families import FullFamily, Params
 from .._families._pinned import Pinned
 from .._numerics import noise, ops
 from .._numerics.shapes import dims, rows, unrows
@@ -28,77 +28,59 @@ _MOST_ENUMERATED = 4096
 
 
 class Kernels:
-    """A family, and the functions that have been traced for it."""
+    """A family, and the methods that have been traced for it."""
 
-    def __init__(self, family: Family) -> None:
+    def __init__(self, family: FullFamily) -> None:
         self.family, self.pinned, self.width = family, Pinned.around(family), family.width
-        self.traced: dict[object, Callable[..., Any]] = {}
+        self.traces = Traces(on_tensors)
 
 
-_in_use: weakref.WeakValueDictionary[Family, Kernels] = weakref.WeakValueDictionary()
+_recent = functools.lru_cache(256)(Kernels)
 
 
-def kernels_of(family: Family) -> Kernels:
-    """Those that all equal families share, at any value of the annealed option."""
+def kernels_of(family: FullFamily) -> Kernels:
+    """Equal families share their kernels, at any value of the annealed option."""
     if family.annealed:
         family = dataclasses.replace(family, **{family.annealed: 1.0})  # type: ignore[arg-type]
-    return _in_use.setdefault(family, Kernels(family)) if family.traced else Kernels(family)
+    return _recent(family) if family.traced else Kernels(family)
 
 
 class Batch:
-    """Call the methods below `run` through it, as `batch.run(Batch.logp, x)`.
+    """Call the methods that follow `run` through it, as in `batch.run(Batch.logp, x)`.
 
     Args:
         annealed: the value of the family's annealed option, or None for 1.
     """
 
     def __init__(self, kernels: Kernels, inputs: tf.Tensor, annealed: tf.Tensor | None) -> None:
-        self.kernels, self.family = kernels, kernels.pinned
+        self.kernels, self.family, self._pinned = kernels, kernels.family, kernels.pinned
         self.inputs, self.annealed = inputs, annealed
-        # Nothing is cached in eager mode: a later tape would not have seen it computed.
-        self._params = None if tf.executing_eagerly() else self._prepare()
-
-    def _prepare(self) -> Params:
-        x = ops.widen(self._rows, masks=self.kernels.family.has_logits)
-        if self.annealed is None:
-            return self.family.prepare(x)
-        option = {str(self.kernels.family.annealed): tf.cast(self.annealed, x.dtype)}
-        return self.family.prepare(x, **option)
+        self._params: Params = None
+        # Nothing is kept in eager mode, since a later tape would not have seen it computed.
+        self._keeps_params = not tf.executing_eagerly()
 
     @property
     def _rows(self) -> tf.Tensor:
-        """They are wider than the family if it has appended a mask."""
-        return rows(self.inputs, dims(self.inputs)[-1] or self.kernels.width)
-
-    def with_inputs(self, inputs: tf.Tensor) -> Batch:
-        return self if inputs is self.inputs else Batch(self.kernels, inputs, self.annealed)
+        x = rows(self.inputs, dims(self.inputs)[-1] or self.kernels.width)
+        return ops.widen(x, masks=self.family.has_logits)
 
     @property
     def params(self) -> Params:
-        return self._prepare() if self._params is None else self._params
+        if self._params is not None:
+            return self._params
+        x, option = self._rows, {}
+        if self.annealed is not None:
+            option = {str(self.family.annealed): tf.cast(self.annealed, x.dtype)}
+        params = self._pinned.prepare(x, **option)
+        self._params = params if self._keeps_params else None
+        return params
 
     @property
     def dtype(self) -> tf.DType:
-        return tf.float64 if self.inputs.dtype == tf.float64 else tf.float32
+        return ops.wide_type(self.inputs)
 
-    def run(self, job: Callable[..., Any], *args: Batch | tf.Tensor) -> Any:
-        if (
-            not tf.executing_eagerly()
-            or tf.config.functions_run_eagerly()
-            or not self.family.traced
-        ):
-            return job(self, *args)
-        layout: list[tuple[Kernels, bool] | None] = []
-        tensors = []
-        for arg in (self, *args):
-            if isinstance(arg, Batch):
-                layout.append((arg.kernels, arg.annealed is not None))
-                tensors += [arg.inputs] if arg.annealed is None else [arg.inputs, arg.annealed]
-            else:
-                layout.append(None)
-                tensors.append(arg)
-        signature = tuple((t.dtype, len(shape := dims(t)), *shape[-1:]) for t in tensors)
-        return _kernel(job, tuple(layout), signature)(tensors)
+    def with_inputs(self, inputs: tf.Tensor) -> Batch:
+        return self if inputs is self.inputs else Batch(self.kernels, inputs, self.annealed)
 
     def unrows(self, x: tf.Tensor) -> tf.Tensor:
         return unrows(x, self.inputs, dims(x)[1:])  # type: ignore[arg-type]
@@ -112,63 +94,90 @@ class Batch:
         x = rows(action, leaf.size)
         return codec.to_indices(leaf, x) if leaf.is_discrete else tf.cast(x, self.dtype)
 
+    def run(self, method: Callable[..., Any], *args: Batch | tf.Tensor) -> Any:
+        if not (tf.executing_eagerly() and self.family.traced) or tf.config.functions_run_eagerly():
+            return method(self, *args)
+        kinds: list[tuple[Kernels, bool] | None] = []
+        tensors = []
+        for arg in (self, *args):
+            if isinstance(arg, Batch):
+                kinds.append((arg.kernels, arg.annealed is not None))
+                tensors += [arg.inputs] if arg.annealed is None else [arg.inputs, arg.annealed]
+            else:
+                kinds.append(None)
+                tensors.append(arg)
+
+        def kernel(*given: tf.Tensor) -> Any:
+            flat = iter(given)
+            return method(
+                *(
+                    Batch(k[0], next(flat), next(flat) if k[1] else None) if k else next(flat)
+                    for k in kinds
+                )
+            )
+
+        # One trace serves all sizes of the leading axes.
+        shapes = [(None,) * (len(shape := dims(x)) - 1) + tuple(shape[-1:]) for x in tensors]
+        signature = tuple(zip([x.dtype for x in tensors], shapes, strict=True))
+        return self.kernels.traces.get((method, *kinds), signature, kernel)(tensors)
+
+    # Draws.
+
     def draw(self, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """An action, and the score that it would get after being stored."""
-        params = self.params
-        if self.kernels.family.guards_nan:
-            x, logp = self.family.draw(params, seed)
-        else:
-            x = self._legal(self.family.sample(params, seed))
-            logp = ops.as_columns(self.family.logp(params, x))
+        """Give an action, and the log-probability that it will have once it is stored."""
+        family, drawn, params = self._pinned, None, None
+        if self.annealed is None:
+            drawn = family.quick_draw(self._rows, seed, many_rows=self.inputs.shape.rank > 2)
+        if drawn is None and self.family.is_users:
+            x = self._legal(family.sample(params := self.params, seed))
+            drawn = x, ops.as_columns(family.logp(params, x))
+        x, logp = drawn or family.draw(params := self.params, seed)
         action = self.to_action(x)
-        if not self.family.leaf.is_discrete and action.dtype != x.dtype:
-            logp = ops.as_columns(self.family.logp(params, self.from_action(action)))
+        if not family.leaf.is_discrete and action.dtype != x.dtype:
+            logp = ops.as_columns(family.logp(params, self.from_action(action)))
         return action, self.unrows(ops.total_logp(logp))
 
-    def unfused_draw(self, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """`draw` for a categorical, in more ops but with less work for each row."""
-        x, logp = Family.draw(self.family, self.params, seed)
-        return self.to_action(x), self.unrows(ops.total_logp(logp))
-
     def fresh_draw(self) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """`draw` and its seed. Making the seed inside the kernel saves an eager op."""
+        """Give `draw` and its seed. Making the seed inside the kernel saves an eager op."""
         seed = noise.random_seed()
         return *self.draw(seed), seed
 
     def from_normal(self, z: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        return self.to_action(self.family.from_normal(self.params, self.from_action(z), seed))
+        return self.to_action(self._pinned.from_normal(self.params, self.from_action(z), seed))
 
     def mode(self) -> tf.Tensor:
-        x = self.family.mode(self.params)
-        return self.to_action(x if self.kernels.family.guards_nan else self._legal(x))
+        x = self._pinned.quick_mode(self._rows)
+        x = self._pinned.mode(self.params) if x is None else x
+        return self.to_action(self._legal(x) if self.family.is_users else x)
 
     def _legal(self, x: tf.Tensor) -> tf.Tensor:
-        """`x`, but some action of the space wherever a row's inputs hold NaN."""
-        leaf, inputs = self.family.leaf, ops.widen(rows(self.inputs, self.kernels.width))
-        x = rows(x, leaf.size)
-        if leaf.is_discrete:
-            return self._checked_indices(x, inputs)
-        safe = 1 / leaf.shape[-1] if leaf.kind == "simplex" else np.clip(0, leaf.low, leaf.high)
-        is_nan = tf.reduce_any(tf.math.is_nan(inputs), 1, keepdims=True)
-        return tf.where(is_nan, ops.constant(safe, x), x)
+        """Give some action of the space where a user's family has NaN inputs.
 
-    def _checked_indices(self, x: tf.Tensor, inputs: tf.Tensor) -> tf.Tensor:
-        """A user's draw that the leaf lacks would score as impossible, and so teach nothing."""
+        Any other index that the leaf lacks raises, since it would only ever score as impossible.
+        """
+        leaf, inputs = self.family.leaf, self._rows
+        x = rows(x, leaf.size)
+        if not leaf.is_discrete:
+            safe = 1 / leaf.shape[-1] if leaf.kind == "simplex" else np.clip(0, leaf.low, leaf.high)
+            is_nan = tf.reduce_any(tf.math.is_nan(inputs), 1, keepdims=True)
+            return tf.where(is_nan, ops.constant(safe, x), x)
         index, wrong = ops.checked_index(tf.cast(x, tf.float64), self.family.last)
-        if ops.in_xla():  # which drops assertions
+        if ops.in_xla():  # XLA drops assertions.
             return index
         is_wrong = (wrong > 0) & tf.reduce_all(tf.math.is_finite(inputs), 1, keepdims=True)
-        owner = f"{self.family.title} cannot serve {self.family.leaf}"
         fault = "it gave an action that is out of range, or is not a whole number"
+        owner = f"{self.family.title} cannot serve {leaf}"
         return validation.checked(index, owner, {fault: is_wrong})
 
+    # Scores. A method whose name ends in `columns` keeps the score of each element.
+
     def logp(self, action: tf.Tensor) -> tf.Tensor:
-        parts = self.family.checked_logp(self.params, self.from_action(action))
+        parts = self._pinned.checked_logp(self.params, self.from_action(action))
         return self.unrows(ops.total_logp(parts))
 
     def logp_columns(self, action: tf.Tensor) -> tf.Tensor:
-        """A score per element of the action. Elements of one joint part share it evenly."""
-        parts = self.family.by_part().checked_logp(self.params, self.from_action(action))
+        """Elements that are scored jointly share their score evenly."""
+        parts = self._pinned.by_part().checked_logp(self.params, self.from_action(action))
         parts, columns = tf.maximum(parts, ops.IMPOSSIBLE), dims(parts)[1]
         if not columns or self.family.size % columns:
             parts, columns = ops.total_logp(parts)[:, None], 1
@@ -176,25 +185,25 @@ class Batch:
         return self.unrows(parts if share == 1 else tf.repeat(parts / share, share, axis=1))
 
     def logp_of_draw(self, seed: tf.Tensor) -> tf.Tensor:
-        return self.unrows(ops.total(self.family.logp_of_draw(self.params, seed)))
+        return self.unrows(ops.total(self._pinned.logp_of_draw(self.params, seed)))
 
-    def columns_of_draw(self, seed: tf.Tensor) -> tf.Tensor:
-        return self.unrows(self.family.logp_of_draw(self.params, seed))
+    def draw_columns(self, seed: tf.Tensor) -> tf.Tensor:
+        return self.unrows(self._pinned.logp_of_draw(self.params, seed))
 
     def entropy(self, *seed: tf.Tensor) -> tf.Tensor:
-        """Given a seed, an estimate."""
-        method = self.family.estimate_entropy if seed else self.family.entropy
+        """Given a seed, this and `kl` give an estimate."""
+        method = self._pinned.estimate_entropy if seed else self._pinned.entropy
         return self.unrows(ops.total(method(self.params, *seed)))
 
     def entropy_columns(self) -> tf.Tensor:
-        return self.unrows(self.family.by_part().entropy(self.params))
+        return self.unrows(self._pinned.by_part().entropy(self.params))
 
     def kl(self, other: Batch, *seed: tf.Tensor) -> tf.Tensor:
-        method = self.family.estimate_kl if seed else self.family.kl
+        method = self._pinned.estimate_kl if seed else self._pinned.kl
         return self.unrows(ops.total(method(self.params, other.params, *seed)))
 
     def kl_columns(self, other: Batch) -> tf.Tensor:
-        return self.unrows(self.family.by_part().kl(self.params, other.params))
+        return self.unrows(self._pinned.by_part().kl(self.params, other.params))
 
     def probs(self) -> tf.Tensor:
         family, leaf = self.family, self.family.leaf
@@ -214,36 +223,3 @@ class Batch:
             for index, n in zip(indices.T, leaf.branches, strict=True)
         ]
         return self.unrows(tf.transpose(tf.concat(sums, 0)))
-
-
-_Layout = tuple[tuple[Kernels, bool] | None, ...]  # for each argument: a Batch's, or None
-_Signature = tuple[tuple[Any, ...], ...]  # for each tensor: dtype, rank and width
-
-
-@functools.lru_cache(maxsize=1024)  # keeps the latest kernels alive while no head refers to them
-def _kernel(job: Callable[..., Any], layout: _Layout, signature: _Signature) -> Callable[..., Any]:
-    traced, key = layout[0][0].traced, (job, layout, signature)  # type: ignore[index]
-    if key not in traced:
-        traced[key] = _trace(*key)
-    return traced[key]
-
-
-def _trace(job: Callable[..., Any], layout: _Layout, signature: _Signature) -> Callable[..., Any]:
-    """`job`, traced for any sizes of the leading axes."""
-
-    def call(*tensors: tf.Tensor) -> Any:
-        flat = iter(tensors)
-        args = [
-            next(flat)
-            if kind is None
-            else Batch(kind[0], next(flat), next(flat) if kind[1] else None)
-            for kind in layout
-        ]
-        return job(*args)
-
-    specs = [tf.TensorSpec([None] * (rank - 1) + last, dtype) for dtype, rank, *last in signature]
-    function = tf.function(call, autograph=False).get_concrete_function(*specs)
-    # The cache key has checked the arguments. Letting the public call do so again costs 60 µs.
-    if hasattr(function, "_call_flat"):
-        return lambda tensors: function._call_flat(tensors, function.captured_inputs)
-    return lambda tensors: function(*tensors)

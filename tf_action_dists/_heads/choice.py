@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -13,37 +13,42 @@ import numpy as np
 import tensorflow as tf
 
 from .. import _names, _spaces
-from .._families import AUTOMATIC, REGISTERED, Family, built_in
+from .._families import AUTOMATIC, REGISTERED, Family, FullFamily, as_full, built_in, option_names
 from .._spaces import Leaf, one_of
-from .._spaces.provisos import Proviso, of_one_ofs
+from .._spaces.conditions import OnlyIf, of_one_ofs
 from .._types import Dist, Options, Path, Seed, Space
 from . import rules
 from .arguments import as_annealed
 from .batch import Batch, Kernels, kernels_of
 from .custom import Custom, is_distribution_class, parameters_of
 from .distribution import Model
-from .leaf import checked_batch
-from .merging import can_merge
-from .rules import Parentage, Rule
+from .leaf import LeafDistribution
+from .rules import Given, Rule
 
-_SHARED_OPTIONS = ("validate", "seed")  # which every leaf takes, and no family sees
+_SHARED_OPTIONS = ("validate", "seed")  # Every leaf takes these, and no family sees them.
 _CHAINED_KINDS = ("multi_discrete", "int_box")
 
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """A leaf of a head. `cls` is what was chosen: a Family, or a user's distribution class."""
+    """A leaf of a head, with its family.
+
+    Attributes:
+        cls: what was chosen, which is a `Family` or a user's distribution class.
+        env: the leaf in the env's units.
+        is_chained: it is autoregressive, so each element is given those before it.
+    """
 
     name: str = dataclasses.field(compare=False)
     cls: type
     options: Options = dataclasses.field(compare=False)
-    env: Leaf  # in the env's units
-    family: Family
-    is_chained: bool = False  # each element is given those before it
+    env: Leaf
+    family: FullFamily
+    is_chained: bool = False
 
     @property
     def leaf(self) -> Leaf:
-        """In the units that the head emits."""
+        """The leaf in the units that the head emits."""
         return self.family.leaf
 
     @functools.cached_property
@@ -51,11 +56,23 @@ class Part:
         return kernels_of(self.family)
 
     @property
-    def merge_key(self) -> Hashable | None:
-        """Equal for leaves that one distribution can serve."""
-        annealed = getattr(self.family, self.family.annealed or "", None)
-        is_alone = self.options.get("validate") or tf.is_tensor(annealed)
-        return None if is_alone or not can_merge(type(self.family)) else (self._kernels, annealed)
+    def can_merge(self) -> bool:
+        """A user's family may tell rows apart, and a check must name its own leaf."""
+        family = self.family
+        return family.defines("entropy") and not (family.is_users or self.validates(None))
+
+    def validates(self, asked: bool | None) -> bool:
+        """A call's own `validate` goes before the leaf's option."""
+        return bool(self.options.get("validate") if asked is None else asked)
+
+    def with_options(self, options: Options) -> Part:
+        if not options:
+            return self
+        own = {k: v for k, v in self.options.items() if k not in _SHARED_OPTIONS} | dict(options)
+        if issubclass(self.cls, Family):
+            family = make_family(self.cls, self.leaf, own)
+            return dataclasses.replace(self, options={**self.options, **options}, family=family)
+        raise TypeError(f"Give the options {list(options)} of {self.name} to distribution_for.")
 
     def batch(self, inputs: tf.Tensor, model: Model, seed: Seed) -> Batch:
         family, option = self.family, self.family.annealed
@@ -63,21 +80,30 @@ class Part:
             Kernels(family.called(model, seed)) if isinstance(family, Custom) else self._kernels
         )
         annealed = as_annealed(getattr(family, option), option) if option else None
-        return checked_batch(self.leaf, kernels, inputs, annealed)
+        return Batch(kernels, inputs, annealed)
+
+    def distribution(
+        self, inputs: tf.Tensor, model: Model, seed: Seed, validate: bool | None
+    ) -> LeafDistribution:
+        batch = self.batch(inputs, model, seed)
+        return LeafDistribution(self.leaf, batch, model, seed, self.validates(validate))
 
     def __getstate__(self) -> dict[str, object]:
         return {key: value for key, value in vars(self).items() if key != "_kernels"}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, family=as_full(state["family"]))
+
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
-    """How to choose for any space.
+class HeadSpec:
+    """The arguments of a head, for any space.
 
     Attributes:
         own: a user's classes by name, where those need not be registered in this process.
         normalized: emit what `Leaf.normalized` describes.
         pins: false for an old policy, in which a fixed dimension is drawn like any other.
-        bounded_box: what "auto" means for such a leaf.
+        bounded_box: what "auto" means for a float Box with finite bounds.
         model_config: for a user's class to size itself by.
         is_strict: refuse a rule of `given` or `only_if` that names what a space lacks.
     """
@@ -96,7 +122,7 @@ class Recipe:
     def parts(self, space: Space) -> tuple[Part, ...]:
         space = one_of.as_tuples(space)
         selectors = [(*path, 0) for path, _ in one_of.find(space)]
-        has_fixed = has_fixed_dimension(space)  # an unfit space is the first thing to report
+        has_fixed = has_fixed_dimension(space)  # An unfit space is the first thing to report.
         bounded_box = AUTOMATIC["box"] if has_fixed and not self.pins else self.bounded_box
         self.check()
         parts = []
@@ -114,15 +140,15 @@ class Recipe:
         _spaces.check_width(sum(p.family.width for p in parts), _spaces.describe(space, ()))
         return tuple(parts)
 
-    def links(self, space: Space) -> tuple[list[Parentage], list[Proviso]]:
-        """How the leaves depend on each other, in a space with Tuples for its OneOfs."""
-        leaves = _spaces.leaves(space)
+    def dependencies(self, space: Space) -> tuple[list[Given], list[OnlyIf]]:
+        """Say how the leaves depend on each other, in a space with Tuples for its OneOfs."""
+        leaves = rules.Leaves(_spaces.leaves(space))
         given, only_if = (
-            [rule for rule in found if self.is_strict or rules.fits(what, rule, leaves)]
+            [rule for rule in found if self.is_strict or leaves.fit(what, rule)]
             for what, found in (("given", self.given), ("only_if", self.only_if))
         )
-        parentages = [rules.parentage(rule, leaves) for rule in given]
-        return parentages, [rules.proviso(rule, leaves) for rule in only_if] + of_one_ofs(space)
+        conditions = [rules.only_if(rule, leaves) for rule in only_if] + of_one_ofs(space)
+        return [rules.given(rule, leaves) for rule in given], conditions
 
     def _part(self, env: Leaf, choice: str | type, offered: Options) -> Part:
         cls, leaf = self._class(choice), env.normalized(pin=self.pins) if self.normalized else env
@@ -147,7 +173,7 @@ class Recipe:
                     f"dist holds {choice}, which is no subclass of Family or TFActionDistribution."
                 )
             return choice
-        if choice == _names.CHAINED:  # whose options and traits are those of its elements
+        if choice == _names.CHAINED:  # It has the options and traits of its elements.
             return built_in(AUTOMATIC["multi_discrete"])
         if choice in _names.FAMILIES:
             return built_in(choice)
@@ -156,7 +182,7 @@ class Recipe:
         raise ValueError(_names.unknown("distribution", choice, [*_names.NAMES, *REGISTERED]))
 
     def check(self) -> None:
-        """All that can be checked without a space."""
+        """Check all that can be checked without a space."""
         self._check_options(self.options)
 
     def _check_options(self, options: Options) -> None:
@@ -166,20 +192,23 @@ class Recipe:
             if not (takers := [cls for cls in classes if key in _options_of(cls)]):
                 known = sorted({option for cls in classes for option in _options_of(cls)})
                 raise TypeError(_names.unknown("option", key, known))
-            if issubclass(takers[0], Family) and value is not None:
+            if issubclass(takers[0], FullFamily) and value is not None:
                 takers[0].check_options({key: value})
 
 
-def make_family(cls: type[Family], leaf: Leaf, options: Options) -> Family:
+def make_family(cls: type[Family], leaf: Leaf, options: Options) -> FullFamily:
     if inspect.isabstract(cls):
         missing = ", ".join(sorted(cls.__abstractmethods__))
         raise TypeError(f"{cls.__name__} cannot serve {leaf}. It must define {missing}.")
-    cls.check_options(options)
-    return cls.create(leaf, {key: frozen(value) for key, value in options.items()})
+    options = {key: frozen(value) for key, value in options.items()}
+    if not issubclass(cls, FullFamily):
+        return as_full(cls(leaf, **options))
+    cls.check_options({key: value for key, value in options.items() if not tf.is_tensor(value)})
+    return cls.create(leaf, options)
 
 
 def frozen(value: Any) -> Any:
-    """The same with tuples for arrays and lists, so that it compares by value and cannot change."""
+    """Turn arrays and lists into tuples, which compare by value and cannot change."""
     if tf.is_tensor(value) and (known := tf.get_static_value(value)) is not None:
         value = known
     value = value.tolist() if isinstance(value, (np.ndarray, np.generic)) else value
@@ -199,7 +228,7 @@ def _automatic(leaf: Leaf, bounded_box: str) -> str:
 
 def _options_of(cls: type) -> list[str]:
     return [
-        *(cls.option_names() if issubclass(cls, Family) else parameters_of(cls)),
+        *(option_names(cls) if issubclass(cls, Family) else parameters_of(cls)),
         *_SHARED_OPTIONS,
     ]
 
@@ -252,12 +281,12 @@ def _assign(space: Space, dist: Any, path: Path) -> list[tuple[Path, Space, str 
 
 
 def choices_in(dist: Dist) -> Iterator[str | type]:
-    """The names and classes in a nest whose space may still be unknown."""
+    """List the names and classes in a nest whose space may still be unknown."""
     if isinstance(dist, (str, type)):
         yield _plain(dist)
     elif isinstance(dist, (Mapping, list, tuple)):
         parts = list(dist.values() if isinstance(dist, Mapping) else dist)
-        if is_pair(dist):  # the second is a nest or options, and the words in options are no names
+        if is_pair(dist):  # The second is a nest, or options whose words are no names.
             yield from (c for c in choices_in(parts.pop()) if c in REGISTERED or is_class(c))
         for part in parts:
             yield from choices_in(part)

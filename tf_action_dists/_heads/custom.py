@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import _spaces
-from .._families import AUTOMATIC, Family, Faults, built_in
+from .._families import AUTOMATIC, Faults, FullFamily, built_in
 from .._numerics import noise, ops
 from .._numerics.shapes import as_tensor, dims, rows
 from .._spaces import Leaf, codec
@@ -33,7 +33,7 @@ def is_distribution_class(cls: type) -> bool:
 
 
 def parameters_of(cls: type) -> list[str]:
-    """The keywords of a constructor after `inputs` and `model`, with those that it hands on."""
+    """List a constructor's keywords after `inputs` and `model`, with those that it hands on."""
     names = []
     for init in (vars(base)["__init__"] for base in cls.__mro__[:-1] if "__init__" in vars(base)):
         found = inspect.getfullargspec(inspect.unwrap(init))
@@ -62,7 +62,7 @@ def _borrowed(trait: str) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
-class Custom(Family):
+class Custom(FullFamily):
     """Its parameters are an object of the class.
 
     Attributes:
@@ -76,11 +76,11 @@ class Custom(Family):
     settings: str
     make: functools.partial[Distribution] = dataclasses.field(compare=False)
     own: Leaf = dataclasses.field(compare=False)
-    like: Family | None = dataclasses.field(compare=False)
+    like: FullFamily | None = dataclasses.field(compare=False)
 
     kinds = tuple(AUTOMATIC)
-    traced = False  # the class may use Python, or the model's variables
-    bounded = True  # it has been shown the bounds
+    traced = False  # The class may use Python, or the model's variables.
+    is_users = bounded = True  # It has been shown the bounds.
     has_logits, log_stds = _borrowed("has_logits"), _borrowed("log_stds")
     mask_size, mask, distinct = _borrowed("mask_size"), _borrowed("mask"), _borrowed("distinct")
     has_action = _borrowed("has_action")
@@ -92,7 +92,7 @@ class Custom(Family):
                 f"{cls.__name__} cannot serve {leaf}. It is for a whole nest, and dist gives a "
                 "class to each leaf. Name the leaves' classes, or leave them out for 'auto'."
             )
-        if hasattr(cls, "tfad_bind"):  # a subclass of a drop-in class
+        if hasattr(cls, "tfad_bind"):  # It subclasses a drop-in class.
             (made, like), own, arguments = cls.tfad_bind(leaf, options), leaf, options
         else:
             # On a discrete leaf, an input per value can only be taken for logits.
@@ -111,7 +111,7 @@ class Custom(Family):
         return Custom(leaf, cls, width, repr(sorted(options.items())), make, own, like)
 
     def called(self, model: Model, seed: Seed) -> Custom:
-        """The same, with what one call adds to the arguments of the class."""
+        """Add the model and the seed of one call to the arguments of the class."""
         more = {}
         if seed is not None and "seed" in parameters_of(self.cls):
             more["seed"] = noise.as_seed(seed)
@@ -158,7 +158,7 @@ class Custom(Family):
         return p.logp(action)
 
     def checked_logp(self, p: Distribution, x: tf.Tensor) -> tf.Tensor:
-        is_discrete = self.leaf.is_discrete  # which floats are possible is for the class to say
+        is_discrete = self.leaf.is_discrete  # The class itself says which floats are possible.
         return super().checked_logp(p, x) if is_discrete else ops.as_columns(self.logp(p, x))
 
     def action_faults(self, x: tf.Tensor) -> Faults:
@@ -187,7 +187,7 @@ def _own_leaf(cls: type, leaf: Leaf) -> Leaf:
 
 
 def _description(leaf: Leaf, names: list[str]) -> Options:
-    """The arguments by which RLlib's constructors learn of a space, of those that are named."""
+    """Give those of the named arguments by which RLlib's constructors learn of a space."""
     offered: dict[str, object] = {"action_space": leaf.shown}
     if leaf.is_discrete:
         offered["input_lens"] = list(leaf.branches)

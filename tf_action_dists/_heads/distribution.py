@@ -19,9 +19,18 @@ from .._numerics.ops import untransformed
 from .._spaces import Leaf
 from .._types import Nest, Seed
 
-Model = Any  # RLlib's ModelV2, or None, or whatever else a caller hands on
+Model = Any  # It is RLlib's ModelV2, or None, or whatever else a caller hands on.
 Built = TypeVar("Built")
 Self = TypeVar("Self", bound="Distribution")
+_OF_THE_DRAW = (
+    "_seed_pair",
+    "_seeds",
+    "_kept",
+    "_draw",
+    "_shared",
+    "sample_op",
+    "sampled_action_logp_op",
+)
 
 
 class Distribution:
@@ -30,8 +39,7 @@ class Distribution:
     seed: Seed = None
     validate = False
     _built_eagerly = False
-    _DRAWS_AT_ONCE = True
-    _HAS_PARTS = False
+    _BUILDS_AT_ONCE = True
 
     def __init__(
         self, inputs: tf.Tensor, model: Model = None, *, seed: Seed = None, validate: bool = False
@@ -40,7 +48,7 @@ class Distribution:
         self.seed, self.validate = seed, validate
         self._built_eagerly = tf.executing_eagerly()
         # RLlib reads these two in different tf.cond branches, so a graph must hold them already.
-        if self._DRAWS_AT_ONCE and not self._built_eagerly:
+        if self._BUILDS_AT_ONCE and not self._built_eagerly:
             _ = self.sample_op, self.sampled_action_logp_op
         elif seed is not None:
             _ = self._seed_pair
@@ -94,7 +102,7 @@ class Distribution:
         return self._repeated(int(n))
 
     def _repeated(self, n: int) -> Distribution:
-        """This distribution `n` times over, along a new first axis."""
+        """Repeat this distribution `n` times, along a new first axis."""
         raise self._needs_head("Several draws at once need")
 
     def _needs_head(self, what: str) -> TypeError:
@@ -103,7 +111,7 @@ class Distribution:
 
     def _undrawn(self: Self) -> Self:
         twin = copy.copy(self)
-        for cached in ("_seed_pair", "_draw", "_share", "sample_op", "sampled_action_logp_op"):
+        for cached in _OF_THE_DRAW:
             vars(twin).pop(cached, None)
         return twin
 
@@ -142,11 +150,7 @@ class Distribution:
                 f"{type(other).__module__}.{type(other).__name__}."
             )
 
-    # Views by part. A distribution is its own only part, unless it says `_HAS_PARTS`.
-
-    @property
-    def _parts(self) -> list[Any]:
-        return [self]
+    # Views by leaf. A distribution with several leaves overrides the private methods.
 
     def _split(self, action: Nest) -> list[Any]:
         return [action]
@@ -162,19 +166,21 @@ class Distribution:
         return [_spaces.leaf(space)]
 
     def _overrides(self, method: str) -> bool:
-        """Whether a user's subclass has replaced this package's version of a method."""
+        """Tell whether a user's subclass has replaced this package's version of a method."""
         return not getattr(type(self), method).__module__.startswith("tf_action_dists.")
 
-    def _shares(self, method: str, parts: list[tf.Tensor], *args: Nest) -> list[tf.Tensor]:
-        """The parts' scores. What a nest's own `method` adds to their sum is shared evenly."""
-        if not self._overrides(method) or not self._HAS_PARTS:
-            return parts
-        extra = getattr(self, method)(*args) - tf.maximum(tf.add_n(parts), ops.IMPOSSIBLE)
-        return [part + extra / len(parts) for part in parts]
+    def _has_own_logp(self) -> bool:
+        return self._overrides("logp")
 
     def _logp_shares(self, action: Nest) -> list[tf.Tensor]:
-        pairs = zip(self._parts, self._split(action), strict=True)
-        return self._shares("logp", [part.logp(x) for part, x in pairs], action)
+        return [self.logp(action)]
+
+    def _entropy_shares(self) -> list[tf.Tensor]:
+        return [self.entropy()]
+
+    def _logp_columns(self, action: Nest) -> list[tf.Tensor | None]:
+        """Score each element of each leaf. None means that a leaf's elements share its score."""
+        return [None] * len(self._leaves)
 
     @untransformed
     def logp_parts(self, action: Nest) -> Any:
@@ -184,7 +190,7 @@ class Distribution:
     @untransformed
     def entropy_parts(self) -> Any:
         """A nest like the space, holding each leaf's `[...]` share of `entropy()`."""
-        return self._pack(self._shares("entropy", [part.entropy() for part in self._parts]))
+        return self._pack(self._entropy_shares())
 
     def action_tuple(self, action: Nest) -> ActionTuple:
         """`action` in NumPy: a row per agent, columns in leaf order, indices from zero."""
@@ -192,16 +198,17 @@ class Distribution:
 
     def log_probs_tuple(self, action: Nest) -> LogProbsTuple:
         """A log-probability for each column of `action_tuple(action)`. Rows sum to `logp`."""
-        columns = []
-        rows = self._parts, self._leaves, self._split(action), self._logp_shares(action)
-        for part, leaf, x, total in zip(*rows, strict=True):
-            total = to_numpy(total)[..., None]
-            if not hasattr(part, "_logp_columns"):
-                columns.append(np.repeat(total / leaf.size, leaf.size, -1))
+        by_element, columns = self._logp_columns(action), []
+        is_whole = not self._has_own_logp() and all(own is not None for own in by_element)
+        totals = [None] * len(by_element) if is_whole else self._logp_shares(action)
+        for leaf, own, total in zip(self._leaves, by_element, totals, strict=True):
+            if own is None:
+                columns.append(np.repeat(to_numpy(total)[..., None] / leaf.size, leaf.size, -1))
                 continue
-            own = to_numpy(part._logp_columns(x))
-            if part._overrides("logp") or self._overrides("logp"):
-                stock = np.maximum(own.sum(-1, keepdims=True), ops.IMPOSSIBLE)
+            own = to_numpy(own)
+            if self._has_own_logp():  # What it adds is shared evenly.
+                total, stock = to_numpy(total)[..., None], own.sum(-1, keepdims=True)
+                stock = np.maximum(stock, ops.IMPOSSIBLE)
                 is_possible = (stock > ops.IMPOSSIBLE) | (total <= ops.IMPOSSIBLE)
                 own = np.where(is_possible, own + (total - stock) / leaf.size, total / leaf.size)
             columns.append(own)
@@ -209,7 +216,7 @@ class Distribution:
 
 
 def to_numpy(x: tf.Tensor) -> np.ndarray:
-    """The value of `x`. A graph tensor has one only if nothing random or fed leads to it."""
+    """Give the value of `x`. A graph tensor has one only if nothing random or fed leads to it."""
     if not tf.is_symbolic_tensor(x):
         return np.asarray(x)
     seen, pending = set(), [x.op]

@@ -10,10 +10,10 @@ import numpy as np
 
 from .. import _spaces
 from .._spaces import Leaf
-from .._spaces.provisos import Proviso, Values
+from .._spaces.conditions import OnlyIf, Values
 
 Keys = tuple[str, ...]
-Rule = tuple[Keys, Any]  # the keys of nested mappings, and the value that they lead to
+Rule = tuple[Keys, Any]  # It has the keys of nested mappings, and the value that they lead to.
 
 _EXAMPLES = {"given": '{"order": "unit"}', "only_if": '{"power": {"kind": [1, 2]}}'}
 
@@ -25,7 +25,7 @@ class Unknown(ValueError):
 def as_rules(
     what: str, value: Any, keys: Keys = (), is_pending: Callable[[object], bool] = lambda _: False
 ) -> list[Rule]:
-    """A flat list. What `is_pending` accepts will be replaced later, and is listed like a value."""
+    """Flatten nested mappings. What `is_pending` accepts is listed like a value, for now."""
     if is_pending(value):
         return [(keys, value)]
     if isinstance(value, Mapping):
@@ -44,7 +44,7 @@ def as_rules(
 
 
 def as_mapping(rules: Sequence[Rule]) -> dict[str, Any]:
-    """The inverse of `as_rules`, to show."""
+    """Invert `as_rules`, for a message."""
     found: dict[str, Any] = {}
     for keys, value in rules:
         inner = functools.reduce(lambda outer, key: outer.setdefault(key, {}), keys[:-1], found)
@@ -56,58 +56,70 @@ def _name(path: object) -> str:
     return _spaces.path_name(path if isinstance(path, tuple) else (str(path),))
 
 
-def _below(name: str, leaves: Sequence[Leaf]) -> list[int]:
-    """The places of the leaves at or under a path."""
-    names = (f"{_spaces.path_name(leaf.path)}/" for leaf in leaves)
-    return [place for place, own in enumerate(names) if own.startswith(f"{name}/")]
+class Leaves:
+    """The leaves of a space, with the places of those at or under each path."""
+
+    def __init__(self, each: Sequence[Leaf]) -> None:
+        self.each, self.below = each, dict[str, list[int]]()
+        for place, leaf in enumerate(each):
+            keys = _spaces.path_name(leaf.path).split("/")
+            for end in range(len(keys)):
+                self.below.setdefault("/".join(keys[: end + 1]), []).append(place)
+
+    def named(self, what: str, name: str) -> list[int]:
+        if name not in self.below:
+            known = [_spaces.path_name(leaf.path) for leaf in self.each if leaf.path]
+            has = f"has the leaves {known}" if known else f"is the single leaf {self.each[0]}"
+            raise Unknown(f"{what} names '{name}', but the space {has}.")
+        return self.below[name]
+
+    def fit(self, what: str, rule: Rule) -> bool:
+        """Tell whether the space has all that the rule names."""
+        try:
+            (given if what == "given" else only_if)(rule, self)
+        except Unknown:
+            return False
+        return True
 
 
-def _known(what: str, name: str, leaves: Sequence[Leaf]) -> list[int]:
-    if not (found := _below(name, leaves)):
-        known = [_spaces.path_name(leaf.path) for leaf in leaves if leaf.path]
-        has = f"has the leaves {known}" if known else f"is the single leaf {leaves[0]}"
-        raise Unknown(f"{what} names '{name}', but the space {has}.")
-    return found
-
-
-class Parentage(NamedTuple):
+class Given(NamedTuple):
     children: list[int]
     parents: list[int]
 
 
-def parentage(rule: Rule, leaves: Sequence[Leaf]) -> Parentage:
+def given(rule: Rule, leaves: Leaves) -> Given:
     """A list holds several parents. So does a tuple, unless it is a path of the space."""
     child, value = "/".join(rule[0]), rule[1]
-    children = _known("given", child, leaves)
+    children = leaves.named("given", child)
     is_several = isinstance(value, list) or (
-        isinstance(value, tuple) and not _below(_name(value), leaves)
+        isinstance(value, tuple) and _name(value) not in leaves.below
     )
     paths = value if is_several else [value]
     if not paths or not all(isinstance(path, (str, int, np.integer, tuple)) for path in paths):
         raise TypeError(f"given needs a path or a list of paths for '{child}', not {value!r}.")
     what = f"given, for '{child}',"
-    return Parentage(children, [i for path in paths for i in _known(what, _name(path), leaves)])
+    return Given(children, [i for path in paths for i in leaves.named(what, _name(path))])
 
 
-def proviso(rule: Rule, leaves: Sequence[Leaf]) -> Proviso:
+def only_if(rule: Rule, leaves: Leaves) -> OnlyIf:
     """Mappings may nest on either side. The deciding leaf's path is as short as it can be."""
     keys, value = rule
     cuts = [("/".join(keys[:i]), "/".join(keys[i:])) for i in range(len(keys) - 1, 0, -1)]
-    fits = [cut for cut in cuts if all(_below(name, leaves) for name in cut)]
+    fits = [cut for cut in cuts if all(name in leaves.below for name in cut)]
     child, name = (fits or cuts)[0]
-    children, what = _known("only_if", child, leaves), f"only_if, for '{child}',"
-    place, *more = _known(what, name, leaves)
-    leaf = leaves[place]
+    children, what = leaves.named("only_if", child), f"only_if, for '{child}',"
+    place, *more = leaves.named(what, name)
+    leaf = leaves.each[place]
     if more or not leaf.is_discrete:
         found = f"'{name}' holds several" if more else f"{leaf} is continuous"
         raise ValueError(f"{what} needs a single discrete leaf to decide, but {found}.")
-    return Proviso(children, place, _indices(what, value, leaf))
+    return OnlyIf(children, place, _indices(what, value, leaf))
 
 
 def _indices(what: str, value: object, leaf: Leaf) -> Values:
     try:
         x = np.asarray(value)
-    except ValueError:  # rows of unequal length
+    except ValueError:  # The rows have unequal lengths.
         x = np.asarray(None)
     fits = x.shape[x.ndim - len(leaf.shape) :] == leaf.shape if leaf.size > 1 else True
     if x.dtype.kind not in "biuf" or not (fits and x.size):
@@ -117,12 +129,3 @@ def _indices(what: str, value: object, leaf: Leaf) -> Values:
     if not is_legal.all():
         raise ValueError(f"{what} names {rows[~is_legal][0].squeeze()}, which is not in {leaf}.")
     return frozenset(map(tuple, (rows.astype(np.int64) - leaf.low).tolist()))
-
-
-def fits(what: str, rule: Rule, leaves: Sequence[Leaf]) -> bool:
-    """Whether the space has all that the rule names."""
-    try:
-        (parentage if what == "given" else proviso)(rule, leaves)
-    except Unknown:
-        return False
-    return True

@@ -22,7 +22,7 @@ def suspended() -> Iterator[None]:
 
 
 def checked(value: tf.Tensor, owner: str, faults: dict[str, tf.Tensor]) -> tf.Tensor:
-    """`value`, unless a fault holds anywhere. The first such fault names the error."""
+    """Give `value`, unless a fault holds anywhere. The first such fault names the error."""
     for cause, where in faults.items():
         message, found = f"{owner}: {cause}.", tf.reduce_any(where)
         if not tf.executing_eagerly():

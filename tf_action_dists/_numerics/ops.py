@@ -200,8 +200,13 @@ def score_function(estimate: tf.Tensor, logp: tf.Tensor, baseline: Scalar = 0.0)
     return estimate + tf.stop_gradient(estimate - baseline) * (logp - tf.stop_gradient(logp))
 
 
+def wide_type(x: tf.Tensor) -> tf.DType:
+    """Give the type that `x` is computed in: float64 if it is that, and otherwise float32."""
+    return tf.float64 if x.dtype == tf.float64 else tf.float32
+
+
 def widen(x: tf.Tensor, *, masks: bool = False) -> tf.Tensor:
-    """`x` in the type it is computed in: float64 if it is that, and otherwise float32."""
+    """Cast `x` to its `wide_type`. With `masks`, a masked logit stays masked."""
     if x.dtype in (tf.float32, tf.float64):
         return x
     wide = tf.cast(x, tf.float32)

@@ -38,6 +38,18 @@ def unrows(x: tf.Tensor, like: tf.Tensor, tail: Sequence[int]) -> tf.Tensor:
     return result
 
 
+def with_tail(x: tf.Tensor, axes: int, tail: Sequence[int]) -> tf.Tensor:
+    """Reshape the last `axes` axes."""
+    rank = x.shape.rank - axes
+    lead, tail = dims(x)[:rank], list(tail)
+    if dims(x)[rank:] == tail:
+        return x
+    if lead.count(None) <= 1 and 0 not in lead:
+        return tf.reshape(x, [-1 if n is None else n for n in lead] + tail)
+    shape = tf.concat([tf.shape(x)[:rank], tf.constant(tail, tf.int32)], 0)
+    return tf.ensure_shape(tf.reshape(x, shape), lead + tail)
+
+
 def repeated(x: tf.Tensor, n: int) -> tf.Tensor:
     return tf.ensure_shape(tf.tile(x[None], [n] + [1] * x.shape.rank), [n, *dims(x)])
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import tensorflow as tf
 
 from .._heads import ActionHead
-from .._numerics.masks import as_allowed, mask_logits
-from .._spaces import codec, masks
+from .._numerics.masks import mask_logits
+from .._spaces import codec
 from .._types import Tree
 from .choices import choices_of
 from .elements import Elements, as_values
@@ -20,8 +20,8 @@ class OneBranch:
 
     def allowed(self, mask: Tree, *, strict: bool) -> tf.Tensor:
         """A final observation often allows nothing, and then everything is allowed."""
-        head = self._head
-        found = as_allowed(masks.by_leaf(head.space, head.mask_sizes, mask, strict=strict)[()])
+        ((_, own),) = self._head.structure.read_masks(mask, [None] if strict else None)
+        found = tf.squeeze(own.allowed, -2)
         return found | ~tf.reduce_any(found, -1, keepdims=True)
 
     def masked(self, q_values: tf.Tensor, mask: Tree, *, strict: bool) -> tf.Tensor:
@@ -51,10 +51,10 @@ class Branches:
 
     def shares(self, actions: Tree) -> tf.Tensor:
         values, chosen = self._elements.split(actions), []
-        counts = self._elements.counts(values)
+        active = self._elements.active(values)
         for choices, (i,) in zip(self._choices, self._elements.scopes, strict=True):
             x = choices.of(values[i])
-            chosen.append(x if (own := counts[i]) is None else tf.where(own[:, None], x, -1))
+            chosen.append(x if (own := active[i]) is None else tf.where(own[:, None], x, -1))
         hot = codec.one_hots(tf.concat(chosen, 1), self.sizes)
         return hot / tf.maximum(tf.reduce_sum(hot, 1, keepdims=True), 1)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import tensorflow as tf
 
-from .._families import Family, bernoulli, categorical, discretized, ordinal, slate, subset
+from .._families import FullFamily, bernoulli, categorical, discretized, ordinal, slate, subset
 from .._families._slate_table import SlateTable
 
 
@@ -26,14 +26,14 @@ class Choices:
     items: int = 0  # A subset has this many.
 
 
-def takes_q_values(family: Family) -> bool:
+def takes_q_values(family: FullFamily) -> bool:
     """Whether it says no more than which actions exist, so that Q-values may rank them."""
     kinds = (categorical.Categorical, discretized.Discretized, slate.Slate, subset.Subset)
     is_ordinal = isinstance(family, ordinal.Ordinal) or getattr(family, "ordinal", False)
     return isinstance(family, kinds) and not is_ordinal
 
 
-def choices_of(family: Family) -> Choices:
+def choices_of(family: FullFamily) -> Choices:
     if isinstance(family, subset.Subset):
         return _subsets(family.size, int(family.k or 0))
     has_bins = isinstance(family, discretized.Discretized)

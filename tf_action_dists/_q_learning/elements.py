@@ -1,14 +1,10 @@
-"""Actions as a Q-network sees them: step by step, with the rows in which each step counts."""
+"""Actions as a Q-network sees them: step by step, with the rows in which each step is active."""
 
 from __future__ import annotations
 
-import functools
-
 import tensorflow as tf
 
-from .._heads import ActionHead
-from .._heads.dependent import links
-from .._heads.dependent.steps import Step, by_leaf, union
+from .._heads import ActionHead, links
 from .._numerics import ops, shapes
 from .._spaces import Leaf, codec
 from .._types import Array, Nest
@@ -23,20 +19,16 @@ def as_values(leaf: Leaf, actions: Array) -> tf.Tensor:
 
 
 class Elements:
-    """The steps of a head. Without dependencies, each leaf is one."""
+    """The steps of a head, with their values and features."""
 
     def __init__(self, head: ActionHead) -> None:
-        self.head = head
-        alone = (Step(place, part, (), (), 1) for place, part in enumerate(head.parts))
-        self.steps = head.structure.steps if head.structure else tuple(alone)
-        self.scopes = by_leaf(self.steps)
-        self.laid_out = union(*self.scopes)
-        self.width = sum(step.features for step in self.steps)  # of the features
-
-    def sources(self, i: int) -> tuple[int, ...]:
-        """The steps on which its distribution, its mask or its counting may depend."""
-        carried = self.head.structure.masking.carried if self.head.structure else {}
-        return union(self.steps[i].parents, self.steps[i].deciders, carried.get(i, ()))
+        self.head, structure = head, head.structure
+        self.steps, self.scopes, self.laid_out = (
+            structure.steps,
+            structure.scopes,
+            structure.laid_out,
+        )
+        self.width = sum(step.features for step in self.steps)
 
     def split(self, actions: Nest) -> list[tf.Tensor]:
         """The values of each step."""
@@ -48,16 +40,16 @@ class Elements:
             found.update(zip(own, pieces, strict=True))
         return [found[i] for i in range(len(self.steps))]
 
-    def counts(self, values: list[Array]) -> list[tf.Tensor | None]:
-        """For each step, the rows in which it counts; None if it always does."""
-        holds = functools.cache(lambda conditions: links.holds(conditions, dict(enumerate(values))))
+    def active(self, values: list[Array]) -> list[tf.Tensor | None]:
+        """For each step, give the rows in which it is active, or None if it always is."""
+        holds = links.activity(dict(enumerate(values)))
         return [holds(step.conditions) for step in self.steps]
 
     def features(self, actions: Nest) -> tf.Tensor:
-        """Values and one-hots in the order of the leaves, with zeros for what does not count."""
+        """Values and one-hots in the order of the leaves, with zeros for what is inactive."""
         values, columns = self.split(actions), []
-        counts = self.counts(values)
+        active = self.active(values)
         for i in self.laid_out:
             x = codec.to_features(self.steps[i].leaf, values[i])
-            columns.append(x if counts[i] is None else ops.select(counts[i], x, tf.zeros_like(x)))
+            columns.append(x if active[i] is None else ops.select(active[i], x, tf.zeros_like(x)))
         return tf.ensure_shape(tf.concat(columns, 1), [None, self.width])

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from .._families import Family
-from .._heads import ActionHead, Visit
+from .._families import FullFamily
+from .._heads import ActionHead, Conditional
 from .._numerics import noise
 from .._numerics.masks import is_allowed
 from .._numerics.ops import indicator
@@ -18,12 +18,12 @@ _GAP = 1 + math.log(2)  # for each dimension, between the greatest entropy on [-
 DISCRETE_SHARE = 0.25  # of the greatest entropy that the mask leaves
 
 
-def _dimensions(family: Family) -> int:
+def _dimensions(family: FullFamily) -> int:
     leaf = family.leaf
     return int((~leaf.fixed).sum()) - (leaf.size // leaf.shape[-1] if family.on_simplex else 0)
 
 
-def reachable(family: Family) -> float:
+def reachable(family: FullFamily) -> float:
     """As far below the greatest entropy as RLlib's target, -1 a dimension, is on [-1, 1].
 
     RLlib's is out of reach for a narrow Box or a large Simplex, so alpha would grow for ever.
@@ -32,15 +32,15 @@ def reachable(family: Family) -> float:
     return -float(dimensions) if most == math.inf else most - _GAP * dimensions
 
 
-def automatic(visit: Visit) -> tf.Tensor:
+def automatic(node: Conditional) -> tf.Tensor:
     """For each row, given its mask."""
-    family = visit.family
-    if not (visit.leaf.is_discrete or (family.on_simplex and family.mask_size)):
-        return visit.zeros() + reachable(family)
-    even = visit.evened(noise.as_seed(0))
-    if visit.leaf.is_discrete:
+    family = node.family
+    if not (node.leaf.is_discrete or (family.on_simplex and family.mask_size)):
+        return node.zeros() + reachable(family)
+    even = node.uniform(noise.as_seed(0))
+    if node.leaf.is_discrete:
         return tf.stop_gradient(DISCRETE_SHARE * even.entropy())
-    masked = tf.reduce_sum(indicator(~is_allowed(even.inputs), even.inputs), 1)
+    masked = tf.reduce_sum(indicator(~is_allowed(even.inputs), even.inputs), -1)
     return tf.stop_gradient(even.entropy() - _GAP * tf.nn.relu(_dimensions(family) - masked))
 
 

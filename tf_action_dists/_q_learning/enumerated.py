@@ -1,7 +1,7 @@
 """Every action of a finite head in one list, so that a network can give a Q-value for each.
 
-The order is part of the checkpoint format: that of nested loops over the steps in their turns. A
-step that does not count has only its first value.
+The order is part of the checkpoint format: that of nested loops over the steps in their order. An
+inactive step has only its first value.
 """
 
 from __future__ import annotations
@@ -14,11 +14,10 @@ import numpy as np
 import tensorflow as tf
 
 from .. import _spaces
-from .._heads import ActionHead, Distribution, Model, Visit, as_inputs
-from .._heads.dependent.masking import Mask
+from .._heads import ActionHead, Conditional, Distribution, Model, as_inputs
 from .._numerics import ops, shapes
-from .._numerics.masks import as_allowed, mask_logits
-from .._spaces import Leaf, codec, masks
+from .._numerics.masks import mask_logits
+from .._spaces import Leaf, codec
 from .._types import Array, Nest, Seed, TensorLike
 from .branches import Branches
 from .choices import choices_of
@@ -83,7 +82,7 @@ class Enumerated:
         self._tables = [np.array(each, np.int32) for each in zip(*rows, strict=True)]
         self._choices = [choices_of(step.part.family) for step in elements.steps]
         self._subsets = {i: x for i, x in enumerate(self._choices) if x.items}
-        self._counts = [
+        self._active = [
             np.array([_holds(step.conditions, row) for row in rows]) for step in elements.steps
         ]
 
@@ -122,7 +121,7 @@ class Enumerated:
         matches = True
         for i, x in enumerate(self.elements.split(actions)):
             is_equal = tf.equal(self._choices[i].of(x)[:, None], self._tables[i])
-            matches = (tf.reduce_all(is_equal, 2) | ~self._counts[i]) & matches
+            matches = (tf.reduce_all(is_equal, 2) | ~self._active[i]) & matches
         return tf.cast(matches, tf.float32)
 
     def greedy(self, inputs: tf.Tensor) -> tf.Tensor:
@@ -132,12 +131,13 @@ class Enumerated:
     def masked(self, q_values: TensorLike, mask: Nest, *, strict: bool) -> tf.Tensor:
         """If no action keeps every rule, those are left that break the fewest."""
         x, broken, flags = as_inputs(q_values, self.sizes[0]), [], {}
-        for i, (allowed, scope) in self._masks(mask, shapes.dims(x)[:-1], strict):
+        batch = shapes.dims(x)[:-1] if strict else None
+        for i, (allowed, scope) in self.head.structure.read_masks(mask, batch):
             kept = self._entries(i, allowed := tf.cast(allowed, tf.float32), scope)
             if i in self._subsets:
                 flags[i] = kept + tf.zeros_like(x)[..., None]
                 kept = self._entries(i, self._subsets[i].of(allowed), scope)
-            broken.append(tf.reduce_sum(1 - kept, 2) * self._counts[i].astype(np.float32))
+            broken.append(tf.reduce_sum(1 - kept, 2) * self._active[i].astype(np.float32))
         if not broken:
             return x
         total, ones = tf.add_n(broken), tf.ones_like(x)[..., None]
@@ -158,24 +158,11 @@ class Enumerated:
         places = row[:, None] * width + self._choices[i].mask_entries(self._tables[i])
         return tf.gather(tf.reshape(allowed, [-1, height * width]), places.astype(np.int32), axis=1)
 
-    def _masks(self, mask: Nest, batch: shapes.Dims, strict: bool) -> list[tuple[int, Mask]]:
-        head = self.head
-        by_leaf = masks.by_leaf(
-            head.space, head.mask_sizes, mask, strict=strict, any_shape=bool(head.structure)
-        )
-        if head.structure:
-            return head.structure.read_masks(by_leaf, batch if strict else None)
-        return [
-            (i, Mask(as_allowed(by_leaf[part.leaf.path])[..., None, :], ()))
-            for i, part in enumerate(head.parts)
-            if part.leaf.path in by_leaf
-        ]
-
 
 class EnumeratedDistribution(Distribution):
     """A softmax over whole actions. A leaf's share of a score is given the steps before it."""
 
-    _DRAWS_AT_ONCE = False
+    _BUILDS_AT_ONCE = False
 
     def __init__(
         self,
@@ -220,10 +207,6 @@ class EnumeratedDistribution(Distribution):
     def _leaves(self) -> list[Leaf]:
         return [part.leaf for part in self._layout.head.parts]
 
-    @property
-    def _parts(self) -> list[Any]:
-        return [None] * len(self._leaves)
-
     def _split(self, action: Nest) -> list[Any]:
         return codec.by_leaf(self.action_space, action)
 
@@ -237,15 +220,15 @@ class EnumeratedDistribution(Distribution):
 
     def _logp_shares(self, action: Nest) -> list[tf.Tensor]:
         index, is_listed = (x[:, None] for x in self._find(action))
-        logps, totals = tf.nn.log_softmax(Visit(self._chosen).branch_logits()), []
+        logps, totals = tf.nn.log_softmax(Conditional(self._chosen).branch_logits()), []
         for group in self._layout.groups():
             agrees = tf.equal(tf.gather(group, index), group) & is_listed
             totals.append(tf.reduce_logsumexp(tf.where(agrees, logps, ops.IMPOSSIBLE), 1))
         return self._by_leaf(totals)
 
-    def entropy_parts(self) -> Any:
+    def _entropy_shares(self) -> list[tf.Tensor]:
         probs, totals = tf.transpose(self._chosen.probs()), []
         for group in self._layout.groups():
             mass = tf.math.unsorted_segment_sum(probs, group, group[-1] + 1)
             totals.append(-tf.reduce_sum(tf.math.xlogy(mass, mass), 0))
-        return self._pack(self._by_leaf(totals))
+        return self._by_leaf(totals)

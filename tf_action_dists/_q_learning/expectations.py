@@ -5,18 +5,16 @@ Each row of a batch becomes some *cases*, each an action with a weight.
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from .._families.gumbel_softmax import straight_through
-from .._heads import Distribution, LeafDistribution, Model, Visit, members_by, visits
-from .._heads.dependent import grids
-from .._heads.dependent.steps import size
+from .._heads import Conditional, Distribution, acting, grids
+from .._heads.steps import size
 from .._numerics import noise, ops, shapes
 from .._spaces import Leaf, codec
 from .._types import Tree
@@ -109,20 +107,19 @@ class PerLeaf:
         elements: Elements,
         distribution: Callable[[tf.Tensor], Distribution],
         chosen: Mapping[int, float],
-        model: Model = None,
     ) -> None:
-        self._distribution, self._chosen, self._model = distribution, chosen, model
+        self._distribution, self._chosen = distribution, chosen
         self.features = elements.features
         self.names = tuple(part.leaf.name for part in elements.head.parts)
         self._elements, steps = elements, elements.steps
-        read = {source for i in range(len(steps)) for source in elements.sources(i)}
+        read, needs = elements.head.structure.read, elements.head.structure.needs
         discrete = [i for i, step in enumerate(steps) if step.leaf.is_discrete]
         self.listed: tuple[int, ...] = ()
         for i in sorted(
             discrete, key=lambda i: (i not in read, 0 if i in read else steps[i].count)
         ):
             fits = size(steps, (*self.listed, i)) <= MOST_LISTED
-            if fits and set(elements.sources(i)) <= set(self.listed):
+            if fits and set(needs[i]) <= set(self.listed):
                 self.listed += (i,)
         rest = [i for i in discrete if i not in self.listed]
         self.relaxed = [
@@ -133,63 +130,53 @@ class PerLeaf:
         self._values = grids.values_of(steps, self.listed)
         self.count = size(steps, self.listed) * self._draws
 
-    def _traverse(self, inputs: tf.Tensor, act: Callable[[list[int], Visit], tf.Tensor]) -> None:
-        """Call `act` for each step. Like independent leaves go together, as further rows."""
-        head, turns = self._elements.head, itertools.count()
-        if head.structure:
-            visits.traverse(self._distribution(inputs), lambda _, visit: act([next(turns)], visit))
-            return
-        pieces = tf.split(inputs, [part.family.width for part in head.parts], 1)
-        for members in members_by(
-            None
-            if i in self.listed or not part.merge_key
-            else (part.merge_key, self._chosen.get(i))
-            for i, part in enumerate(head.parts)
-        ):
-            part, joined = head.parts[members[0]], tf.concat([pieces[i] for i in members], 1)
-            batch = part.batch(tf.reshape(joined, [-1, part.family.width]), self._model, None)
-            act(list(members), Visit(LeafDistribution(part.leaf, batch)))
+    def _likeness(self, i: int) -> Hashable:
+        """Like steps are treated together if this is equal."""
+        step, elements = self._elements.steps[i], self._elements
+        target = self._chosen.get(step.place), len(elements.scopes[step.place])
+        return i if i in self.listed else (i in self.relaxed, bool(step.parents), target)
 
     def expectation(self, inputs: tf.Tensor) -> Expectation:
         steps, rows = self._elements.steps, tf.shape(inputs)[0]
         zeros = tf.zeros([rows * self.count])
         listed, scored, order, features, scores = [zeros], [zeros], list[int](), [], []
 
-        def act(members: list[int], visit: Visit) -> tf.Tensor:
-            step, n, hot = steps[i := members[0]], len(members), None
+        def act(_: list[int], node: Conditional) -> tf.Tensor:
+            step, n, hot = steps[i := node.group[0]], len(node.group), None
             if i in self.listed:
                 index = tf.tile(np.repeat(self._values[i], self._draws, 0), [rows, 1])
-                action, logp = visit.action_at(index), visit.logp_at(index)
-                # Where it does not count, its values share the weight of one case.
-                listed.append(visit.counted(logp + math.log(step.count)) - math.log(step.count))
+                action, logp = node.action_at(index), node.logp_at(index)
+                # Where it is inactive, its values share the weight of one case.
+                listed.append(node.if_active(logp + math.log(step.count)) - math.log(step.count))
                 entropy = -tf.maximum(logp, _LEAST_LOGP)
             elif i in self.relaxed:
-                logits, seed = visit.branch_logits(), noise.as_seed(None)
+                logits, seed = node.branch_logits(), noise.as_seed(None)
                 index, hot = straight_through(logits, step.leaf.branches, seed)
-                action, entropy = visit.action_at(index), visit.dist.entropy()
+                action, entropy = node.action_at(index), node.dist.entropy()
             elif i in self.scored:
-                action, entropy = visit.dist.sample(), visit.dist.entropy()
-                logp = tf.reduce_sum(tf.reshape(visit.counted(visit.dist.logp(action)), [-1, n]), 1)
+                action, entropy = node.dist.sample(), node.dist.entropy()
+                logp = tf.reduce_sum(tf.reshape(node.if_active(node.dist.logp(action)), [-1, n]), 1)
                 scored.append(logp - tf.stop_gradient(logp))
             else:
-                action = visit.dist.sample()
-                entropy = -visit.dist.logp(action)
+                action = node.dist.sample()
+                entropy = -node.dist.logp(action)
                 if not step.parents:  # Cases should differ by choice, and not by chance.
-                    action, entropy = self._shared(action, n), self._shared(entropy, n)
+                    action, entropy = self._shared(action), self._shared(entropy)
             if hot is None:
                 hot = codec.to_features(step.leaf, as_values(step.leaf, action))
             if step.place in self._chosen:
                 parts = len(self._elements.scopes[step.place])
-                target = visit.zeros() + self._chosen[step.place] / parts
+                target = node.zeros() + self._chosen[step.place] / parts
             else:
-                target = entropy_targets.automatic(visit)
-            order.extend(members)
-            features.append(tf.reshape(visit.counted(hot), [-1, self.count, n * step.features]))
-            pairs = visit.counted(tf.stack([entropy, target], 1))
+                target = entropy_targets.automatic(node)
+            order.extend(node.group)
+            hot = node.if_active(shapes.unrows(hot, node.dist.inputs, [step.features]))
+            features.append(tf.reshape(hot, [-1, self.count, n * step.features]))
+            pairs = node.if_active(tf.stack([entropy, target], -1))
             scores.append(tf.reshape(pairs, [-1, self.count, n, 2]))
             return action
 
-        self._traverse(repeat(inputs, self.count), act)
+        acting.traverse(self._distribution(repeat(inputs, self.count)), act, self._likeness)
         weights = self._weights(tf.add_n(listed), tf.add_n(scored))
         owners = np.eye(len(self.names), dtype=np.float32)[[steps[i].place for i in order]]
         by_step = tf.reduce_sum(weights[..., None, None] * tf.concat(scores, 2), 1)
@@ -200,11 +187,9 @@ class PerLeaf:
         joined = tf.gather(joined, columns, axis=2) if (np.diff(columns) < 0).any() else joined
         return Expectation(weights, joined, entropies, targets, entropies - targets)
 
-    def _shared(self, x: tf.Tensor, leaves: int) -> tf.Tensor:
+    def _shared(self, x: tf.Tensor) -> tf.Tensor:
         """Give each case of a row the draws of the first."""
-        tail = shapes.dims(x)[1:]
-        first = tf.reshape(x, [-1, self.count, leaves, *tail])[:, 0]
-        return tf.reshape(repeat(first, self.count), [-1, *tail])
+        return repeat(tf.reshape(x, [-1, self.count, *shapes.dims(x)[1:]])[:, 0], self.count)
 
     def _weights(self, listed: tf.Tensor, scored: tf.Tensor) -> tf.Tensor:
         """`scored` is zero. Its softmax has the gradient of (n - 1) / n of the estimate's."""

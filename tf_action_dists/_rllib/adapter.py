@@ -11,10 +11,10 @@ import tensorflow as tf
 from ray.rllib.models.tf import tf_action_dist as stock
 
 from .. import _names
-from .._distributions.binding import SHELLS
+from .._distributions.for_head import DROP_INS
 from .._exploration import process
-from .._families import AUTOMATIC, Family, built_in
-from .._heads import Recipe, head_for
+from .._families import AUTOMATIC, FullFamily, built_in
+from .._heads import HeadSpec, head_for
 from .config.fields import Row
 from .config.settings import ParsedConfig
 from .observations import mask_reader
@@ -83,12 +83,12 @@ class Adapter:
         return {"log_std_limit": None if limit == np.inf else limit}
 
     @classmethod
-    def _recipe(cls, config: ParsedConfig) -> Recipe | None:
+    def _head_spec(cls, config: ParsedConfig) -> HeadSpec | None:
         """None if the config names a distribution that was registered with RLlib itself."""
         settings = config.settings
         if (name := settings.name_in(config)) is None:
             return None
-        return Recipe(
+        return HeadSpec(
             settings.dist if name == settings.name else name,  # else a policy's own override
             {**cls._default_options(config), **settings.options},
             settings.own_classes(),
@@ -107,9 +107,9 @@ class Adapter:
     ) -> ActionHead | None:
         """The head of a policy with this config, or an error that says why it cannot work."""
         cls._check_config(config)
-        if (recipe := cls._recipe(config)) is None:
+        if (spec := cls._head_spec(config)) is None:
             return None
-        head, settings = head_for(space, recipe), config.settings
+        head, settings = head_for(space, spec), config.settings
         cls._check_head(config, head)
         mask_reader(config, obs_space, head)
         cls._check_exploration(config, head)
@@ -124,7 +124,7 @@ class Adapter:
             stock_exploration.check(config, head, needs_logp=needs_logp)
 
     @classmethod
-    def _check_process(cls, used: process.Process | None, families: Sequence[Family]) -> None:
+    def _check_process(cls, used: process.Process | None, families: Sequence[FullFamily]) -> None:
         if cls._NEEDS_BEHAVIOUR_LOGP and used and not process.has_logp(used, families):
             warnings.warn(
                 f"{cls._ALGORITHM} relies on the behaviour log-prob, and {type(used).__name__} has "
@@ -167,7 +167,7 @@ class Adapter:
             )
         # It measures how far a policy has moved only for subclasses of two of RLlib's classes.
         name = settings.name.removeprefix(_names.PREFIX)
-        bases = SHELLS.get(built_in(name), object).__bases__ if name in _names.FAMILIES else ()
+        bases = DROP_INS.get(built_in(name), object).__bases__ if name in _names.FAMILIES else ()
         is_stock = {stock.Categorical, stock.Deterministic}.intersection(bases)
         is_known = config["framework"] == "tf" and is_stock
         can_measure = not is_ours or cls._RUNS_PARAMETER_NOISE or is_known

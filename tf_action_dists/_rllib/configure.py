@@ -16,11 +16,11 @@ from ray.tune.registry import get_trainable_cls
 
 from .. import _names, _spaces, _wrappers
 from .._agent.encoding import check_space
+from .._demonstrations.sources import Demonstrations
 from .._exploration import process
 from .._families import REGISTERED
 from .._heads import choice
 from .._heads.rules import as_rules
-from ..demonstrations._sources import Demonstrations
 from ..migrate import Legacy
 from . import action_spaces, classes, env_masks, offline
 from .adapter import Adapter
@@ -31,7 +31,7 @@ from .config.ranges import check_ranges
 from .config.settings import KEY, OWN_EXPLORATION, ParsedConfig, Settings
 from .envs import make_env
 from .patches.keras_choice import refuse_keras_3
-from .patches.model_config import with_recipe
+from .patches.model_config import with_head_spec
 from .policy import Configured
 from .registry import register
 from .runner import adapt_runner
@@ -90,6 +90,8 @@ def configure(
     """
     if not isinstance(config, AlgorithmConfig):
         raise TypeError(f"Expected an AlgorithmConfig such as PPOConfig(), not {config!r}.")
+    _spaces.check_size(config.action_space)  # Copying the config would copy these spaces.
+    _spaces.check_depth(config.observation_space, "observation")
     register()
     draft = config.copy(copy_frozen=False)
     use_old_stack(draft)
@@ -149,7 +151,7 @@ def _choose(config: AlgorithmConfig, dist: Dist, options: dict[str, Any]) -> Set
         if isinstance(name, str) and name in REGISTERED and name not in settings.own:
             own_classes.store(REGISTERED[name], settings.own, name)
     known = {key: None if searches.is_search(value) else value for key, value in options.items()}
-    choice.Recipe(dict(enumerate(dists)), known, settings.own_classes()).check()
+    choice.HeadSpec(dict(enumerate(dists)), known, settings.own_classes()).check()
     settings.options = {**settings.options, **_plain(options, settings)}
     return settings
 
@@ -234,8 +236,8 @@ def _parsed(config: AlgorithmConfig) -> ParsedConfig:
 
 def _store(config: AlgorithmConfig, adapter: type[Adapter], settings: Settings) -> None:
     setattr(config, KEY, settings.to_dict())
-    if not searches.holds_search(vars(config)) and (recipe := adapter._recipe(_parsed(config))):
-        config.model = with_recipe(config.model, str(settings.name_in(config)), recipe)
+    if not searches.holds_search(vars(config)) and (spec := adapter._head_spec(_parsed(config))):
+        config.model = with_head_spec(config.model, str(settings.name_in(config)), spec)
     for policies in searches.candidates(config.policies):
         for spec in policies.values():  # a whole config of its own inherits nothing
             if isinstance(spec.config, AlgorithmConfig):
@@ -282,7 +284,7 @@ def _check(config: AlgorithmConfig, adapter: type[Adapter]) -> list[str]:
         evaluation = config.get_evaluation_config_object()
         messages += audit(adapter, _parsed(evaluation), None, None)[1]
     adapter._check_config(fields)
-    choice.Recipe(settings.dist, settings.options, settings.own_classes()).check()
+    choice.HeadSpec(settings.dist, settings.options, settings.own_classes()).check()
     (specs, remarks), parts, heads = _peek(config, settings), [], []
     messages += remarks
     for spec in specs:

@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._distributions.factory import class_for
-from .._heads.gauges import gauges
+from .._heads import metrics
 from .types import ActionHead, Array, Leaf, Policy, SampleBatch
 
 MOST_BATCHES, _MOST_ROWS = 8, 128  # the latter, of each
@@ -31,6 +31,7 @@ class Diagnosis:
     def __init__(self, policy: Policy, head: ActionHead) -> None:
         self._policy, self._head = policy, head
         self._said: set[tuple[str, str]] = set()  # Each remark is a warning only once.
+        self._groups: list[list[int]] = []  # These leaves are measured together.
         self._latest: Noted | None = None
         self._kept: tuple[Noted, ...] = ()  # It keeps each `_stride`th since the last report.
         self._count, self._stride = 0, 1
@@ -65,7 +66,8 @@ class Diagnosis:
             cls = class_for(self._head)
             now, before, after = (cls(x, self._policy.model) for x in inputs)
             has_kl = all(part.family.stochastic for part in self._head.parts)
-            return gauges(now), {"kl": tf.reduce_mean(before.kl(after))} if has_kl else {}
+            self._groups, sums = metrics.measure(now)
+            return sums, {"kl": tf.reduce_mean(before.kl(after))} if has_kl else {}
 
         spec, session = tf.TensorSpec([None, self._policy._input_width]), self._policy.get_session()
         if session is None:
@@ -91,11 +93,10 @@ class Diagnosis:
             others = [each for each in self._kept if each is not noted]
             rows = np.concatenate([_real_rows(x, self._outputs(x)) for x in (*others, noted)])
             self._earlier, self._kept, self._count, self._stride = (noted, now), (), 0, 1
-            each, moved = self._measure(rows, *(pair or [rows, rows]))
+            sums, moved = self._measure(rows, *(pair or [rows, rows]))
         report: dict[str, Any] = {k: float(x) for k, x in moved.items() if pair}
         report |= {"leaves": {}, "remarks": []}
-        for part, found in zip(self._head.parts, each, strict=True):
-            found = {key: np.asarray(x) for key, x in found.items()}
+        for part, found in zip(self._head.parts, metrics.by_leaf(self._groups, sums), strict=True):
             name = part.leaf.name
             report["leaves"][name] = {key: float(x.mean()) for key, x in found.items()}
             for kind, words in (
@@ -132,7 +133,7 @@ def _remarks(leaf: Leaf, found: Mapping[str, Array]) -> Iterator[tuple[str, str]
     elif leaf.is_discrete and found.get("entropy", np.inf) < _LEAST_SHARE * found.get(
         "max_entropy", 0
     ):
-        share = max(found["entropy"] / found["max_entropy"], 0)
+        share = max((found["entropy"] / found["max_entropy"]).item(), 0)
         yield "has collapsed", f"its entropy is {share:.2%} of the most, so it no longer explores"
     if "on_bound" in found and (flags := found["on_bound"] > _MOST_ON_BOUND).any():
         yield (

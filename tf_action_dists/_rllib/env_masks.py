@@ -12,8 +12,8 @@ import numpy as np
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from .. import _spaces
+from .._demonstrations.tables import MASKS
 from .._spaces import one_of
-from ..demonstrations._tables import MASKS
 from .types import Space, Stock, Tree
 
 INNER = "observation"  # the key of the env's own observation, beside the mask's

@@ -11,7 +11,7 @@ import tensorflow as tf
 from .. import _files, _names, _spaces
 from .._agent import Agent, non_finite
 from .._export import formats, frozen, lowering
-from .._export.step import Step
+from .._export.step import ExportedStep
 from . import (
     connectors,
     registry,  # noqa: F401  (for every adapter)
@@ -46,7 +46,7 @@ def export_policy(
     if format not in _names.FORMATS:
         raise ValueError(_names.unknown("format", format, _names.FORMATS))
     policy, is_folder = unwrapped(policy), format == "savedmodel"
-    step = Step(_agent(policy), is_portable=not is_folder)
+    step = ExportedStep(_agent(policy), is_portable=not is_folder)
     _files.refuse_existing(target := pathlib.Path(path), may_be_empty_folder=is_folder)
     with _files.draft_of(target) as draft:
         if is_folder:
@@ -65,14 +65,14 @@ def _agent(policy: Policy) -> Agent:
 
 
 def inputs_of(policy: Policy | LoadedPolicy, format: str) -> str:
-    specs = Step(_agent(unwrapped(policy)), is_portable=format != "savedmodel").specs
+    specs = ExportedStep(_agent(unwrapped(policy)), is_portable=format != "savedmodel").specs
     return ", ".join(
         f"{name} {x.dtype.name}[{', '.join(map(str, ['batch', *x.shape[1:]]))}]"
         for name, x in specs.items()
     )
 
 
-def _save(policy: Policy, step: Step, explore: bool, path: str) -> None:
+def _save(policy: Policy, step: ExportedStep, explore: bool, path: str) -> None:
     functions = [functools.partial(step, draws) for draws in (False, True)]
     places = {"serving_default": int(bool(explore)), "greedy": 0, "sample": 1}
     if policy.framework == "tf":
@@ -85,7 +85,7 @@ def _save(policy: Policy, step: Step, explore: bool, path: str) -> None:
     tf.saved_model.save(module, path, {key: both[place] for key, place in places.items()}, options)
 
 
-def _convert(policy: Policy, step: Step, explore: bool, format: str) -> bytes:
+def _convert(policy: Policy, step: ExportedStep, explore: bool, format: str) -> bytes:
     if format == "onnx":
         formats.check_onnx_is_installed()
     function = functools.partial(step, explore)

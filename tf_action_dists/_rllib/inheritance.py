@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import _spaces
-from .._heads import Recipe
+from .._heads import HeadSpec
 from .._spaces import one_of
 from .adapter import Adapter
 from .agents import agent_of
@@ -67,8 +67,8 @@ def conflicts(config: AlgorithmConfig, source: AlgorithmConfig, space: Space) ->
 
     def meaning(each: AlgorithmConfig) -> dict[str, Any]:
         parsed = ParsedConfig(each.to_dict())
-        settings, recipe = parsed.settings, _adapter(each)._recipe(parsed) or Recipe()
-        names = [part.name for part in recipe.parts(space)]
+        settings, spec = parsed.settings, _adapter(each)._head_spec(parsed) or HeadSpec()
+        names = [part.name for part in spec.parts(space)]
         found = {"dist": ",".join(names), "mask": settings.action_mask or None, **settings.rules}
         found |= {"normalize_values": settings.normalize_values, "wrappers": settings.wrappers}
         found |= settings.options

@@ -1,4 +1,7 @@
-"""The classes behind the registered names. RLlib calls them as `cls(inputs, model)`."""
+"""The classes behind the registered names. RLlib's catalog knows a distribution only by name.
+
+A configured policy asks them for nothing but the model's width, and calls its head's own class.
+"""
 
 from __future__ import annotations
 
@@ -10,16 +13,16 @@ from ray.rllib.models import ModelCatalog
 
 from .. import _names
 from .._distributions.base import TFActionDistribution
-from .._distributions.binding import SHELLS
 from .._distributions.caches import by_value
 from .._distributions.factory import class_for
+from .._distributions.for_head import DROP_INS
 from .._distributions.multi_action import MultiActionDistribution
 from .._families import REGISTERED, built_in
-from .._heads import Recipe, head_for
+from .._heads import HeadSpec, head_for
 from .adapter import Adapter, adapter_for
 from .patches import graph_restore
 from .patches.keras_choice import use_tf_keras
-from .patches.model_config import Carrier
+from .patches.model_config import CustomModelConfig
 from .types import Config, ModelV2, Space, TensorLike
 
 
@@ -41,9 +44,9 @@ class _Named:
 
     @classmethod
     def _class_for(cls, space: Space, model_config: Config | None, adapter: type[Adapter]) -> Any:
-        carrier = (model_config or {}).get("custom_model_config")
-        if isinstance(carrier, Carrier) and carrier.name == cls._NAME:
-            return carrier.class_for(space)
+        custom = (model_config or {}).get("custom_model_config")
+        if isinstance(custom, CustomModelConfig) and custom.name == cls._NAME:
+            return custom.class_for(space)
         return _default_class(cls._CHOICE, space, adapter._bounded_box(None))
 
     @classmethod
@@ -57,12 +60,12 @@ class _Named:
 @by_value
 def _default_class(choice: str | type, space: Space, bounded_box: str) -> Any:
     """The class for a name used without `configure`, under RLlib's defaults."""
-    return class_for(head_for(space, Recipe(choice, normalized=True, bounded_box=bounded_box)))
+    return class_for(head_for(space, HeadSpec(choice, normalized=True, bounded_box=bounded_box)))
 
 
 @functools.cache
 def _define(name: str, family: type | None = None) -> type:
-    base = SHELLS.get(built_in(name)) if name in _names.FAMILIES else None
+    base = DROP_INS.get(built_in(name)) if name in _names.FAMILIES else None
     base = MultiActionDistribution if name == "multi_action" else base or TFActionDistribution
     choice, name = family or name, _names.PREFIX + name
     attributes = {"_NAME": name, "_CHOICE": choice, "__module__": f"{__package__}.registry"}

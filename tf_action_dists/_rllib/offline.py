@@ -13,11 +13,11 @@ from ray.rllib.offline.io_context import IOContext
 
 from .. import _spaces
 from .._action_tuple import ActionSpec
+from .._demonstrations.arrays import Spaces
+from .._demonstrations.sources import Demonstrations, as_provider, has_own_spaces
+from .._demonstrations.spec import BehaviorSpec, provenance
+from .._demonstrations.trajectory import Columns, join, learnable
 from .._spaces import codec
-from ..demonstrations._arrays import Spaces
-from ..demonstrations._sources import Demonstrations, as_provider, has_own_spaces
-from ..demonstrations._spec import BehaviorSpec, provenance
-from ..demonstrations._trajectory import Columns, join, learnable
 from .adapter import Adapter
 from .config import searches
 from .config.settings import READER, Settings
@@ -165,7 +165,7 @@ class Reader(InputReader):
                 columns,
                 ActionSpec.from_space(policy.action_space),
                 is_masked=is_masked,
-                provisos=getattr(getattr(policy, "_head", None), "provisos", None),
+                conditions=getattr(getattr(policy, "_head", None), "conditions", None),
             )
             if note:
                 warnings.warn(note, stacklevel=1)

@@ -39,7 +39,7 @@ from .networks import adapting, image_network, standardizing
 from .parts import LOGP_PARTS, PartRecorder
 from .patches import free_log_std, previous_actions, stock_exploration
 from .patches.keras_choice import refuse_keras_3
-from .patches.model_config import with_recipe
+from .patches.model_config import with_head_spec
 from .patches.towers import OnTowers
 from .types import ActionHead, Config, Leaf, ModelV2, Nest, SampleBatch, Space, Tree
 
@@ -154,8 +154,8 @@ class Configured(Adapter, OnTowers):
         adapting.accept_whole_nests(config, obs_space)
         is_whole = config["model"]["_disable_preprocessor_api"] or _spaces.children(obs_space)
         model = adapting.chosen_model(config, config["model"], obs_space, is_flat=not is_whole)
-        if recipe := self._recipe(config):
-            model = with_recipe(model, str(config.settings.name_in(config)), recipe)
+        if spec := self._head_spec(config):
+            model = with_head_spec(model, str(config.settings.name_in(config)), spec)
             if previous_actions.need_help(model, self._leaves):
                 model["_disable_action_flattening"] = True
         config["model"] = dict(model)
@@ -170,6 +170,11 @@ class Configured(Adapter, OnTowers):
         self.config["_disable_action_flattening"] = self.given.config["_disable_action_flattening"]
         if self._towers:
             self.multi_gpu_tower_stacks = [self._towers]
+
+    def _init_dist_class(self) -> type | None:
+        """RLlib finds the class that is registered under our name, which would only forward."""
+        found = super()._init_dist_class()
+        return found and (self._head_class or found)
 
     def _update_model_view_requirements_from_init_state(self) -> None:
         # Every kind of policy calls this between making its model and its placeholders.

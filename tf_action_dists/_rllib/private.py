@@ -54,7 +54,7 @@ NAMES = {
     "models.modelv2": "_cache",
     "offline.dataset_reader": "_ioctx",
     "policy.dynamic_tf_policy_v2": (
-        "_do_loss_init _initialize_loss_from_dummy_batch _input_dict _is_tower"
+        "_do_loss_init _init_dist_class _initialize_loss_from_dummy_batch _input_dict _is_tower"
     ),
     "policy.eager_tf_policy": "_traced_learn_on_batch_helper",
     "policy.eager_tf_policy_v2": (

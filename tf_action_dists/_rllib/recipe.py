@@ -13,10 +13,10 @@ import numpy as np
 from ray.rllib.algorithms import appo, dqn, impala, sac
 from ray.rllib.algorithms.ppo import PPOConfig
 
-from .. import _names
+from .. import _names, _spaces
 from .._agent import images
-from .._families import Family
-from .._heads import Recipe
+from .._families import FullFamily
+from .._heads import HeadSpec
 from .._types import Dist, Options, Space
 from .configure import configure
 from .envs import make_env
@@ -56,6 +56,7 @@ def recipe(
     cls, tune = _RECIPES[algo]
     config = cls().environment(env, env_config=dict(env_config or {}))
     with contextlib.closing(make_env(config, settings.get("wrappers") or ())) as made:
+        _spaces.check_size(made.action_space)
         task = _Task(made.observation_space, made.action_space, dist, int(steps), settings)
     if task.space is None or getattr(made, "possible_agents", None):
         raise ValueError(f"recipe needs an env with a single agent, not {env!r}. Use configure.")
@@ -209,7 +210,7 @@ def free_spread(space: Space, dist: Dist, initial_std: float, settings: Options)
     return options if any(family.has_free_spread for family in families) else {}
 
 
-def _families(space: Space, dist: Dist, settings: Options) -> list[Family]:
+def _families(space: Space, dist: Dist, settings: Options) -> list[FullFamily]:
     keywords = inspect.getfullargspec(configure).kwonlyargs
     options = {key: value for key, value in settings.items() if key not in keywords}
-    return [part.family for part in Recipe(dist, options, normalized=True).parts(space)]
+    return [part.family for part in HeadSpec(dist, options, normalized=True).parts(space)]

@@ -10,9 +10,9 @@ import numpy as np
 
 from .. import _spaces
 from .._action_tuple import ActionSpec, ActionTuple
+from .._demonstrations.spec import BehaviorSpec, encoded_shape, observation_leaves, provenance
+from .._demonstrations.trajectory import Columns, flat_observations, side_by_side
 from .._spaces import codec
-from ..demonstrations._spec import BehaviorSpec, encoded_shape, observation_leaves, provenance
-from ..demonstrations._trajectory import Columns, flat_observations, side_by_side
 from .agents import agent_of
 from .types import Leaf, Nest, Policy, Space
 

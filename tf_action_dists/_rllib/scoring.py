@@ -10,13 +10,13 @@ import tensorflow as tf
 from .. import _spaces
 from .._action_tuple import ActionTuple, LogProbsTuple
 from .._agent import DIST_INPUTS, OBS
+from .._demonstrations.provider import DemonstrationProvider
+from .._demonstrations.sources import Demonstrations, as_provider
+from .._demonstrations.spec import BehaviorSpec
+from .._demonstrations.trajectory import Columns
 from .._heads import head_for
 from .._numerics.ops import IMPOSSIBLE
 from .._spaces.masks import flat_sizes
-from ..demonstrations import DemonstrationProvider
-from ..demonstrations._sources import Demonstrations, as_provider
-from ..demonstrations._spec import BehaviorSpec
-from ..demonstrations._trajectory import Columns
 from .adapter import Adapter, adapter_for
 from .agents import agent_of
 from .config.settings import ParsedConfig
@@ -46,11 +46,11 @@ class Scorer:
         self._policy = policy = _policy_of(policy)
         self._translator, self._spec = Translator(policy, spec), spec.action_spec
         adapter = policy if isinstance(policy, Adapter) else adapter_for(policy.model)
-        if (recipe := adapter._recipe(ParsedConfig(policy.config))) is None:
+        if (head_spec := adapter._head_spec(ParsedConfig(policy.config))) is None:
             raise ValueError(
                 "Scoring needs a policy with this package's distributions, or RLlib's."
             )
-        self._head = head_for(policy.action_space, recipe)
+        self._head = head_for(policy.action_space, head_spec)
         self._distribution = getattr(policy, "_enumerated", None) or self._head
 
     def __call__(self, c: Columns) -> tuple[np.ndarray, LogProbsTuple, ActionTuple]:

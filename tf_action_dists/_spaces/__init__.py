@@ -1,4 +1,14 @@
 """Action spaces, and the forms that their actions take. Nothing here imports TensorFlow."""
 
-from .leaf import Kind, Leaf, check_width, describe, leaf, path_name, typeless_box
-from .tree import children, leaves, map_boxes, pack, unpack, walk
+from .leaf import MAX_WIDTH, Kind, Leaf, check_width, describe, leaf, path_name, typeless_box
+from .tree import (
+    MAX_LEAVES,
+    check_depth,
+    check_size,
+    children,
+    leaves,
+    map_boxes,
+    pack,
+    unpack,
+    walk,
+)

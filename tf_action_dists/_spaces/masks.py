@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Mapping
 
@@ -20,17 +21,18 @@ def by_leaf(
     mask: Nest,
     path: Path = (),
     *,
-    strict: bool = True,
-    any_shape: bool = False,
+    strict: bool,
+    any_shape: bool,
 ) -> dict[Path, Array]:
-    """The `[..., size]` mask of each leaf that has one.
+    """Give the `[..., size]` mask of each leaf that has one.
 
     Args:
         sizes: the entries that each leaf takes.
         mask: flat or a nest, at any level. A tuple that is no nest is joined end to end, as
             Gymnasium's masks for a MultiDiscrete must be.
-        strict: whether to refuse a mask where none is taken.
-        any_shape: leave it to the caller to check the mask of a single leaf.
+        strict: false for the mask in an observation. That has one axis of rows, and then its
+            entries in any shape. It may also hold masks for leaves that take none.
+        any_shape: leave it to the caller to check a single leaf's mask, which may have more axes.
     """
     taken = flat_sizes(space, sizes, path)
     needed, parts, where = sum(taken.values()), children(space) or {}, describe(space, path)
@@ -48,6 +50,8 @@ def by_leaf(
         )
         return {key: piece for found in below for key, piece in found.items()}
     pieces = [arrays.cast(as_array(x), np.float32) for x in _pieces(mask)]
+    if not strict and (parts or not any_shape):
+        pieces = list(map(_flat_rows, pieces))
     if any(x.shape == () for x in pieces):
         raise ValueError(f"The mask for {where} is a single value. It needs an entry per choice.")
     allowed = arrays.concat(pieces)
@@ -77,6 +81,10 @@ def flat_sizes(space: Space, sizes: Mapping[Path, int], path: Path = ()) -> dict
         for below, each in found
         if sizes[below] and (len(found) == 1 or leaf(each).is_discrete)
     }
+
+
+def _flat_rows(x: Array) -> Array:
+    return arrays.library(x).reshape(x, [-1, math.prod(tuple(x.shape)[1:] or x.shape)])
 
 
 def _pieces(mask: Nest) -> list[Nest]:

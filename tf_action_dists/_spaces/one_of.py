@@ -10,7 +10,7 @@ import numpy as np
 
 from .._types import Nest, Path, Space
 from .leaf import describe
-from .tree import children, leaves, pack
+from .tree import check_size, children, leaves, pack
 
 
 class Alternatives(gym.spaces.Tuple):
@@ -19,6 +19,8 @@ class Alternatives(gym.spaces.Tuple):
 
 def as_tuples(space: Space, marked: Collection[Path] = (), path: Path = ()) -> Space:
     """With `Alternatives` for each OneOf, and for the Tuples at the paths `marked`."""
+    if not path:
+        check_size(space)
     if isinstance(space, gym.spaces.OneOf):
         space = Alternatives([gym.spaces.Discrete(len(space)), *space.spaces])
     if (parts := children(space)) is None:

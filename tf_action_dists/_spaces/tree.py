@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
 
 from .._types import Path, Space
-from .leaf import Leaf, leaf, path_name
+from .leaf import MAX_WIDTH, Leaf, leaf, path_name
+
+MAX_DEPTH = 32
+MAX_LEAVES = 4096
 
 
 def children(space: Space | None) -> dict[Any, Space] | None:
@@ -19,6 +23,38 @@ def children(space: Space | None) -> dict[Any, Space] | None:
     if isinstance(space, gym.spaces.Tuple):
         return dict(enumerate(space.spaces))
     return None
+
+
+def _parts(space: Space | None) -> Iterable[Space] | None:
+    is_one_of = isinstance(space, gym.spaces.OneOf)
+    if not (is_one_of or isinstance(space, (gym.spaces.Dict, gym.spaces.Tuple))):
+        return None
+    return space.spaces.values() if isinstance(space.spaces, dict) else space.spaces  # type: ignore[union-attr]
+
+
+def check_depth(space: Space | None, what: str) -> None:
+    """Refuse a nest that would exhaust the stack of whatever copies or prints it."""
+    level = [space]
+    for _ in range(MAX_DEPTH + 1):
+        level = list({id(part): part for nest in level for part in _parts(nest) or ()}.values())
+    if level:
+        raise ValueError(f"The {what} space is nested deeper than the limit of {MAX_DEPTH} levels.")
+
+
+def check_size(space: Space | None) -> None:
+    """Refuse an action space that is past a limit, before anything is allocated for it."""
+    check_depth(space, "action")
+    pending, count, sizes = [space], 0, []
+    while pending and count <= MAX_LEAVES:
+        if (parts := _parts(part := pending.pop())) is None:
+            sizes.append(math.prod(map(int, getattr(part, "shape", None) or ())))
+        pending += parts or ()
+        count += not parts
+    if count > MAX_LEAVES:
+        raise ValueError(f"The action space has more leaves than the limit of {MAX_LEAVES}.")
+    # A single leaf that is too large is left to an error that names it.
+    if (total := sum(size for size in sizes if size <= MAX_WIDTH)) > MAX_WIDTH:
+        raise ValueError(f"The action space has {total} elements, over the limit of {MAX_WIDTH}.")
 
 
 def walk(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:

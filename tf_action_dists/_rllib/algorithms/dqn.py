@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 import warnings
 from typing import Any
@@ -18,7 +19,6 @@ from ray.rllib.utils.exploration import Exploration
 from ... import _spaces
 from ..._agent import OBS, MaskReader
 from ..._agent.columns import Columns
-from ..._distributions.binding import with_arguments
 from ..._distributions.factory import class_for
 from ..._exploration.epsilon_greedy import EachBranch, EpsilonGreedy
 from ..._exploration.process import Process
@@ -151,7 +151,7 @@ class DQN(ValuePolicy):
         assert self._head
         self._layout = layout_for(self._elements) if self._elements else OneBranch(self._head)
         if self._enumerated:
-            self._head_class = with_arguments(EnumeratedDistribution, {"layout": self._layout})
+            self._head_class = functools.partial(EnumeratedDistribution, layout=self._enumerated)
         self._acting_class, atoms = self._head_class, config["num_atoms"]
         ends = config["v_min"], config["v_max"]
         self._support = np.linspace(*ends, atoms, dtype=np.float32) if atoms > 1 else None

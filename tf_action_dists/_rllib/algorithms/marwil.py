@@ -8,7 +8,6 @@ import tensorflow as tf
 from ray.rllib.algorithms.bc import BCConfig
 from ray.rllib.algorithms.marwil import MARWILConfig
 
-from ... import _spaces
 from ..config import fields
 from ..config.fields import Row, is_schedule
 from ..config.settings import ParsedConfig
@@ -44,8 +43,7 @@ class MARWIL(GradientPolicy):
     @classmethod
     def _check_head(cls, config: ParsedConfig, head: ActionHead) -> None:
         super()._check_head(config, head)
-        is_alone = not (_spaces.children(head.space) or head.structure)
-        has_log_std = is_alone and head.parts[0].family.log_stds
+        has_log_std = head.is_one_leaf and head.parts[0].family.log_stds
         if config["bc_logstd_coeff"] > 0 and not has_log_std:
             raise ValueError(
                 "bc_logstd_coeff needs a log_std, so diag_gaussian or squashed_gaussian on a Box."

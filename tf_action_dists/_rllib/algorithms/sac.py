@@ -183,7 +183,8 @@ class SAC(ValuePolicy):
 
     @functools.cached_property
     def _acting_class(self) -> type:
-        return ModelCatalog.get_action_dist(self.action_space, self.config["model"])[0]
+        named = ModelCatalog.get_action_dist
+        return self._head_class or named(self.action_space, self.config["model"])[0]
 
     def _apply_mask(self, head: ActionHead, read_mask: MaskReader) -> None:
         mask_outputs(self.model.action_model, head, read_mask)
@@ -225,7 +226,7 @@ class SAC(ValuePolicy):
         setting = self.config["target_entropy"]
         if self._elements:
             chosen = entropy_targets.chosen(setting, self._elements.head)
-            return PerLeaf(self._elements, self._distribution, chosen, self.model)
+            return PerLeaf(self._elements, self._distribution, chosen)
         if self.model.discrete:
             target = None if setting in (None, "auto") else float(setting)
             return Tabulated(_spaces.leaf(self.action_space), target)

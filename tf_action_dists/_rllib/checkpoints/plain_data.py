@@ -17,8 +17,8 @@ import numpy as np
 import tensorflow as tf
 from ray.rllib.utils.schedules import Schedule
 
+from ..._demonstrations.spec import space_from_json, space_to_json
 from ..._exploration.process import Process
-from ...demonstrations._spec import space_from_json, space_to_json
 from ..types import Config
 
 Json: TypeAlias = "dict[str, Json] | list[Json] | str | float | None"

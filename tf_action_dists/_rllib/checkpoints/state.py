@@ -174,17 +174,17 @@ def _describe(policy: Policy, config: ParsedConfig) -> str:
     """All that decides which actions a model's outputs stand for."""
     settings = config.settings
     try:
-        if (recipe := policy._recipe(config)) is None:
+        if (spec := policy._head_spec(config)) is None:
             return repr(config["model"]["custom_action_dist"])
     except ImportError:  # These weights can do without the user's class.
         return ", ".join(path for path, _ in settings.own.values())
-    words, parts = [], recipe.parts(policy.action_space)
+    words, parts = [], spec.parts(policy.action_space)
     for part in parts:
         idle = {"validate", *(k for k in _FACTORS if part.options.get(k) == 1)}
         shown = {k: v for k, v in sorted(part.options.items()) if k not in idle}
         where = f" at '{_spaces.path_name(part.leaf.path)}'" if part.leaf.path else ""
         words.append(f"{part.name}{f' {shown}' if shown else ''}{where}")
-    if not recipe.normalized and any(part.env.normalized() is not part.env for part in parts):
+    if not spec.normalized and any(part.env.normalized() is not part.env for part in parts):
         words.append("normalize_actions=False")
     words += [f"{what}={as_mapping(found)}" for what, found in settings.rules.items() if found]
     if settings.action_mask:

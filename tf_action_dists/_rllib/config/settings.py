@@ -79,11 +79,11 @@ class Settings:
 
     def check_rules_used(self, heads: Sequence[ActionHead]) -> None:
         """With several policies, each rule of `given` and `only_if` must fit one of them."""
-        spaces = [[part.env for part in head.parts] for head in heads]
+        spaces = [rules.Leaves([part.env for part in head.parts]) for head in heads]
         for what, found in self.rules.items():
             for rule in found:
-                if not any(rules.fits(what, rule, leaves) for leaves in spaces):
-                    known = [[_spaces.path_name(x.path) for x in leaves] for leaves in spaces]
+                if not any(leaves.fit(what, rule) for leaves in spaces):
+                    known = [[_spaces.path_name(x.path) for x in leaves.each] for leaves in spaces]
                     said = f"{what}={rules.as_mapping([rule])}"
                     raise ValueError(f"{said} fits no policy. Their leaves are {known}.")
 

@@ -1,7 +1,7 @@
-"""Carry a recipe to the distribution class, which sees only the model's config.
+"""Carry the arguments of the head to the distribution class, which sees only the model's config.
 
 That rejects unknown keys, and any key in `custom_model_config` would reach a user's model as a
-keyword argument. So the recipe rides on the dict that holds those.
+keyword argument. So they ride on the dict that holds those.
 """
 
 from __future__ import annotations
@@ -12,18 +12,18 @@ from typing import Any
 
 from ..._distributions.caches import by_value
 from ..._distributions.factory import class_for
-from ..._heads import Recipe, head_for
+from ..._heads import HeadSpec, head_for
 from ..types import Config, Space
 
 
-class Carrier(dict):
+class CustomModelConfig(dict):
     """The user's `custom_model_config`. It pickles as a plain dict; each policy makes its own."""
 
     name: str
     class_for: Callable[[Space], Any]
 
-    def __deepcopy__(self, memo: dict[int, object]) -> Carrier:
-        twin = Carrier(copy.deepcopy(dict(self), memo))
+    def __deepcopy__(self, memo: dict[int, object]) -> CustomModelConfig:
+        twin = CustomModelConfig(copy.deepcopy(dict(self), memo))
         vars(twin).update(vars(self))
         return twin
 
@@ -31,8 +31,8 @@ class Carrier(dict):
         return dict, (dict(self),)
 
 
-def with_recipe(model_config: Config, name: str, recipe: Recipe) -> Config:
-    carrier = Carrier(model_config.get("custom_model_config") or {})
-    carrier.name = name
-    carrier.class_for = by_value(lambda space: class_for(head_for(space, recipe)))
-    return {**model_config, "custom_action_dist": name, "custom_model_config": carrier}
+def with_head_spec(model_config: Config, name: str, spec: HeadSpec) -> Config:
+    custom = CustomModelConfig(model_config.get("custom_model_config") or {})
+    custom.name = name
+    custom.class_for = by_value(lambda space: class_for(head_for(space, spec)))
+    return {**model_config, "custom_action_dist": name, "custom_model_config": custom}

@@ -13,7 +13,7 @@ from ray.rllib.utils.exploration import Exploration
 from ray.rllib.utils.schedules import PiecewiseSchedule
 
 from ... import _spaces
-from ..._distributions.binding import SHELLS
+from ..._distributions.for_head import DROP_INS
 from ..._exploration import process
 from ..._exploration.epsilon_greedy import EpsilonGreedy
 from ..._heads import Distribution, Part
@@ -45,13 +45,17 @@ def check(config: Config, head: ActionHead, *, needs_logp: bool) -> None:
     alone = None if first.leaf.path else first.leaf.kind
     if kind in EPSILON_GREEDY and (alone != "discrete" or first.family.appends_mask):
         remedy = "EpsilonGreedy(...)"
-    elif kind == "SoftQ" and not (alone and issubclass(SHELLS.get(first.cls, object), Categorical)):
+    elif kind == "SoftQ" and not (
+        alone and issubclass(DROP_INS.get(first.cls, object), Categorical)
+    ):
         remedy = "Boltzmann(...)"
     elif kind in _NOISES and alone == "box" and not first.family.fills_box:
         remedy = "EpsilonGreedy(...)"
     elif kind in _NOISES and (alone not in ("box", "simplex") or first.family.is_circular):
         remedy = "GaussianNoise(...) or OrnsteinUhlenbeck(...)"
-    elif kind == "Random" and (head.structure or any(map(_defeats_random, head.parts))):
+    elif kind == "Random" and (
+        not head.structure.is_independent or any(map(_defeats_random, head.parts))
+    ):
         remedy = "EpsilonGreedy(1.0)"
     else:
         if needs_logp and kind in (*EPSILON_GREEDY, *_NOISES, "Random"):

@@ -1,1 +1,0 @@
-"""Heads whose leaves depend on each other: `given`, `only_if`, "autoregressive" and OneOf."""

@@ -1,0 +1,142 @@
+"""What a head knows before it has any inputs: its steps, their groups, and their model outputs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from .._numerics import ops
+from .._numerics.masks import as_allowed
+from .._numerics.shapes import Dims, dims
+from .._spaces import masks
+from .._spaces.conditions import OnlyIf
+from .._types import Nest, Space
+from . import mask_shapes
+from .arguments import width_of
+from .choice import Part
+from .masking import Mask, Masking
+from .rules import Given
+from .steps import Group, Scope, by_leaf, plan, union
+
+
+class Structure:
+    """
+    Attributes:
+        scopes: the steps of each leaf.
+        laid_out: the steps in the order of their model outputs.
+        widths: the number of model outputs of each leaf.
+        needs: for each step, those on which its distribution, its mask or its activity may depend.
+        read: the steps that another needs.
+        is_independent: each leaf is one step that needs no other, and has room for its mask.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        parts: Sequence[Part],
+        given: Sequence[Given] = (),
+        only_if: Sequence[OnlyIf] = (),
+    ) -> None:
+        self.space, self.parts = space, parts
+        self.steps = steps = plan(parts, given, only_if)
+        self.scopes, self.masking = by_leaf(steps), Masking(steps)
+        self.laid_out = union(*self.scopes)
+        self.widths = [sum(sum(steps[i].blocks) for i in own) for own in self.scopes]
+        self.width = int(sum(self.widths))
+        self.mask_sizes = {part.leaf.path: part.family.mask_size for part in parts}
+        self.needs = [union(self.sources(i), step.deciders) for i, step in enumerate(steps)]
+        self.read = set(union(*self.needs))
+        is_chained = any(part.is_chained for part in parts)
+        self.is_independent = not (self.read or self.masking.carried or is_chained)
+        self.is_validated = any(part.validates(None) for part in parts)
+        self.signature = tuple((s.place, s.parents, s.conditions, s.rows) for s in steps)
+        features = [steps[i].features * steps[i].is_embedded for i in self.laid_out]
+        self.first_features = dict(zip(self.laid_out, np.cumsum([0, *features]), strict=False))
+        self.plans: dict[Hashable, object] = {}  # Variable elimination keeps its plans here.
+
+    def sources(self, i: int) -> Scope:
+        """List the steps whose values its inputs may depend on."""
+        return union(self.steps[i].parents, self.masking.carried.get(i, ()))
+
+    # Groups. Each list of them is in an order in which they can be visited.
+
+    def _grouped(self, levels: Sequence[int], key: Callable[[int], Hashable]) -> list[Group]:
+        groups: dict[Hashable, list[int]] = {}
+        for i, step in enumerate(self.steps):
+            form = self.needs[i], step.conditions, step.rows
+            likeness = levels[i], step.part.family, *map(bool, form), i in self.masking.carried
+            groups.setdefault((likeness, key(i)) if step.part.can_merge else i, []).append(i)
+        return sorted(map(tuple, groups.values()), key=lambda group: levels[group[0]])
+
+    def acting_groups(self, key: Callable[[int], Hashable] = lambda i: ()) -> list[Group]:
+        """To choose an action, like steps go together once all that they need is chosen.
+
+        Steps stay apart if `key` differs between them.
+        """
+        levels: list[int] = []
+        for needs in self.needs:
+            levels.append(max((levels[i] + 1 for i in needs), default=0))
+        return self._grouped(levels, key)
+
+    @functools.cached_property
+    def draw_groups(self) -> list[Group]:
+        return self.acting_groups()
+
+    @functools.cached_property
+    def score_groups(self) -> list[Group]:
+        """To score a stored action, like steps go together even if one is given the other.
+
+        Only a step that may be inactive must come first, since its greedy value may stand in.
+        """
+        levels: list[int] = []
+        for i in range(len(self.steps)):
+            waits = (levels[p] + 1 for p in self.sources(i) if self.steps[p].conditions)
+            levels.append(max(waits, default=0))
+        return self._grouped(levels, lambda i: ())
+
+    @functools.cached_property
+    def single_steps(self) -> list[Group]:
+        return [(i,) for i in range(len(self.steps))]
+
+    # Model outputs and masks.
+
+    def split(self, x: tf.Tensor) -> tuple[dict[int, list[tf.Tensor]], dict[int, tf.Tensor]]:
+        """Give the blocks of each step that are not empty, and the masks that are carried."""
+        sizes = {i: list(filter(None, self.steps[i].blocks)) for i in self.laid_out}
+        extra = [n for n in [width_of(x) - self.width] if n]
+        widths = [n for own in sizes.values() for n in own] + extra
+        pieces = iter(tf.split(x, widths, -1) if len(widths) > 1 else [x])
+        blocks = {i: [next(pieces) for _ in own] for i, own in sizes.items()}
+        return blocks, self.masking.tables(next(pieces)) if extra else {}
+
+    def read_masks(self, mask: Nest, batch: Dims | None) -> list[tuple[int, Mask]]:
+        """Share a mask out among the steps. `batch` is None for the mask in an observation."""
+        strict, any_shape = batch is not None, not self.is_independent
+        found = masks.by_leaf(self.space, self.mask_sizes, mask, strict=strict, any_shape=any_shape)
+        return [
+            pair
+            for part, own in zip(self.parts, self.scopes, strict=True)
+            if (allowed := found.get(part.leaf.path)) is not None
+            for pair in mask_shapes.read(self.steps, part, own, as_allowed(allowed), batch)
+        ]
+
+    def masked(self, x: tf.Tensor, mask: Nest, *, is_observed: bool) -> tf.Tensor:
+        """Write the mask into the inputs, along with any that they carry already."""
+        steps, masking, (blocks, carried) = self.steps, self.masking, self.split(x)
+        given = [(i, Mask(masking.unpack(i, t), masking.carried[i])) for i, t in carried.items()]
+        given += self.read_masks(mask, None if is_observed else dims(x)[:-1])
+        left = {}
+        for i, own in masking.look_ahead(given).items():
+            if masking.is_written(i, own):
+                blocks[i][0] = masking.write(i, blocks[i][0], own)
+            else:
+                left[i] = own
+        flat = [(steps[i].part.family, block) for i, own in blocks.items() for block in own]
+        if not left:
+            return tf.concat([block for _, block in flat], -1) if len(flat) > 1 else flat[0][1]
+        # Half precision cannot hold the packed bits.
+        wide = [ops.widen(block, masks=family.has_logits) for family, block in flat]
+        return tf.concat(wide + masking.pack(left, wide[0]), -1)
