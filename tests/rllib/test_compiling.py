@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tree
+from numpy.testing import assert_allclose
 from ray.rllib.execution.rollout_ops import standardize_fields
 from ray.rllib.models import ModelCatalog
 from ray.rllib.models.tf.fcnet import FullyConnectedNetwork
@@ -12,10 +13,12 @@ from ray.rllib.utils.metrics.learner_info import LearnerInfoBuilder
 from scipy import stats as scipy_stats
 
 import tf_action_dists as tfad
+from tests.distributions.cases import subsets
 from tests.rllib.training import built, learn, small_config
 from tf_action_dists._calls import program
 from tf_action_dists._calls.session import QuickRun
 from tf_action_dists._calls.xla import Compiler
+from tf_action_dists._numerics import counts
 from tf_action_dists._rllib import epochs
 
 tf1 = tf.compat.v1
@@ -107,11 +110,17 @@ def test_validation_keeps_its_checks(framework):
             policy.compute_actions_from_input_dict(SampleBatch(obs=np.full((3, 2), np.nan, "f")))
 
 
-def test_a_subset_is_not_compiled():
+@pytest.mark.parametrize(
+    ("most_terms", "outcome"), [(16, "compiled"), (1, "not compiled: XLA would slow it down")]
+)
+def test_a_subset_is_compiled_unless_its_sums_are_long(most_terms, outcome, monkeypatch):
+    monkeypatch.setattr(counts, "_MOST_TERMS", most_terms)
     with built(configured("tf2", task="MultiBinary", dist="subset", k=2)) as algo:
         for _ in range(5):
-            act(algo.get_policy(), 3)
-        assert outcomes(algo) == ["not compiled: XLA would slow it down"]
+            bits, _, extra = act(algo.get_policy(), 3)
+        assert outcomes(algo) == [outcome]
+    oracle = subsets(2)(extra["action_dist_inputs"][0].astype(float))
+    assert_allclose(extra["action_logp"], list(map(oracle.logp, bits)), atol=1e-5)
 
 
 class WithStrings(FullyConnectedNetwork):

@@ -13,6 +13,8 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import tensorflow as tf
 
+from .._numerics import noise
+from .._numerics.ops import MATERIALIZED, materialized
 from . import graphs
 from . import program as programs
 from .program import Program
@@ -86,6 +88,10 @@ class Compiler:
             return op.outputs
         if op.type in programs.RANDOM:
             return self._stateless(op, inputs, seed).op
+        if op.type == "Identity" and MATERIALIZED in op.name.rpartition("/")[2]:
+            return [materialized(inputs[0])]
+        if op.type == "StatelessMultinomial" and tf.get_static_value(op.inputs[1]) == 1:
+            return [tf.cast(noise.inverse_cdf_draw(inputs[0], inputs[2]), op.outputs[0].dtype)]
         copy = graphs.clone(op, inputs, {})
         if op.type in _OPPOSITE and op.outputs[0].dtype.is_floating:
             inner = op.inputs[0].op

@@ -208,6 +208,9 @@ class FullFamily(Family):
             # The built-in densities are finite past their bounds, and a user's may not be.
             wrong = self.interval.outside(x)
             x = ops.clamp(x, *self.interval.ends(x)) if self.is_users else x
+            if ops.in_xla():
+                # A GPU sums each row in one thread, which is slow if that thread also scores it.
+                return ops.materialized(ops.rule_out(ops.as_columns(self.logp(p, x)), wrong))
         else:
             return ops.as_columns(self.logp(p, x))
         return ops.rule_out(ops.as_columns(self.logp(p, x)), wrong)

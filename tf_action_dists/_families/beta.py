@@ -11,7 +11,16 @@ import numpy as np
 import tensorflow as tf
 
 from .._numerics import noise
-from .._numerics.ops import clamp, clip, constant, nonnegative, pass_through, same, with_gradient
+from .._numerics.ops import (
+    clamp,
+    clip,
+    constant,
+    in_xla,
+    nonnegative,
+    pass_through,
+    same,
+    with_gradient,
+)
 from .._numerics.special import log_gamma_and_digamma
 from .._spaces import Leaf
 from .._types import Options
@@ -31,10 +40,25 @@ class Shapes(NamedTuple):
     mean_log_above: tf.Tensor  # E[log(1 - u)]
 
 
+def _shapes(inputs: tf.Tensor) -> tf.Tensor:
+    kept = clamp(inputs, -_LIMIT, _LIMIT)
+    grown = tf.exp(kept)
+    return with_gradient(
+        1 + tf.math.log(1 + grown),
+        [inputs],
+        lambda g: [g * same(inputs, kept) * grown / (1 + grown)],
+    )
+
+
 def _with_moments(alpha: tf.Tensor, beta: tf.Tensor, precision: tf.DType) -> Shapes:
-    log_gamma, digamma = log_gamma_and_digamma(tf.stack([alpha, beta, alpha + beta]), precision)
-    of_alpha, of_beta, of_sum = tf.unstack(log_gamma)
-    psi_alpha, psi_beta, psi_sum = tf.unstack(digamma)
+    shapes = [alpha, beta, alpha + beta]
+    if in_xla():  # It fuses the three into one pass, which a stack would prevent.
+        log_gammas, digammas = zip(
+            *(log_gamma_and_digamma(x, precision) for x in shapes), strict=True
+        )
+    else:
+        log_gammas, digammas = map(tf.unstack, log_gamma_and_digamma(tf.stack(shapes), precision))
+    (of_alpha, of_beta, of_sum), (psi_alpha, psi_beta, psi_sum) = log_gammas, digammas
     below, above = psi_alpha - psi_sum, psi_beta - psi_sum
     log_beta = with_gradient(
         of_alpha + of_beta - of_sum, [alpha, beta], lambda g: [g * below, g * above]
@@ -60,14 +84,10 @@ class Beta(Bounded, Spread):
         return np.log(self.interval.span)
 
     def prepare(self, inputs: tf.Tensor) -> Shapes:
-        kept = clamp(inputs, -_LIMIT, _LIMIT)
-        grown = tf.exp(kept)
-        shapes = with_gradient(
-            1 + tf.math.log(1 + grown),
-            [inputs],
-            lambda g: [g * same(inputs, kept) * grown / (1 + grown)],
-        )
-        alpha, beta = tf.split(shapes, 2, 1)
+        if in_xla():
+            alpha, beta = map(_shapes, tf.split(inputs, 2, 1))
+        else:
+            alpha, beta = tf.split(_shapes(inputs), 2, 1)
         return _with_moments(alpha, beta, inputs.dtype)
 
     def _stretch(self, below: tf.Tensor, above: tf.Tensor) -> tf.Tensor:

@@ -19,8 +19,8 @@ from .._numerics.ops import (
     IMPOSSIBLE,
     checked_index,
     indicator,
-    is_portable,
     nonnegative,
+    occurrences,
     rule_out,
     score_function,
     with_gradient,
@@ -108,12 +108,8 @@ class Slate(FullFamily):
 
     def _counts(self, index: tf.Tensor, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor]:
         """How often each item occurs, `[rows, n]`, and the slate's places in that, flattened."""
-        rows = tf.shape(index)[0]
-        place = index + self.width * tf.range(rows)[:, None]
-        if is_portable():
-            return tf.reduce_sum(tf.one_hot(index, self.width, dtype=dtype), 1), place
-        counts = tf.math.unsorted_segment_sum(tf.ones_like(index, dtype), place, rows * self.width)
-        return tf.reshape(counts, [-1, self.width]), place
+        place = index + self.width * tf.range(tf.shape(index)[0])[:, None]
+        return occurrences(index, self.width, dtype), place
 
     def _steps(self, p: Items, index: tf.Tensor, values: tf.Tensor | None = None) -> Places:
         counts, place = self._counts(index, p.logits.dtype)

@@ -22,12 +22,15 @@ from .._numerics.masks import is_allowed
 from .._numerics.ops import (
     IMPOSSIBLE,
     clip,
+    constant,
     differ,
     indicator,
+    materialized,
     nan_of,
     nonnegative,
+    pass_through,
     positive,
-    replace_nan,
+    row_sums,
     rule_out,
 )
 from ._full import Faults, FullFamily
@@ -96,17 +99,19 @@ class Subset(FullFamily):
         n, fixed = self.size, tf.stop_gradient(logits)
         edge = tf.math.top_k(fixed, min(self._k + 1, n)).values[:, -2:]
         halfway = tf.reduce_mean(edge, 1, keepdims=True)
-        fixed, shift, step = fixed - halfway, tf.zeros_like(halfway), math.log(2 * n)
+        weights = materialized(tf.exp(tf.minimum(fixed - halfway, 40.0)))
+        shift, step = tf.zeros_like(halfway), math.log(2 * n)
         while step > 2 / math.sqrt(min(self._k, n / 4)):
             step /= 2
-            excess = tf.reduce_sum(tf.sigmoid(fixed - shift), 1, keepdims=True) - self._k
-            shift += step * tf.sign(excess)
-        return logits - halfway - shift
+            expected = tf.reduce_sum(weights / (weights + tf.exp(shift)), 1, keepdims=True)
+            shift += step * tf.sign(expected - self._k)
+        return pass_through(fixed - halfway - shift, logits)
 
     def prepare(self, inputs: tf.Tensor, temperature: tf.Tensor | None = None) -> Bits:
-        top = tf.stop_gradient(tf.nn.relu(inputs))  # +inf counts as NaN
-        spoiled = tf.reduce_sum(nan_of(tf.stop_gradient(inputs)) + (top - top), 1, keepdims=True)
-        inputs = replace_nan(inputs)
+        is_sound = inputs < math.inf  # +inf counts as NaN.
+        faults = tf.reduce_sum(indicator(~is_sound, inputs), 1, keepdims=True)
+        spoiled = tf.where(faults > 0, constant(math.nan, inputs), constant(0, inputs))
+        inputs = tf.where(is_sound, inputs, constant(0, inputs))
         allowed = indicator(is_allowed(inputs), inputs)
         count = tf.reduce_sum(allowed, 1, keepdims=True)
         free = positive(count - self._k)
@@ -114,9 +119,8 @@ class Subset(FullFamily):
         if temperature is not None:
             logits = clip(logits / temperature, -_LARGEST, _LARGEST)
         logits = logits * allowed + (1 - allowed) * IMPOSSIBLE
-        odds = self._balanced(logits * free)
-        log_off, log_on = -tf.nn.softplus(odds), -tf.nn.softplus(-odds)
-        tree = counts.Tree(tf.exp(log_off), tf.exp(log_on), self._k)
+        odds = materialized(self._balanced(logits * free))
+        (log_off, log_on), tree = counts.log_chances(odds), counts.Tree(odds, self._k)
         log_chance = free * tf.math.log(tree.chance + (1 - free[:, 0]))[:, None] + spoiled
         log_off = free * log_off + (1 - free) * allowed * IMPOSSIBLE
         log_on = free * log_on + (1 - free) * (1 - allowed) * IMPOSSIBLE
@@ -141,7 +145,7 @@ class Subset(FullFamily):
 
     def logp(self, p: Bits, x: tf.Tensor) -> tf.Tensor:
         on = tf.cast(x, p.logits.dtype)
-        logp = tf.reduce_sum(on * p.log_on + (1 - on) * p.log_off, 1, keepdims=True) - p.log_chance
+        logp = row_sums(on * p.log_on + (1 - on) * p.log_off) - p.log_chance
         return rule_out(logp, differ(tf.reduce_sum(on, 1, keepdims=True), p.count))
 
     def _chances(self, p: Bits) -> tuple[tf.Tensor, tf.Tensor]:
@@ -155,12 +159,12 @@ class Subset(FullFamily):
 
     def entropy(self, p: Bits) -> tf.Tensor:
         off, on = self._chances(p)
-        return p.log_chance - tf.reduce_sum(off * p.log_off + on * p.log_on, 1, keepdims=True)
+        return p.log_chance - row_sums(off * p.log_off + on * p.log_on)
 
     def kl(self, p: Bits, q: Bits) -> tf.Tensor:
         off, on = self._chances(p)
         gaps = off * (p.log_off - q.log_off) + on * (p.log_on - q.log_on)
-        return nonnegative(tf.reduce_sum(gaps, 1, keepdims=True) + (q.log_chance - p.log_chance))
+        return nonnegative(row_sums(gaps) + (q.log_chance - p.log_chance))
 
     def input_faults(self, p: Bits) -> Faults:
         return {f"fewer than k={self.k} items are allowed": p.count < self._k}

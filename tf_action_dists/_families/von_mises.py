@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import math
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._numerics import noise
-from .._numerics.ops import clip, constant, indicator, positive, with_gradient
+from .._numerics.ops import clamp, clip, constant, materialized, positive, with_gradient
 from .._numerics.special import circle_sums
 from ._bounded import Bounded
 from ._centred import LARGEST_INPUT, Centred
@@ -109,28 +110,42 @@ class VonMises(Bounded, Centred):
         is_inside = (tf.abs(y) <= 1) | self.leaf.fixed
         return self.interval.project(tf.where(is_inside, x, self.placed(_wrapped(y), x)))
 
-    def _turned(self, p: Angles, angle: tf.Tensor | float) -> tf.Tensor:
-        half_turns = (tf.atan2(p.sin, p.cos) + angle) / math.pi
-        return tf.stop_gradient(self.placed(_wrapped(half_turns), p.cos))
+    def _towards(self, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        """Give the action that lies in the direction of the point (x, y)."""
+        half_turns = materialized(tf.atan2(y, x)) / math.pi
+        return tf.stop_gradient(self.placed(_wrapped(half_turns), x))
 
     def sample(self, p: Angles, seed: tf.Tensor) -> tf.Tensor:
-        """A ratio of uniforms: δ / 2 is the direction of a point (a, b) whose `trial` is below 1.
+        """Draw by a ratio of uniforms: δ / 2 is the direction of a point (a, b) in a region.
 
-        That region lies in a rectangle. Given that a point is in the region, `trial` says nothing
-        of its direction, so the one with the least is a fair choice among those accepted.
+        The region lies in a rectangle. One uniform proposes a direction, as a point on the
+        rectangle's edge, and it is accepted with the region's share of that thin wedge. One more
+        uniform decides on all proposals, by where it falls among the chances of rejecting the
+        first, the first two, and so on.
         """
         twice = 2 * p.kappa
-        widest = tf.minimum(1 / twice, 1.0)  # sin²(δ / 2) where |b| is largest
-        a, v = tf.unstack(noise.uniform(twice, seed, lead=(2, _PROPOSALS)))
-        b = (v - 0.5) * (2 * tf.sqrt(widest * tf.exp(-twice * widest)))
-        b_squared = b * b
-        radius_squared = a * a + b_squared
-        trial = radius_squared * tf.exp(twice * b_squared / radius_squared)
-        chosen = indicator(trial <= tf.reduce_min(trial, 0), a)
-        return self._turned(p, 2 * tf.atan2(*(tf.reduce_sum(x * chosen, 0) for x in (b, a))))
+        widest = tf.minimum(1 / twice, 1.0)  # This is sin²(δ / 2) where |b| is largest.
+        height = tf.sqrt(widest * tf.exp(-twice * widest))
+
+        def on_edge(u: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            around = 4 * u - 2  # From -2 to 2, it runs along the bottom, the far side and the top.
+            return tf.minimum(2 - tf.abs(around), 1.0), height * clamp(around, -1.0, 1.0)
+
+        uniforms = noise.uniform(twice, seed, lead=(_PROPOSALS + 1,))
+        a, b = on_edge(uniforms[: _PROPOSALS - 1])
+        inverse = 1 / (a * a + b * b)
+        rejections = materialized(1 - inverse * tf.exp(-twice * (b * b * inverse)))
+        chosen, *others, decider = tf.unstack(uniforms)
+        all_rejected = itertools.accumulate(tf.unstack(rejections), tf.multiply)
+        for chance, proposal in zip(all_rejected, others, strict=True):
+            chosen = tf.where(decider < chance, proposal, chosen)
+        a, b = on_edge(chosen)
+        # The square of a + ib has the direction δ, and the product with it turns the centre by δ.
+        x, y = (a - b) * (a + b), 2 * a * b
+        return self._towards(p.cos * x - p.sin * y, p.sin * x + p.cos * y)
 
     def mode(self, p: Angles) -> tf.Tensor:
-        return self._turned(p, 0.0)
+        return self._towards(p.cos, p.sin)
 
     def logp(self, p: Angles, x: tf.Tensor) -> tf.Tensor:
         angle = self.centred(x, x.dtype, math.pi)

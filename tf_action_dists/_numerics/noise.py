@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 
 import numpy as np
@@ -9,6 +10,7 @@ import tensorflow as tf
 
 from .._types import Seed
 from .ops import in_xla, is_portable, with_gradient
+from .shapes import dims
 
 # Seeds are pairs of int32, the only kind that XLA takes.
 _ANY_SEED = {"shape": [2], "minval": -(2**31), "maxval": 2**31 - 1}
@@ -103,10 +105,33 @@ def uniform(like: tf.Tensor, seed: tf.Tensor, lead: tuple[int, ...] = ()) -> tf.
 
 
 def categorical(logits: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    """An int32 index `[rows, 1]`. A row of NaN draws one past the last."""
+    """Draw an int32 index `[rows, 1]`. A row of NaN may draw one past the last."""
+    if in_xla():
+        return inverse_cdf_draw(logits, seed)
     return tf.raw_ops.StatelessMultinomial(
         logits=logits, num_samples=1, seed=seed, output_dtype=tf.int32
     )
+
+
+def inverse_cdf_draw(logits: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """Draw as `categorical` does, with two uniforms for each row. XLA makes one for each logit.
+
+    The first picks a block of about √n values, and the second a value within the block.
+    """
+    n = dims(logits)[1] or 0
+    size = math.isqrt(n - 1) + 1
+    weights = tf.exp(logits - tf.reduce_max(logits, 1, keepdims=True))
+    blocks = tf.reshape(tf.pad(weights, [[0, 0], [0, -n % size]]), [-1, -(-n // size), size])
+
+    def pick(masses: tf.Tensor, u: tf.Tensor) -> tf.Tensor:
+        sums = tf.cumsum(masses, 1)
+        # Rounding may make the sums differ around a mass of zero, which must never be picked.
+        is_passed = (sums >= u * tf.reduce_max(sums * tf.sign(masses), 1, True)) & (masses > 0)
+        return tf.argmax(tf.cast(is_passed, tf.float32), 1, tf.int32)
+
+    first, second = tf.unstack(uniform(logits[:, :1], seed, (2,)))
+    block = pick(tf.reduce_sum(blocks, 2), first)
+    return (block * size + pick(tf.gather(blocks, block, batch_dims=1), second))[:, None]
 
 
 def gumbel(like: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

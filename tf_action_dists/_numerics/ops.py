@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
 from tensorflow.python.framework.ops import gradient_registry
 
 from .._spaces.arrays import constant as _constant
@@ -28,6 +29,23 @@ untransformed = tf.autograph.experimental.do_not_convert
 def in_xla() -> bool:
     """Whether the ops being built belong to a `jit_compile=True` function."""
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+MATERIALIZED = "tfad_materialized"  # A policy's compiler puts a barrier in place of such an op.
+
+
+def materialized(x: tf.Tensor) -> tf.Tensor:
+    """Make XLA compute `x` once and store it, and not fuse it into each op that reads it."""
+    stored = optimization_barrier(x)[0] if in_xla() else tf.identity(x, MATERIALIZED)
+    return pass_through(stored, x) if in_xla() else stored  # The barrier has no gradient.
+
+
+def row_sums(x: tf.Tensor) -> tf.Tensor:
+    """Sum the rows of a wide table to `[rows, 1]`.
+
+    On a CPU, XLA would otherwise store each operand of the formula for `x`, broadcast ones too.
+    """
+    return tf.reduce_sum(materialized(x), 1, keepdims=True)
 
 
 # The name scope of ops that are bound for TFLite or ONNX, where float64 becomes float32.
@@ -111,6 +129,17 @@ def positive(x: tf.Tensor) -> tf.Tensor:
 def transpose(x: tf.Tensor) -> tf.Tensor:
     """Of a matrix. tf.transpose sends floats to oneDNN, which takes 100 µs to get started."""
     return tf.einsum("ij->ji", x) if x.dtype.is_floating else tf.transpose(x, [1, 0])
+
+
+def occurrences(index: tf.Tensor, n: int, dtype: tf.DType) -> tf.Tensor:
+    """Count how often each of n values occurs in each row of `index`."""
+    if is_portable():
+        return tf.reduce_sum(tf.one_hot(index, n, dtype=dtype), 1)
+    rows = tf.shape(index)[0]
+    place = index + n * tf.range(rows)[:, None]
+    return tf.reshape(
+        tf.math.unsorted_segment_sum(tf.ones_like(index, dtype), place, rows * n), [-1, n]
+    )
 
 
 def select(condition: TensorLike, a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
