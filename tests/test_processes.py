@@ -24,13 +24,13 @@ def examples(*pages):
 @pytest.mark.parametrize(
     "pages",
     [
-        "distributions families dependent-actions hybrid-actions exploration",
-        "rllib",
-        "demonstrations learning",
+        "reference/families how-to/choose-a-family how-to/dependent-actions how-to/explore",
+        "how-to/train",
+        "how-to/demonstrations",
     ],
 )
 def test_the_manuals_examples_run(pages, tmp_path, monkeypatch, ray_started):
-    """Other tests run the README's, and those of action-head.md and extending.md."""
+    """Other tests run those of the README, the tutorial, own-loop.md and own-family.md."""
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "manual"}
     with haste.without_grappler():
@@ -42,6 +42,18 @@ def test_the_manuals_examples_run(pages, tmp_path, monkeypatch, ray_started):
         algo.stop()
     tf.random.set_seed(None)
     assert running or "head" in names
+
+
+def test_the_tutorial_works_as_written(command, tmp_path, monkeypatch):
+    """It trains for fewer steps than the tutorial does."""
+    text = (ROOT / "docs/tutorial.md").read_text()
+    (tmp_path / "stall.py").write_text(re.search(r'"stall.py"\n(.*?)```', text, re.DOTALL)[1])
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    lines = re.findall(r"^tf-action-dists (.*)", text.replace("60000", "4000"), re.MULTILINE)
+    trained, evaluated, exported = (command(*line.split()).out for line in lines)
+    assert "run" in trained and "100" in evaluated and "in_stock" in exported
+    exec(examples("docs/tutorial.md"), names := {})
+    assert names["env"].action_space.contains(names["action"])
 
 
 def test_imports_stay_light_and_a_head_needs_no_ray_and_changes_nothing():
@@ -66,7 +78,7 @@ for name in tfad.__all__:
 tfad.register(), tfad.register()
 print(sys.modules["ray"].is_initialized(), tf.executing_eagerly())
 """
-    code = before + examples("docs/action-head.md") + after
+    code = before + examples("docs/how-to/own-loop.md") + after
     assert script(code).splitlines()[-1] == "False True False True"
 
 

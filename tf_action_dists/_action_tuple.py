@@ -74,8 +74,11 @@ class _Halves:
 class ActionTuple(_Halves):
     """Actions of several agents: float32 values and zero-based int32 indices.
 
-    >>> ActionTuple(continuous=[[0.5, 0.0]], discrete=[[2]]).discrete
-    array([[2]], dtype=int32)
+    A half that is left out has a width of zero.
+
+    Examples:
+        >>> ActionTuple(continuous=[[0.5, 0.0]], discrete=[[2]]).discrete
+        array([[2]], dtype=int32)
     """
 
     _DISCRETE_DTYPE = np.int32
@@ -85,8 +88,9 @@ class ActionTuple(_Halves):
 class LogProbsTuple(_Halves):
     """A float32 log-probability for each column of an `ActionTuple`.
 
-    >>> Categorical([[0.0, 0.0]]).log_probs_tuple([1]).discrete.shape
-    (1, 1)
+    Examples:
+        >>> Categorical([[0.0, 0.0]]).log_probs_tuple([1]).discrete.shape
+        (1, 1)
     """
 
     _DISCRETE_DTYPE = np.float32
@@ -148,9 +152,10 @@ def to_action_tuple(leaves: Sequence[Leaf], actions: Sequence[ArrayLike]) -> Act
 class ActionSpec:
     """The number of continuous actions, and the number of choices in each discrete branch.
 
-    >>> space = spaces.Dict(move=spaces.Box(-1, 1, (2,)), fire=spaces.Discrete(3, start=-1))
-    >>> ActionSpec.from_space(space).to_tuple({"move": [0.5, 0.0], "fire": 1}).discrete.tolist()
-    [[2]]
+    Examples:
+        >>> space = spaces.Dict(move=spaces.Box(-1, 1, (2,)), fire=spaces.Discrete(3, start=-1))
+        >>> ActionSpec.from_space(space).to_tuple({"move": [0.5, 0.0], "fire": 1}).discrete.tolist()
+        [[2]]
     """
 
     continuous_size: int
@@ -228,7 +233,7 @@ class ActionSpec:
         return ActionTuple(*join_columns(self._leaves, [draw(leaf) for leaf in self._leaves]))
 
     def to_tuple(self, action: Nest) -> ActionTuple:
-        """One nested action, or a nest of batches, as an `ActionTuple`."""
+        """One nested action, or a nest of batches, as an `ActionTuple`. Floats become float32."""
         if one_of.is_from_env(self._nest, action):
             action = one_of.from_env(self._nest, action)
         return to_action_tuple(self._leaves, _spaces.unpack(self._nest, action))

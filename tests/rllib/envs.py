@@ -45,7 +45,7 @@ TASKS = {
         {"steer": -1.2, "more": ([1, 0], [4])},
     ),
 }
-# With those, the rows of docs/support.md.
+# With those, the rows of the table that matrix.py prints.
 ROWS = TASKS | {
     "Box, discretized": (spaces.Box(-2, 2, (2,)), "discretized", [-1.2, 1.2]),
     "MultiDiscrete, 15,625 actions": (spaces.MultiDiscrete([5] * 6), "auto", [0, 3, 1, 4, 2, 0]),

@@ -1,4 +1,4 @@
-"""Train every algorithm on every space in both frameworks, and print the table in docs/support.md.
+"""Train every algorithm on every space in both frameworks, and print a table of the rewards.
 
 python -m tests.rllib.matrix [--algorithms PPO SAC] [--frameworks tf] [--tasks Box]
 """

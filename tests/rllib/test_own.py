@@ -75,7 +75,7 @@ with built(tfad.configure(config, dist, action_mask="legal", temperature=0.8)) a
         policy = Policy.from_checkpoint(sys.argv[1])["default_policy"]
         print(*policy.compute_log_likelihoods(np.ones((1, 4)), np.ones((1, 5))))
     """
-    codes = "import sys\n" + examples("docs/extending.md") + train, restore
+    codes = "import sys\n" + examples("docs/how-to/own-family.md") + train, restore
     found = [np.float32(script(code, tmp_path).splitlines()[-1].split()) for code in codes]
     assert_allclose(*found, atol=1e-6)
 

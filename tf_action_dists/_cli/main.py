@@ -16,6 +16,7 @@ from .text import Failed, shown
 def main(argv: Sequence[str] | None = None) -> int:
     args = parse(argv)
     os.environ.update(LOOPBACK, TF_USE_LEGACY_KERAS="1")
+    sys.path.append(os.getcwd())  # The module of an env or a wrapper may lie in this folder.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

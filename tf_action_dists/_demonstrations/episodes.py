@@ -1,4 +1,4 @@
-"""Join a file's records into steps and episodes. docs/demonstrations.md describes alignments."""
+"""Join a file's records into steps and episodes. docs/reference/formats.md has the rules."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ from .trajectory import DemonstrationTrajectory
 
 
 class DemonstrationProvider(abc.ABC):
-    """A source of recorded episodes."""
+    """A source of recorded episodes. Subclass it to read a format of your own."""
 
     @abc.abstractmethod
     def get_behavior_spec(self) -> BehaviorSpec:

@@ -1,4 +1,4 @@
-"""Read one .demo file. docs/demonstrations.md describes the format."""
+"""Read one .demo file. docs/reference/formats.md describes the format."""
 
 from __future__ import annotations
 

@@ -34,12 +34,14 @@ def record_demonstrations(
 ) -> pathlib.Path:
     """Run `policy(observation)` in `env`, or a new env of that id, and save the episodes.
 
-    A file already at `path` is replaced only once the new one is whole.
+    Values are stored as float32, and discrete observations one-hot. A file already at `path` is
+    replaced only once the new one is whole.
 
     Args:
         max_steps: stop after this many steps in all, even within an episode.
         seed: for the first reset.
-        action_mask: the key of the mask in a Dict observation, or else in the env's info.
+        action_mask: the key of the mask in a Dict observation, or else in the env's info. The mask
+            is flat or a nest, and in an observation it may also have axes for a leaf's parents.
     """
     if episodes < 1 or (max_steps is not None and max_steps < 1):
         raise ValueError(

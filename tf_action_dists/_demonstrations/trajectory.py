@@ -17,15 +17,25 @@ from .spec import BehaviorSpec
 
 
 class DemonstrationExperience(NamedTuple):
-    """One decision, and what it earned."""
+    """One decision, and what it earned.
+
+    Attributes:
+        obs: an array for each part of the observation.
+        reward: what the action earned.
+        done: the episode ended, for any reason.
+        action: the action, in one row.
+        prev_action: that of the step before.
+        action_mask: flat over the branches, and true where a value is allowed.
+        interrupted: the episode ended at a time limit.
+    """
 
     obs: list[np.ndarray]
     reward: float
-    done: bool  # the episode ended, for any reason
-    action: ActionTuple  # of one agent
+    done: bool
+    action: ActionTuple
     prev_action: ActionTuple
-    action_mask: np.ndarray  # flat over the branches; true is allowed
-    interrupted: bool  # it ended at a time limit
+    action_mask: np.ndarray
+    interrupted: bool
 
 
 class Columns(NamedTuple):
@@ -55,7 +65,7 @@ def join(trajectories: Sequence[DemonstrationTrajectory], *, with_obs: bool = Tr
 def active_columns(
     c: Columns, spec: ActionSpec, conditions: Sequence[OnlyIf] | None = None
 ) -> list[np.ndarray]:
-    """Which continuous and discrete columns count. By default, all but a OneOf's idle ones."""
+    """Find the active continuous and discrete columns. By default, only OneOfs decide that."""
     space = one_of.as_tuples(spec.to_space())
     leaves = _spaces.leaves(space)
     counts = active_leaves(
@@ -151,7 +161,10 @@ class DemonstrationTrajectory:
         )
 
     def to_sample_batch(self) -> Any:
-        """An RLlib SampleBatch, flattened as RLlib flattens, with actions in the env's units."""
+        """An RLlib SampleBatch, flattened as RLlib flattens, with actions in the env's units.
+
+        It also has a column `action_mask`.
+        """
         from ray.rllib.policy.sample_batch import SampleBatch
 
         c, steps = self._columns, len(self)

@@ -51,14 +51,15 @@ class TFActionDistribution(Distribution, stock.TFActionDistribution):
         seed: an int or a pair of ints that fixes the draw. A subclass finds it in `self.seed`.
         validate: raise on NaN inputs and impossible actions instead of scoring them.
 
-    >>> class Uniform(TFActionDistribution):
-    ...     def _build_sample_op(self):
-    ...         return self.inputs + tf.random.uniform(tf.shape(self.inputs))
-    ...
-    ...     def logp(self, x):
-    ...         return 0 * x[:, 0]
-    >>> Uniform(tf.zeros([3, 1])).entropy().shape.as_list()
-    [3]
+    Examples:
+        >>> class Uniform(TFActionDistribution):
+        ...     def _build_sample_op(self):
+        ...         return self.inputs + tf.random.uniform(tf.shape(self.inputs))
+        ...
+        ...     def logp(self, x):
+        ...         return 0 * x[:, 0]
+        >>> Uniform(tf.zeros([3, 1])).entropy().shape.as_list()
+        [3]
     """
 
     @classmethod

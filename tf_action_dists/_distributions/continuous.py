@@ -48,8 +48,9 @@ class DiagGaussian(GaussianDistribution):
         log_std_limit: log_stds are kept within ± this, or left free if None.
         std_scale: multiplies every standard deviation.
 
-    >>> DiagGaussian([[0.5, 0.0]]).std.numpy().tolist()
-    [[1.0]]
+    Examples:
+        >>> DiagGaussian([[0.5, 0.0]]).std.numpy().tolist()
+        [[1.0]]
     """
 
     _FAMILY = diag_gaussian.DiagGaussian
@@ -80,8 +81,9 @@ class SquashedGaussian(GaussianDistribution):
 
     log_stds are clipped to [-5, 2], and then `std_scale` multiplies every standard deviation.
 
-    >>> SquashedGaussian([[0.0, 0.0]], low=2, high=4).deterministic_sample().numpy().tolist()
-    [[3.0]]
+    Examples:
+        >>> SquashedGaussian([[0.0, 0.0]], low=2, high=4).deterministic_sample().numpy().tolist()
+        [[3.0]]
     """
 
     low, high = _LOW, _HIGH
@@ -114,8 +116,9 @@ class Beta(DropIn):
 
     Each shape is `1 + softplus(clip(input, ±13.8155))`, and the greedy action is the mean.
 
-    >>> Beta([[0.0, 0.0]], low=2, high=4).deterministic_sample().numpy().tolist()
-    [[3.0]]
+    Examples:
+        >>> Beta([[0.0, 0.0]], low=2, high=4).deterministic_sample().numpy().tolist()
+        [[3.0]]
     """
 
     low, high = _LOW, _HIGH
@@ -147,8 +150,9 @@ class Beta(DropIn):
 class Deterministic(DropIn, stock.Deterministic):  # ParameterNoise demands RLlib's
     """The inputs are the action. It adds zero to logp, entropy and KL.
 
-    >>> Deterministic([[0.5]]).sample().numpy().tolist()
-    [[0.5]]
+    Examples:
+        >>> Deterministic([[0.5]]).sample().numpy().tolist()
+        [[0.5]]
     """
 
     _FAMILY = deterministic.Deterministic
@@ -167,8 +171,9 @@ class Dirichlet(DropIn):
     Given an `action_space` of several axes, each vector along the last is its own Dirichlet.
     A masked input gives a share of exactly 0.
 
-    >>> Dirichlet([[0.0, 0.0]]).deterministic_sample().numpy().tolist()
-    [[0.5, 0.5]]
+    Examples:
+        >>> Dirichlet([[0.0, 0.0]]).deterministic_sample().numpy().tolist()
+        [[0.5, 0.5]]
     """
 
     _FAMILY = dirichlet.Dirichlet
@@ -216,8 +221,9 @@ class GumbelSoftmax(DropIn):
     the categorical. With `straight_through`, draws are one-hot but keep the relaxed gradient.
     Chosen by name for a Discrete space, it gives the index of the largest entry.
 
-    >>> GumbelSoftmax([[50.0, 0.0]], straight_through=True).sample().numpy().tolist()
-    [[1.0, 0.0]]
+    Examples:
+        >>> GumbelSoftmax([[50.0, 0.0]], straight_through=True).sample().numpy().tolist()
+        [[1.0, 0.0]]
     """
 
     _FAMILY = gumbel_softmax.GumbelSoftmax

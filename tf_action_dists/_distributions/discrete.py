@@ -33,8 +33,9 @@ _SPACE: Any = on_demand(lambda self: self._leaf.space)
 class Categorical(DropIn, stock.Categorical):  # SoftQ demands RLlib's as a base
     """One of n actions, with probabilities softmax(inputs / temperature).
 
-    >>> Categorical([[0.0, 0.0]]).probs().numpy().tolist()
-    [[0.5, 0.5]]
+    Examples:
+        >>> Categorical([[0.0, 0.0]]).probs().numpy().tolist()
+        [[0.5, 0.5]]
     """
 
     _FAMILY: ClassVar[type[FullFamily]] = categorical.Categorical
@@ -57,8 +58,9 @@ class Categorical(DropIn, stock.Categorical):  # SoftQ demands RLlib's as a base
 def get_categorical_class_with_temperature(t: float) -> type[Categorical]:
     """A `Categorical` whose temperature defaults to `t`.
 
-    >>> get_categorical_class_with_temperature(0.5)([[0.0, 1.0]]).temperature
-    0.5
+    Examples:
+        >>> get_categorical_class_with_temperature(0.5)([[0.0, 1.0]]).temperature
+        0.5
     """
     check_positive(t, "temperature")
 
@@ -77,8 +79,10 @@ class MultiCategorical(DropIn):
     The sizes may come from `action_space` or the model's space instead. As in RLlib, actions for
     an integer Box count from zero, since `normalize_actions` adds its lower bound.
 
-    >>> MultiCategorical([[0, 1, 5, 0, 0]], None, [2, 3]).deterministic_sample().numpy().tolist()
-    [[1, 0]]
+    Examples:
+        >>> d = MultiCategorical([[0, 1, 5, 0, 0]], None, [2, 3])
+        >>> d.deterministic_sample().numpy().tolist()
+        [[1, 0]]
     """
 
     _FAMILY = multi_categorical.MultiCategorical
@@ -145,8 +149,9 @@ _leaf_of_space = by_value(lambda space: _spaces.leaf(space).normalized())
 class Bernoulli(DropIn):
     """Independent int8 bits, each 1 with probability sigmoid(input / temperature).
 
-    >>> Bernoulli([[9.0, -9.0]]).deterministic_sample().numpy().tolist()
-    [[1, 0]]
+    Examples:
+        >>> Bernoulli([[9.0, -9.0]]).deterministic_sample().numpy().tolist()
+        [[1, 0]]
     """
 
     _FAMILY = bernoulli.Bernoulli
@@ -173,9 +178,10 @@ class SlateMultiCategorical(Categorical):
     it has a logit per item and draws k distinct ones by Plackett-Luce; entropy and KL are then
     unbiased estimates, taken along the draw.
 
-    >>> d = SlateMultiCategorical([[0, 9, 5]], action_space=spaces.MultiDiscrete([3, 3]))
-    >>> d.deterministic_sample().numpy().tolist()
-    [[1, 2]]
+    Examples:
+        >>> d = SlateMultiCategorical([[0, 9, 5]], action_space=spaces.MultiDiscrete([3, 3]))
+        >>> d.deterministic_sample().numpy().tolist()
+        [[1, 2]]
     """
 
     _FAMILY = slate.Slate

@@ -24,9 +24,10 @@ def distribution_for(
 
     It takes the arguments of `ActionHead`, and gives a subclass of RLlib's `TFActionDistribution`.
 
-    >>> cls = distribution_for(spaces.Box(2, 4, (1,)), "beta")
-    >>> cls([[0.0, 0.0]]).deterministic_sample().numpy().tolist()
-    [[3.0]]
+    Examples:
+        >>> cls = distribution_for(spaces.Box(2, 4, (1,)), "beta")
+        >>> cls([[0.0, 0.0]]).deterministic_sample().numpy().tolist()
+        [[3.0]]
     """
     return class_for(ActionHead(space, dist, given=given, only_if=only_if, **options))
 

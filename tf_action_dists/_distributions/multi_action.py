@@ -52,10 +52,11 @@ class MultiActionDistribution(JointDistribution, TFActionDistribution):
         action_space: the model's by default.
         kwargs: passed on to every child.
 
-    >>> space = spaces.Tuple([spaces.Discrete(2), spaces.Box(-1, 1, (1,))])
-    >>> d = MultiActionDistribution([[0.0, 1.0, 0.5, 0.0]], action_space=space)
-    >>> [leaf.numpy().tolist() for leaf in d.deterministic_sample()]
-    [[1], [[0.5]]]
+    Examples:
+        >>> space = spaces.Tuple([spaces.Discrete(2), spaces.Box(-1, 1, (1,))])
+        >>> d = MultiActionDistribution([[0.0, 1.0, 0.5, 0.0]], action_space=space)
+        >>> [leaf.numpy().tolist() for leaf in d.deterministic_sample()]
+        [[1], [[0.5]]]
     """
 
     _DRAWS_COME_FIRST = False  # RLlib reads `[n, 1]` as a column of actions.

@@ -56,7 +56,8 @@ class _Additive(Process):
 class GaussianNoise(_Additive):
     """Adds `scale * std * N(0, 1)` to the greedy action.
 
-    >>> action, logp, state = GaussianNoise(0.1)(np.zeros((8, 2)), space=spaces.Box(0, 1, (2,)))
+    Examples:
+        >>> action, logp, state = GaussianNoise(0.1)(np.zeros((8, 2)), space=spaces.Box(0, 1, (2,)))
     """
 
     def __init__(self, std: float, scale: Schedule = 1.0, *, random_steps: int = 0) -> None:
@@ -74,9 +75,10 @@ class OrnsteinUhlenbeck(_Additive):
         x0: where x starts in each episode.
         sigma_min: if given, σ falls linearly to this over an episode's first `anneal_steps`.
 
-    >>> noise, state = OrnsteinUhlenbeck(), None
-    >>> for step in range(3):
-    ...     action, logp, state = noise(np.zeros((8, 2)), state, timestep=step)
+    Examples:
+        >>> noise, state = OrnsteinUhlenbeck(), None
+        >>> for step in range(3):
+        ...     action, logp, state = noise(np.zeros((8, 2)), state, timestep=step)
     """
 
     def __init__(

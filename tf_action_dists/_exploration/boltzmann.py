@@ -14,8 +14,9 @@ _COLDEST = 1e-30
 class Boltzmann(Process):
     """Samples discrete leaves with their logits divided by `temperature`. Masks hold.
 
-    >>> Boltzmann(0.01)([[0.0, 1.0]]).action.numpy().tolist()
-    [1]
+    Examples:
+        >>> Boltzmann(0.01)([[0.0, 1.0]]).action.numpy().tolist()
+        [1]
     """
 
     def __init__(self, temperature: Schedule = 1.0, *, random_steps: int = 0) -> None:

@@ -44,10 +44,11 @@ class ColoredNoise(Process):
     Args:
         beta: 0 is white noise, 1 pink and 2 red.
 
-    >>> noise, state = ColoredNoise(), None
-    >>> head = ActionHead(spaces.Box(-1, 1, (2,)), "truncated_gaussian")
-    >>> for step in range(3):
-    ...     action, logp, state = noise(head(np.zeros((8, 4))), state, timestep=step)
+    Examples:
+        >>> noise, state = ColoredNoise(), None
+        >>> head = ActionHead(spaces.Box(-1, 1, (2,)), "truncated_gaussian")
+        >>> for step in range(3):
+        ...     action, logp, state = noise(head(np.zeros((8, 4))), state, timestep=step)
     """
 
     def __init__(self, beta: float = 1.0, *, random_steps: int = 0) -> None:

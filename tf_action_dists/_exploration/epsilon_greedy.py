@@ -15,8 +15,9 @@ from .schedule import Schedule, check_schedule, value_at
 class EpsilonGreedy(Process):
     """With probability `epsilon` a row is uniform over the allowed actions; otherwise greedy.
 
-    >>> EpsilonGreedy(0.0)([[0.0, 1.0]]).action.numpy().tolist()
-    [1]
+    Examples:
+        >>> EpsilonGreedy(0.0)([[0.0, 1.0]]).action.numpy().tolist()
+        [1]
     """
 
     def __init__(self, epsilon: Schedule = 0.1, *, random_steps: int = 0) -> None:

@@ -58,7 +58,11 @@ class LeafResult(NamedTuple):
 
 
 class Process:
-    """Samples from the distribution, after a uniform warm-up of `random_steps` timesteps."""
+    """The base of the processes, which by itself samples from the distribution.
+
+    Args:
+        random_steps: its leaves are uniform for this many timesteps at first.
+    """
 
     _DIST: ClassVar[str] = "auto"  # for a tensor with a space
 

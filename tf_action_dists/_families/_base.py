@@ -29,20 +29,21 @@ class Family(abc.ABC):
     A score is `[rows]`, or `[rows, parts]` with a column for each independent part. The methods
     are traced, so they must use TensorFlow's ops alone.
 
-    >>> class Coin(Family):
-    ...     kinds, width = ("binary",), 1
-    ...
-    ...     def sample(self, p, seed):
-    ...         u = tf.random.stateless_uniform(tf.shape(p), seed, dtype=p.dtype)
-    ...         return u < tf.sigmoid(p)
-    ...
-    ...     def mode(self, p):
-    ...         return p > 0
-    ...
-    ...     def logp(self, p, x):
-    ...         return tf.math.log_sigmoid(tf.where(x == 1, p, -p))
-    >>> ActionHead(spaces.MultiBinary(1), Coin)([[30.0]]).sample().numpy().tolist()
-    [[1]]
+    Examples:
+        >>> class Coin(Family):
+        ...     kinds, width = ("binary",), 1
+        ...
+        ...     def sample(self, p, seed):
+        ...         u = tf.random.stateless_uniform(tf.shape(p), seed, dtype=p.dtype)
+        ...         return u < tf.sigmoid(p)
+        ...
+        ...     def mode(self, p):
+        ...         return p > 0
+        ...
+        ...     def logp(self, p, x):
+        ...         return tf.math.log_sigmoid(tf.where(x == 1, p, -p))
+        >>> ActionHead(spaces.MultiBinary(1), Coin)([[30.0]]).sample().numpy().tolist()
+        [[1]]
     """
 
     leaf: Leaf = dataclasses.field(repr=False)
@@ -84,7 +85,7 @@ class Family(abc.ABC):
         raise NotImplementedError
 
     def probs(self, p: Params) -> tf.Tensor:
-        """The probability of each discrete value. Without it, every action is scored."""
+        """Each discrete value's probability. Without it, all actions are scored, up to 4,096."""
         raise NotImplementedError
 
     @property

@@ -31,13 +31,14 @@ def built_in(name: str) -> type[FullFamily]:
 def register_family(name: str) -> Callable[[FamilyClass], FamilyClass]:
     """A decorator that lets `name` stand for a `Family` subclass, wherever `dist` is given.
 
-    >>> @register_family("still")
-    ... class Still(Family):
-    ...     width = property(lambda self: self.size)
-    ...     sample = mode = lambda self, p, *seed: p
-    ...     logp = lambda self, p, x: 0 * p
-    >>> ActionHead(spaces.Box(-np.inf, np.inf, (3,)), "still").width
-    3
+    Examples:
+        >>> @register_family("still")
+        ... class Still(Family):
+        ...     width = property(lambda self: self.size)
+        ...     sample = mode = lambda self, p, *seed: p
+        ...     logp = lambda self, p, x: 0 * p
+        >>> ActionHead(spaces.Box(-np.inf, np.inf, (3,)), "still").width
+        3
     """
     if not isinstance(name, str) or not name.isidentifier() or name.startswith(_names.PREFIX):
         raise ValueError(

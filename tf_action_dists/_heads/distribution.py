@@ -34,7 +34,10 @@ _OF_THE_DRAW = (
 
 
 class Distribution:
-    """A distribution over actions, given model outputs `inputs` of shape `[..., width]`."""
+    """A distribution over actions, given model outputs `inputs` of shape `[..., width]`.
+
+    A head returns one of these, and every drop-in class is one. Scores have the shape `[...]`.
+    """
 
     seed: Seed = None
     validate = False
@@ -116,15 +119,23 @@ class Distribution:
         return twin
 
     def probs(self) -> Any:
-        """A nest like the space, with `[..., values]` at each discrete leaf and None elsewhere."""
+        """A nest like the space, with `[..., values]` at each discrete leaf and None elsewhere.
+
+        | Leaf | Probabilities, along the last axis |
+        |---|---|
+        | Discrete, MultiDiscrete, int Box | Of each value, element by element |
+        | MultiBinary | That each bit is 1 |
+        | Slate | That each item comes first; with `all_slates`, of each row |
+        """
         raise self._needs_head("probs needs")
 
     def deterministic_sample(self) -> Any:
-        """The greedy action."""
+        """The greedy action, with the structure, shape and dtype of a draw."""
         return self.sample()
 
     @untransformed
     def entropy(self) -> tf.Tensor:
+        """The entropy, in nats."""
         logp = self.logp(tree.map_structure(tf.stop_gradient, self.sample()))
         return ops.score_function(-tf.stop_gradient(logp), logp)
 
@@ -141,6 +152,7 @@ class Distribution:
         return self.entropy()
 
     def multi_kl(self, other: Distribution) -> tf.Tensor:
+        """`[..., branches]` for a multi-categorical, and otherwise `kl(other)`."""
         return self.kl(other)
 
     def _check_family(self, other: Distribution, family: type) -> None:
@@ -193,7 +205,10 @@ class Distribution:
         return self._pack(self._entropy_shares())
 
     def action_tuple(self, action: Nest) -> ActionTuple:
-        """`action` in NumPy: a row per agent, columns in leaf order, indices from zero."""
+        """`action` in NumPy: a row per agent, columns in leaf order, indices from zero.
+
+        All leading axes count as agents. It needs values, so not a fed or random graph tensor.
+        """
         return to_action_tuple(self._leaves, list(map(to_numpy, self._split(action))))
 
     def log_probs_tuple(self, action: Nest) -> LogProbsTuple:

@@ -37,12 +37,13 @@ class ActionHead:
     Attributes:
         width: the number of outputs that the network must have.
 
-    >>> space = spaces.Dict(gear=spaces.Discrete(3), steer=spaces.Box(-1, 1, (1,)))
-    >>> head = ActionHead(space, {"steer": "beta"})
-    >>> d = head(tf.zeros([1, head.width]), mask={"gear": [0, 1, 0]})
-    >>> action, logp = d.sample_logp()
-    >>> action["gear"].numpy().tolist()
-    [1]
+    Examples:
+        >>> space = spaces.Dict(gear=spaces.Discrete(3), steer=spaces.Box(-1, 1, (1,)))
+        >>> head = ActionHead(space, {"steer": "beta"})
+        >>> d = head(tf.zeros([1, head.width]), mask={"gear": [0, 1, 0]})
+        >>> action, logp = d.sample_logp()
+        >>> action["gear"].numpy().tolist()
+        [1]
     """
 
     def __init__(

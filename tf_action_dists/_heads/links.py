@@ -1,6 +1,6 @@
 """From a step's model outputs, and the values of its parents, to the inputs of its family.
 
-These formulas are part of the checkpoint format, and docs/formats.md states them.
+These formulas are part of the checkpoint format, and docs/reference/formats.md states them.
 """
 
 from __future__ import annotations

@@ -19,8 +19,9 @@ def mask_logits(logits: TensorLike, mask: TensorLike) -> tf.Tensor:
     The distributions treat that number as masked at any temperature, and RLlib's EpsilonGreedy
     knows it too. The mask broadcasts over leading axes.
 
-    >>> tf.nn.softmax(mask_logits([0.0, 0.0, 9.0], [1, 1, 0])).numpy().tolist()
-    [0.5, 0.5, 0.0]
+    Examples:
+        >>> tf.nn.softmax(mask_logits([0.0, 0.0, 9.0], [1, 1, 0])).numpy().tolist()
+        [0.5, 0.5, 0.0]
     """
     x, allowed = as_tensor(logits), as_allowed(mask)
     x = x if x.dtype.is_floating else tf.cast(x, tf.float32)

@@ -23,7 +23,7 @@ class Layout(Protocol):
         """The inputs of the distribution that acts."""
 
     def shares(self, actions: Tree) -> tf.Tensor:
-        """Weights `[rows, values]` that average the Q-values of the branches that count."""
+        """Weights `[rows, values]` that average the Q-values of the active branches."""
 
     def greedy(self, inputs: tf.Tensor) -> tf.Tensor:
         """The `shares` of the best allowed action."""

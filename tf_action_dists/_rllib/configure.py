@@ -73,7 +73,7 @@ def configure(
     Args:
         dist: a name or a class, or a nest of those like the action space, as for `ActionHead`.
         given: `{leaf: parent}`, or a list of parents, whose values its distribution depends on.
-        only_if: `{leaf: {other: values}}`, for a leaf or subtree that counts only then.
+        only_if: `{leaf: {other: values}}`, for a leaf or subtree that is active only then.
         action_mask: its key in a Dict observation, or else in the info, or else the name of the
             env's method that gives it. False ignores the env's mask, without a warning.
         exploration: a process, or a mapping from keys of the action space to processes.
@@ -85,8 +85,10 @@ def configure(
         wrappers: for each env, as `"module.Class"` or `"module.Class(arguments)"`, innermost first.
         options: for every leaf whose class takes them, such as `temperature`.
 
-    >>> configure(PPOConfig().environment("Pendulum-v1"), dist="beta").model["custom_action_dist"]
-    'tfad_beta'
+    Examples:
+        >>> config = configure(PPOConfig().environment("Pendulum-v1"), dist="beta")
+        >>> config.model["custom_action_dist"]
+        'tfad_beta'
     """
     if not isinstance(config, AlgorithmConfig):
         raise TypeError(f"Expected an AlgorithmConfig such as PPOConfig(), not {config!r}.")

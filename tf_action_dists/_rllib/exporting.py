@@ -40,8 +40,11 @@ def export_policy(
         explore: draw the actions, and do not take the greedy ones. A SavedModel has both, as the
             signatures "greedy" and "sample", so there this only chooses the default.
 
+    Examples:
+        ```py
         tfad.export_policy(algo.get_policy(), "model")
         tf.saved_model.load("model").signatures["greedy"](observation=tf.zeros([1, 3]))
+        ```
     """
     if format not in _names.FORMATS:
         raise ValueError(_names.unknown("format", format, _names.FORMATS))

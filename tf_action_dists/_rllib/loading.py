@@ -22,16 +22,22 @@ def load_policy(path: str | os.PathLike[str], *, policy_id: str | None = None) -
 
     A checkpoint names modules to import, and an old one is a pickle. Load only those you trust.
 
+    Args:
+        policy_id: chooses among several policies.
+
+    Examples:
+        ```py
         policy = tfad.load_policy("runs/Pendulum-v1-ppo-auto")
-        policy.reset()  # before each episode
+        policy.reset()  # Call this before each episode.
         action = policy(obs)
+        ```
     """
     state = reading.policy_state(_runs.find_checkpoint(path), policy_id)
     return LoadedPolicy(reading.policy_from(state))
 
 
 class LoadedPolicy:
-    """It follows one episode at a time."""
+    """A function from observations to actions, which follows one episode at a time."""
 
     def __init__(self, policy: Policy) -> None:
         if found := non_finite(policy.get_weights()):

@@ -1,4 +1,4 @@
-"""`recipe`: the settings of the `train` command. docs/learning.md has the evidence."""
+"""`recipe`: the settings of the `train` command. docs/performance.md has the evidence."""
 
 from __future__ import annotations
 
@@ -45,8 +45,9 @@ def recipe(
             PPO and DQN falls over that time, and then stays low.
         settings: further arguments of `configure`, which win over the recipe's own.
 
-    >>> recipe("Pendulum-v1", steps=100_000).gamma
-    0.997
+    Examples:
+        >>> recipe("Pendulum-v1", steps=100_000).gamma
+        0.997
     """
     if algo not in _RECIPES:
         raise ValueError(_names.unknown("algorithm", algo, list(_RECIPES)))

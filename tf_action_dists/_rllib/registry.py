@@ -10,7 +10,8 @@ def register() -> None:
 
     Call it before restoring a checkpoint in a new process. Calling it again is harmless.
 
-        tfad.register()
-        algo = Algorithm.from_checkpoint(path)
+    Examples:
+        >>> register()
+        >>> config = PPOConfig().training(model={"custom_action_dist": "tfad_beta"})
     """
     named.install({})

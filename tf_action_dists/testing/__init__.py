@@ -35,7 +35,8 @@ def check_family(dist: Dist, space: Space, *, skip: Collection[str] = ()) -> Non
         dist: a name or a class, or `(name, options)`.
         skip: checks to leave out, and "xla" to leave that mode out.
 
-    >>> check_family("beta", spaces.Box(-2, 2, (2,)), skip=["xla", "gradients"])
+    Examples:
+        >>> check_family("beta", spaces.Box(-2, 2, (2,)), skip=["xla", "gradients"])
     """
     known = [*_OF_HEADS, *_OF_LEAVES, "xla"]
     if wrong := [name for name in skip if name not in known]:

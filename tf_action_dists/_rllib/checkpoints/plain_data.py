@@ -1,6 +1,6 @@
 """Settings and states as JSON, with their arrays set apart. Reading it runs no stored code.
 
-What JSON lacks is an object with one key that begins with `$`. docs/deploying.md lists them.
+What JSON lacks is an object with one key that begins with `$`. docs/reference/formats.md has all.
 """
 
 from __future__ import annotations
