@@ -16,7 +16,7 @@ import numpy as np
 
 ROWS = 262_144
 CASES = {"squashed_gaussian_17": 17, "beta_17": 17}  # Each has the size of its action.
-SPECIAL = r"\]\S* (?:log|log-plus-one|exponential|tanh|sine)\("
+SPECIAL = r"= (\S+) (?:log|log-plus-one|exponential|tanh|sine)\("
 H200 = """
 gpu_device_info {
   threads_per_block_limit: 1024  threads_per_warp: 32  threads_per_core_limit: 2048
@@ -47,15 +47,18 @@ def compiled(program: str) -> str:
         return card.client.compile(module, devices, options).hlo_modules()[0].to_string()
 
 
+def numbers_in(types: list[str]) -> int:
+    shapes = re.findall(r"\[([\d,]+)\]", "".join(types))
+    return sum(math.prod(map(int, shape.split(","))) for shape in shapes)
+
+
 def count(hlo: str) -> tuple[int, int, int]:
-    """Count the kernels, the numbers that they read and write, and their special functions."""
+    """Count the kernels, the numbers that they move, and the special functions that they take."""
     bodies = dict(re.findall(r"^%?([\w.]+) [^\n]*\{\n(.*?)^\}", hlo, re.DOTALL | re.MULTILINE))
     kernels = re.findall(r"= (\S.*?) fusion\(.*?calls=%?([\w.]+)", hlo[hlo.index("ENTRY") :])
     code = "".join(bodies[name] for _, name in kernels)
-    moved = "".join([*(output for output, _ in kernels), *re.findall(r"= (\S+) parameter", code)])
-    shapes = re.findall(r"\[([\d,]+)\]", moved)
-    numbers = sum(math.prod(map(int, shape.split(","))) for shape in shapes)
-    return len(kernels), numbers, len(re.findall(SPECIAL, code))
+    moved = [*(output for output, _ in kernels), *re.findall(r"= (\S+) parameter", code)]
+    return len(kernels), numbers_in(moved), numbers_in(re.findall(SPECIAL, code))
 
 
 def main(folder: str) -> None:
@@ -64,10 +67,9 @@ def main(folder: str) -> None:
     for entry in json.loads(np.load(pathlib.Path(folder, "programs.npz"))["index"].item()):
         if entry["job"] == "learn" and (size := CASES.get(case := entry["case"])):
             for library, program in entry["programs"][str(ROWS)].items():
-                kernels, numbers, special = count(compiled(program))
-                print(
-                    f"| {case} | {library} | {kernels} | {numbers / ROWS / size:.1f} | {special} |"
-                )
+                kernels, *totals = count(compiled(program))
+                passes, special = (total / ROWS / size for total in totals)
+                print(f"| {case} | {library} | {kernels} | {passes:.0f} | {special:.0f} |")
 
 
 if __name__ == "__main__":

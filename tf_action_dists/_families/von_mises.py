@@ -138,7 +138,8 @@ class VonMises(Bounded, Centred):
         chosen, *others, decider = tf.unstack(uniforms)
         all_rejected = itertools.accumulate(tf.unstack(rejections), tf.multiply)
         for chance, proposal in zip(all_rejected, others, strict=True):
-            chosen = tf.where(decider < chance, proposal, chosen)
+            # Unlike tf.where, this op does not broadcast, and so takes a third of the time.
+            chosen = tf.raw_ops.Select(condition=decider < chance, x=proposal, y=chosen)
         a, b = on_edge(chosen)
         # The square of a + ib has the direction δ, and the product with it turns the centre by δ.
         x, y = (a - b) * (a + b), 2 * a * b

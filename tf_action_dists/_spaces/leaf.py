@@ -137,7 +137,7 @@ class Leaf:
 
 
 def describe(space: Space, path: Path) -> str:
-    text = str(space)
+    text = str(space).replace("\n", "")
     text = text if len(text) <= 120 else text[:117] + "..."
     return f"{text} at '{path_name(path)}'" if path else text
 
