@@ -30,7 +30,8 @@ RANDOM = {
 # Of the other stateful ops, XLA drops some in silence, such as assertions and prints.
 _VARIABLE_OPS = ("VarHandleOp", "ReadVariableOp", "ResourceApply", "Assign")
 _IDLE = ("Const", "Placeholder", "Identity", "NoOp", "VarHandleOp", "ReadVariableOp", "Assign")
-_UNFIT = ("Where", "Unique", "Switch", "Merge", "Enter")  # shapes from values; v1 control flow
+# These ops take their shapes from values, or are TensorFlow 1's control flow.
+_UNFIT = ("Where", "Unique", "Switch", "Merge", "Enter")
 _ONLY_SHAPES = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 # XLA compiles anew for each value of an input by one of these names.
 _CONSTANT_INPUTS = {
@@ -57,7 +58,7 @@ class Program:
     @functools.cached_property
     def _weights(self) -> float:
         if any("Conv" in op.type and "Convert" not in op.type for op in self.ops):
-            return float("inf")  # each weight is used at every pixel
+            return float("inf")  # Each weight is used at every pixel.
         reads = {op.inputs[0].name: op.outputs[0] for op in self.ops if op.type == "ReadVariableOp"}
         return sum(x.shape.num_elements() or 0 for x in reads.values())
 
@@ -96,7 +97,7 @@ def input_names(op_type: str) -> list[str]:
 
 def _obstacle_among(nodes: Iterable[Any], library: dict[str, Any]) -> str | None:
     """Takes NodeDefs, each after its inputs. Anything that is not among them counts as data."""
-    fixed = set()  # the nodes whose values follow from the shapes of the data
+    fixed = set()  # It holds the nodes whose values follow from the shapes of the data.
     for node in nodes:
         if SLOW_IN_XLA in node.name:
             return "XLA would slow it down"
@@ -105,7 +106,7 @@ def _obstacle_among(nodes: Iterable[Any], library: dict[str, Any]) -> str | None
         if node.op in _ONLY_SHAPES or (all(are_fixed) and not is_source):
             fixed.add(node.name)
         pairs = zip(input_names(node.op), are_fixed, strict=False)
-        is_list = "N" in node.attr  # then the names do not line up
+        is_list = "N" in node.attr  # The inputs of such a node do not line up with their names.
         if node.op in _UNFIT or any(n in _CONSTANT_INPUTS and not (f or is_list) for n, f in pairs):
             return f"a shape in {node.op} depends on the data"
         for called in (a.func.name for a in node.attr.values() if a.HasField("func")):

@@ -27,7 +27,7 @@ Feeds = Mapping[tf.Tensor, ArrayLike]
 
 class _Entry(NamedTuple):
     call: Call
-    dtypes: list[type]  # of the feeds
+    dtypes: list[type]  # These are the types of the feeds.
     places: list[int]  # of each fetch among the outputs, or -1 for an op
     held: list[object]  # The key knows these by their ids.
 

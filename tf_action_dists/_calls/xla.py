@@ -20,7 +20,8 @@ from . import program as programs
 from .program import Program
 
 _logger = logging.getLogger(__name__)
-_MOST_COUNTED = 1024  # shapes, so that batches of ever new sizes take no more and more memory
+# Counting only so many shapes bounds the memory under batches of ever new sizes.
+_MOST_COUNTED = 1024
 _OPPOSITE = {"Minimum": "Maximum", "Maximum": "Minimum"}
 
 

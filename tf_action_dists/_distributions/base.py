@@ -33,7 +33,7 @@ def tfp_distributions() -> ModuleType:
     try:
         import tensorflow_probability as tfp
 
-        return tfp.distributions  # it checks TensorFlow's version at first use
+        return tfp.distributions  # TFP checks TensorFlow's version at this first use.
     except ImportError as error:
         raise ImportError(
             f"This attribute needs TensorFlow Probability ({error}). With TensorFlow 2.15 install "

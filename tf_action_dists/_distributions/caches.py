@@ -26,7 +26,7 @@ _DEFINING = ("n", "nvec", "start", "low", "high")
 def fingerprint(x: object) -> object:
     """Equal for spaces or tables that hold the same. Anything else stands for itself."""
     if x is None or isinstance(x, (int, float, str, type, Leaf, np.generic)):
-        return x  # these are common, and tf.is_tensor is slow
+        return x  # These types are common, and tf.is_tensor is slow.
     if isinstance(x, (np.ndarray, list, tuple)):
         x = np.asarray(x)
         return x.shape, x.dtype, x.tobytes()

@@ -240,7 +240,7 @@ class GumbelSoftmax(DropIn):
         validate: bool = False,
     ) -> None:
         inputs = self._inputs(inputs)
-        if self._bound_leaf:  # which entry is largest does not depend on the options
+        if self._bound_leaf:  # The options do not change which entry is largest.
             as_annealed(temperature, "temperature")
             self._start(inputs, model, self._bound_leaf, seed, validate)
         else:
@@ -255,14 +255,14 @@ class GumbelSoftmax(DropIn):
             extra_axes, last = x.shape.rank - self.inputs.shape.rank, shapes.dims(x)[-1:]
             if extra_axes == 0 and last == [1] and n > 1:
                 x, extra_axes = x[..., 0], -1
-            if extra_axes == -1 or last not in ([n], [None]):  # indices
+            if extra_axes == -1 or last not in ([n], [None]):  # The action is given as indices.
                 index = tf.cast(x, tf.float64)[..., None]
                 x = ops.indicator(tf.equal(index, tf.range(n, dtype=tf.float64)), index)
-                x += ops.clamp(index, 0, 0)  # keeps NaN
+                x += ops.clamp(index, 0, 0)  # This keeps a NaN.
         return super()._with_action(x)
 
     @on_demand
-    def probs(self) -> tf.Tensor:  # an attribute, as in RLlib
+    def probs(self) -> tf.Tensor:  # It is an attribute, as in RLlib.
         return tf.nn.softmax(self._logits())
 
     @on_demand

@@ -119,7 +119,7 @@ class MultiCategorical(DropIn):
         return self._once(build)
 
     def _with_action(self, x: Nest) -> tuple[Batch, tf.Tensor]:
-        if isinstance(x, (list, tuple)):  # as in RLlib, a list holds one entry per branch
+        if isinstance(x, (list, tuple)):  # As in RLlib, a list holds one entry for each branch.
             if len(x) != self._leaf.size:
                 raise ValueError(
                     f"A list of actions holds one entry per branch: expected {self._leaf.size}, "

@@ -10,7 +10,7 @@ import tensorflow as tf
 from .._numerics.ops import clamp, constant, pass_through
 from ._spread import Spread
 
-LARGEST_INPUT = 1e15  # so that squares stay finite
+LARGEST_INPUT = 1e15  # Its square is still finite.
 _LARGEST_LOG_STD = 20.0
 
 

@@ -14,7 +14,7 @@ from .._types import Options
 from ._full import FullFamily
 from ._options import check_flag, check_positive
 
-UNIFORM_STD = 1 / math.sqrt(3)  # in half ranges
+UNIFORM_STD = 1 / math.sqrt(3)  # It is measured in half ranges.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -29,7 +29,7 @@ from ._full import FullFamily
 from ._spread import UNIFORM_STD, Spread
 
 _LIMIT = -math.log(1e-6)
-_LARGEST_EXCESS = 1e8  # of α + β over 2, which gives a std of 1e-4 half ranges
+_LARGEST_EXCESS = 1e8  # With α + β - 2 this large, the std is 1e-4 half ranges.
 
 
 class Shapes(NamedTuple):
@@ -127,7 +127,7 @@ class Beta(Bounded, Spread):
 
 
 class Wide(NamedTuple):
-    shapes: Shapes  # in float64
+    shapes: Shapes  # They are float64.
     dtype: tf.DType  # of the results
 
 

@@ -29,7 +29,7 @@ class Softmax(NamedTuple):
     distribution share a single pass back through the softmax.
     """
 
-    logits: tf.Tensor  # each branch's largest is 0
+    logits: tf.Tensor  # Each branch's largest is 0.
     weights: tf.Tensor  # exp(logits)
     log_mass: tf.Tensor
     share: tf.Tensor  # 1 / mass
@@ -91,7 +91,7 @@ class Categorical(FullFamily):
         logits = with_gradient(
             floored - layout.spread(top), [inputs], lambda g: [layout.untable(g)]
         )
-        if temperature is not None:  # masks stay masks, and nothing overflows, at any temperature
+        if temperature is not None:  # Masks stay masks, and nothing overflows, at any temperature.
             masked = is_masked(logits)
             cooled = tf.maximum(tf.where(masked, 0 * logits, logits) / temperature, IMPOSSIBLE / 4)
             logits = tf.where(masked, tf.constant(IMPOSSIBLE, logits.dtype), cooled)
@@ -158,7 +158,7 @@ class Categorical(FullFamily):
         layout, weighted = self.layout, p.weights * p.logits
         mean = layout.sum(weighted) * p.share
 
-        def backward(g: tf.Tensor) -> list[tf.Tensor]:  # zero by itself where all are masked
+        def backward(g: tf.Tensor) -> list[tf.Tensor]:  # It is zero by itself where all are masked.
             g = layout.unpool(g)
             return [weighted * layout.spread(-g * p.share), g * mean]
 

@@ -26,7 +26,7 @@ class Normal(NamedTuple):
     mean: tf.Tensor
     log_std: tf.Tensor
     std: tf.Tensor
-    inverse_std: tf.Tensor  # multiplying is faster than dividing
+    inverse_std: tf.Tensor  # Multiplying is faster than dividing.
 
 
 def normal(mean: tf.Tensor, log_std: tf.Tensor, std_scale: tf.Tensor | None) -> Normal:

@@ -33,14 +33,14 @@ _OFF_SIMPLEX = "an action is out of range: it is negative or does not sum to 1"
 
 
 class Concentration(NamedTuple):
-    allowed: tf.Tensor  # 1.0, or 0.0 for a masked share
+    allowed: tf.Tensor  # It is 0.0 for a masked share, and else 1.0.
     count: tf.Tensor  # of the allowed shares
     alive: tf.Tensor  # 0.0 where a whole vector is masked, which makes it uniform
     a: tf.Tensor  # a harmless stand-in where masked
     log_a: tf.Tensor
     total: tf.Tensor
     mean: tf.Tensor
-    each: Stirling  # of a
+    each: Stirling  # These are the remainders of each concentration.
     whole: Stirling  # of its sum
     norm: tf.Tensor
     bias: tf.Tensor
@@ -103,7 +103,7 @@ class Dirichlet(FullFamily):
             tf.math.log(a), [inputs], lambda g: [layout.untable(g * unmasked * grown / a)]
         )
         total = layout.sum(a * allowed)
-        both = stirling(tf.concat([a, total], layout.axis))  # one set of ops serves the two
+        both = stirling(tf.concat([a, total], layout.axis))  # One set of ops serves both.
         each, whole = map(
             Stirling._make, zip(*(tf.split(x, [self.n, 1], layout.axis) for x in both), strict=True)
         )
@@ -219,7 +219,7 @@ class Stretched(Dirichlet):
     title = "Dirichlet"
 
     def _least_share(self, x: tf.Tensor) -> float:
-        return 2.0**-26  # half the step from -1 to the next float32, as a share
+        return 2.0**-26  # This is half the step from -1 to the next float32, as a share.
 
     def _action(self, table: tf.Tensor) -> tf.Tensor:
         return 2 * super()._action(table) - 1

@@ -116,7 +116,7 @@ def straight_through(
     """A draw from each of some branches: its index, and its one-hot with a relaxed gradient."""
     n, width = max(sizes), sum(sizes)
     is_real = (np.arange(n) < np.array(sizes)[:, None]).ravel()
-    if not is_real.all():  # short branches are padded with masked values
+    if not is_real.all():  # Short branches are padded with masked values.
         padded = tf.pad(logits, [[0, 0], [0, 1]], constant_values=IMPOSSIBLE)
         logits = tf.gather(padded, np.where(is_real, is_real.cumsum() - 1, width), axis=1)
     leaf = Leaf((), gym.spaces.Box(0, 1, (n,)), "simplex", np.zeros(n), np.ones(n))

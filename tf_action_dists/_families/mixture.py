@@ -20,7 +20,7 @@ from ._options import check_count
 from ._spread import UNIFORM_STD, log_scale_for, std_within_one
 
 _CLIMBS = 12
-_FAR = 1e12  # standard deviations; more would overflow the gradient of an estimated KL
+_FAR = 1e12  # More standard deviations would overflow the gradient of an estimated KL.
 
 
 class Components(NamedTuple):
@@ -29,7 +29,7 @@ class Components(NamedTuple):
     log_weights: tf.Tensor
     mean: tf.Tensor
     log_std: tf.Tensor
-    cut: truncation.Cut | None  # if the Box has a bound
+    cut: truncation.Cut | None  # It is None if the Box has no bound.
     like: tf.Tensor  # with the shape and type of an action
 
 
@@ -38,7 +38,7 @@ class Mixture(Centred):
     """Inputs are `[logits, means, log_stds]`, the last two component by component."""
 
     components: int = 5
-    differentiable = False  # in the weights
+    differentiable = False  # A draw has no gradient with respect to the weights.
 
     def check(self) -> None:
         check_count(self.components, "components", 1)

@@ -18,7 +18,7 @@ from .._spaces import MAX_WIDTH
 from ._spread import Spread, log_scale_for
 from .categorical import Categorical
 
-_FARTHEST = 1e3  # a peak, in half ranges from the middle
+_FARTHEST = 1e3  # A peak lies at most this many half ranges from the middle.
 _LOG_STD_RANGE = (math.log(0.05), 20.0)  # in steps; a neighbour of the narrowest peak has e^-200
 
 
@@ -45,7 +45,8 @@ class Ordinal(Categorical, Spread):
     def check(self) -> None:
         if self.mask_size > MAX_WIDTH:
             raise ValueError(f"It has {self.mask_size} values, over the limit of {MAX_WIDTH}.")
-        if (n := max(self.sizes)) > 1:  # the most is a uniform's, and least for the longest
+        # A uniform has the widest spread, and the longest element the narrowest uniform.
+        if (n := max(self.sizes)) > 1:
             self.check_initial_std(math.sqrt((n + 1) / (3 * (n - 1))) - 1e-4)
 
     @functools.cached_property
@@ -60,7 +61,8 @@ class Ordinal(Categorical, Spread):
         def solved(half: float) -> float:
             squares = (np.arange(2 * half + 1) - half) ** 2
             wanted = (self.initial_std or 0) * half
-            if wanted <= math.sqrt(squares.min()) + 1e-3:  # as between two middle values
+            # It cannot be narrower, as between two middle values.
+            if wanted <= math.sqrt(squares.min()) + 1e-3:
                 return math.log(max(wanted or half / 2, 0.5))
             return log_scale_for(
                 wanted, lambda s: math.sqrt(special.softmax(-0.5 * squares / s**2) @ squares)

@@ -31,20 +31,20 @@ from ._full import Faults, FullFamily
 from ._slate_table import Slates, SlateTable, check_items
 from .categorical import Categorical
 
-_GONE = 4 * IMPOSSIBLE  # the logit of an item already taken: below even a masked one
+_GONE = 4 * IMPOSSIBLE  # This is the logit of an item already taken, below even a masked one.
 
 
 class Items(NamedTuple):
-    logits: tf.Tensor  # [rows, n]; the largest is 0, and masked ones are IMPOSSIBLE
+    logits: tf.Tensor  # They are [rows, n]. The largest is 0, and masked ones are IMPOSSIBLE.
     alive: tf.Tensor
 
 
 class Places(NamedTuple):
     """Each `[rows, k]`, about the items left before a step."""
 
-    logp: tf.Tensor  # of the item then taken
+    logp: tf.Tensor  # It scores the item taken at each place.
     log_mass: tf.Tensor
-    mean: tf.Tensor | None  # of the given values, under the step's categorical
+    mean: tf.Tensor | None  # It averages the given values under each place's categorical.
     forced: tf.Tensor
 
 

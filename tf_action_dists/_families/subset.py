@@ -36,7 +36,7 @@ from .._numerics.ops import (
 from ._full import Faults, FullFamily
 from ._options import check_count
 
-_LARGEST = -IMPOSSIBLE / 1e8  # a logit; a million of them add up to less than a mask
+_LARGEST = -IMPOSSIBLE / 1e8  # A million logits this large add up to less than a mask.
 _MOST_WORK = 2**24
 
 
@@ -44,12 +44,12 @@ class Bits(NamedTuple):
     """Tables are `[rows, n]`, and the others `[rows, 1]`."""
 
     logits: tf.Tensor
-    allowed: tf.Tensor  # 1.0, or 0.0 for a masked item
+    allowed: tf.Tensor  # It is 0.0 for a masked item, and else 1.0.
     count: tf.Tensor  # of the ones in an action
     free: tf.Tensor  # 0.0 in a forced row, whose tree is a stand-in
     log_off: tf.Tensor
     log_on: tf.Tensor
-    log_chance: tf.Tensor  # of k ones; NaN where an input is
+    log_chance: tf.Tensor  # This is log P(k ones), and NaN where an input is.
     tree: counts.Tree
 
 

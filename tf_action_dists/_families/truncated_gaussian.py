@@ -18,7 +18,7 @@ from ._spread import UNIFORM_STD, log_scale_for, std_within_one
 
 class Truncated(NamedTuple):
     cut: truncation.Cut
-    like: tf.Tensor  # with the shape and type of an action
+    like: tf.Tensor  # It has the shape and type of an action.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -28,7 +28,7 @@ _PROPOSALS = 13
 
 
 class Angles(NamedTuple):
-    cos: tf.Tensor  # of the centre
+    cos: tf.Tensor  # The cosine and sine are those of the centre.
     sin: tf.Tensor
     log_kappa: tf.Tensor
     kappa: tf.Tensor
@@ -86,9 +86,8 @@ class VonMises(Bounded, Centred):
     def prepare(self, inputs: tf.Tensor) -> Angles:
         x, y, log_std = tf.split(clip(inputs, -LARGEST_INPUT, LARGEST_INPUT), 3, 1)
         x += 1
-        x += tf.stop_gradient(
-            positive(1e-12 - tf.abs(x) - tf.abs(y))
-        )  # the origin has no direction
+        # The origin has no direction.
+        x += tf.stop_gradient(positive(1e-12 - tf.abs(x) - tf.abs(y)))
         log_kappa = -2 * (self.limited(log_std + self._log_scale) + math.log(math.pi))
         kappa = tf.exp(log_kappa)
         shrink = tf.math.rsqrt(x * x + y * y)

@@ -77,7 +77,8 @@ class Tree:
             level = _sliding(left, right, min(2 * left.shape.as_list()[0] - 1, k + 1), -1)
             self._halves.append(tf.split(level, 2, 1))
         left, right = self._halves[-1]
-        self.chance = tf.reduce_sum(left * self._completing(right), 0)[0]  # of exactly k, `[rows]`
+        # This is each row's chance of exactly k ones.
+        self.chance = tf.reduce_sum(left * self._completing(right), 0)[0]
 
     def _completing(self, half: tf.Tensor) -> tf.Tensor:
         """For each count of one half of all the bits, the chance that the other makes it k."""
@@ -116,10 +117,8 @@ class Tree:
             u = _entries(u, (ones - rank) * rows + row)  # The ones of a group must draw alike.
             taken = tf.cast(tf.reduce_sum(positive(sums[-1] * u - sums), 0), tf.int32)
             is_left = rank < taken
-            group, rank = (
-                tf.where(is_left, group, group + groups),
-                tf.where(is_left, rank, rank - taken),
-            )
+            group = tf.where(is_left, group, group + groups)
+            rank = tf.where(is_left, rank, rank - taken)
             count = tf.where(is_left, taken, count - taken)
         return occurrences(tf.transpose(group), self._n, tf.int32)
 

@@ -38,7 +38,7 @@ class Interval:
         span = np.where(np.isfinite(self.span), self.span, 1.0)
         size = np.nan_to_num(np.abs([self.low, self.high]), posinf=0).max(0)
         slack = 1e-4 * span + 4 * _EPS * size
-        largest = x.dtype.max  # an infinite end would give NaN for an infinite action
+        largest = x.dtype.max  # An infinite end would give NaN for an infinite action.
         low, high = np.clip([self.low - slack, self.high + slack], -largest, largest)
         return positive(tf.maximum(constant(low, x) - x, x - constant(high, x)))
 

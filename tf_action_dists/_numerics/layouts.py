@@ -67,7 +67,7 @@ class Even:
 
     def pick(self, table: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
         """The summary of the entries at `index`."""
-        if self.axis == 0:  # gathering single numbers is slower than this
+        if self.axis == 0:  # Gathering single numbers is slower than this.
             return self.sum(self.one_hot(index, table.dtype) * table)
         index = tf.reshape(index, [-1, 1])
         first = tf.expand_dims(tf.range(0, tf.size(table), self.n), 1)
@@ -132,7 +132,7 @@ class Ragged:
         return tf.gather(summary, self.owner)
 
     def pool(self, summary: tf.Tensor) -> tf.Tensor:
-        if self.pooled:  # this spares a transpose each way
+        if self.pooled:  # This spares a transpose each way.
             return tf.expand_dims(tf.reduce_sum(summary, 0), 1)
         return self.to_rows(summary)
 

@@ -14,7 +14,8 @@ from .shapes import dims
 
 # Seeds are pairs of int32, the only kind that XLA takes.
 _ANY_SEED = {"shape": [2], "minval": -(2**31), "maxval": 2**31 - 1}
-_GOLDEN = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio; its multiples have no simple pattern
+# This is 2**64 over the golden ratio, whose multiples have no simple pattern.
+_GOLDEN = 0x9E3779B97F4A7C15
 
 
 def as_seed(seed: Seed) -> tf.Tensor:
@@ -143,7 +144,8 @@ def gamma(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     fixed = tf.stop_gradient(shape)
     if is_portable():
         return _gamma_without_a_loop(fixed, seed)
-    is_vectorized = "loop_body" in tf.get_current_name_scope()  # by tf.vectorized_map
+    # tf.vectorized_map opens a scope of this name.
+    is_vectorized = "loop_body" in tf.get_current_name_scope()
     draw = _gamma_in_rounds(fixed, seed) if is_vectorized or in_xla() else _gamma(fixed, seed)
     return with_gradient(
         draw, [shape], lambda g: [g * tf.raw_ops.RandomGammaGrad(alpha=fixed, sample=draw)]

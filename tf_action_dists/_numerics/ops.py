@@ -36,8 +36,9 @@ MATERIALIZED = "tfad_materialized"  # A policy's compiler puts a barrier in plac
 
 def materialized(x: tf.Tensor) -> tf.Tensor:
     """Make XLA compute `x` once and store it, and not fuse it into each op that reads it."""
-    stored = optimization_barrier(x)[0] if in_xla() else tf.identity(x, MATERIALIZED)
-    return pass_through(stored, x) if in_xla() else stored  # The barrier has no gradient.
+    if in_xla():
+        return pass_through(optimization_barrier(x)[0], x)  # The barrier has no gradient.
+    return tf.identity(x, MATERIALIZED)
 
 
 def row_sums(x: tf.Tensor) -> tf.Tensor:
@@ -101,7 +102,7 @@ def pass_through(value: tf.Tensor, source: tf.Tensor) -> tf.Tensor:
 def clamp(x: tf.Tensor, low: TensorLike, high: TensorLike) -> tf.Tensor:
     """Clip, keeping NaN."""
     clamped = tf.minimum(tf.maximum(x, low), high)
-    if clamped.dtype.is_floating and in_xla():  # in TensorFlow 2.15 its fused clamp drops NaN
+    if clamped.dtype.is_floating and in_xla():  # In TensorFlow 2.15, XLA's fused clamp drops NaN.
         return tf.where(tf.math.is_nan(x), x, clamped)
     return clamped
 
@@ -137,9 +138,8 @@ def occurrences(index: tf.Tensor, n: int, dtype: tf.DType) -> tf.Tensor:
         return tf.reduce_sum(tf.one_hot(index, n, dtype=dtype), 1)
     rows = tf.shape(index)[0]
     place = index + n * tf.range(rows)[:, None]
-    return tf.reshape(
-        tf.math.unsorted_segment_sum(tf.ones_like(index, dtype), place, rows * n), [-1, n]
-    )
+    counts = tf.math.unsorted_segment_sum(tf.ones_like(index, dtype), place, rows * n)
+    return tf.reshape(counts, [-1, n])
 
 
 def select(condition: TensorLike, a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
@@ -239,7 +239,7 @@ def widen(x: tf.Tensor, *, masks: bool = False) -> tf.Tensor:
     if x.dtype in (tf.float32, tf.float64):
         return x
     wide = tf.cast(x, tf.float32)
-    if masks and x.dtype == tf.float16:  # float16 ends at 65504, where its masks lie
+    if masks and x.dtype == tf.float16:  # Masks in float16 lie at 65504, where that type ends.
         at_end = tf.equal(tf.abs(wide), tf.float16.max)
         return tf.where(at_end, tf.sign(wide) * tf.float32.max, wide)
     return wide

@@ -22,10 +22,10 @@ import tensorflow as tf
 
 from .ops import clamp, is_portable, with_gradient
 
-ENDLESS = 1e30  # stands for an infinite bound
+ENDLESS = 1e30  # It stands for an infinite bound.
 # The nodes, and the fall in log-density at the end of the reach, for results of each type.
 _RULES = {tf.float32: (24, 18.0), tf.float64: (48, 36.0)}
-_FAR = 30.0  # standard deviations from the mean, where Φ is about to underflow
+_FAR = 30.0  # At this many standard deviations from the mean, Φ is about to underflow.
 _NARROW = 1e-5  # an interval, in standard deviations, over which the density is an exponential's
 _IN_FLOAT32 = 10.0, 1e-3, 1e-36, 1e-7  # those two, and the least share below and above a draw
 
@@ -77,7 +77,8 @@ def cut(
     mass, *sums = _integrals(-radius * (slope + 2 * bend), -radius * radius * curvature, count)
     log_mass = tf.math.log(mass * radius) - centre * (slope + bend)
     scales = itertools.accumulate([radius] * 4, tf.multiply, initial=1 / mass)
-    m1, m2, m3, m4 = map(tf.multiply, sums, list(scales)[1:])  # of d - centre
+    # These are the moments of d - centre.
+    m1, m2, m3, m4 = map(tf.multiply, sums, list(scales)[1:])
 
     def moved(g: tf.Tensor, with_first: tf.Tensor, with_second: tf.Tensor) -> list[tf.Tensor]:
         """The gradient of a mean, from its covariances with d - centre and the square of that."""

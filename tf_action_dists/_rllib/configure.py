@@ -72,6 +72,7 @@ def configure(
 
     Args:
         dist: a name or a class, or a nest of those like the action space, as for `ActionHead`.
+            By default it is "auto".
         given: `{leaf: parent}`, or a list of parents, whose values its distribution depends on.
         only_if: `{leaf: {other: values}}`, for a leaf or subtree that is active only then.
         action_mask: its key in a Dict observation, or else in the info, or else the name of the
