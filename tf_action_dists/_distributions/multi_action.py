@@ -82,12 +82,9 @@ class MultiActionDistribution(JointDistribution, TFActionDistribution):
         space = space_of(model, action_space, "MultiActionDistribution needs action_space")
         _spaces.check_size(space)
         structure, defaults = _defaults(space)
-        classes, count = (
-            defaults if child_distributions is None else child_distributions,
-            len(defaults),
-        )
-        self._classes = per_leaf(space, count, classes, "child_distributions")
-        classes = self._classes
+        count = len(defaults)
+        given = defaults if child_distributions is None else child_distributions
+        self._classes = classes = per_leaf(space, count, given, "child_distributions")
         if input_lens is None:
             pairs = zip(classes, structure.parts, strict=True)
             input_lens = [cls.required_model_output_shape(p.env.space, {}) for cls, p in pairs]

@@ -208,12 +208,11 @@ class FullFamily(Family):
             # The built-in densities are finite past their bounds, and a user's may not be.
             wrong = self.interval.outside(x)
             x = ops.clamp(x, *self.interval.ends(x)) if self.is_users else x
-            if ops.in_xla():
-                # A GPU sums each row in one thread, which is slow if that thread also scores it.
-                return ops.materialized(ops.rule_out(ops.as_columns(self.logp(p, x)), wrong))
         else:
             return ops.as_columns(self.logp(p, x))
-        return ops.rule_out(ops.as_columns(self.logp(p, x)), wrong)
+        logp = ops.rule_out(ops.as_columns(self.logp(p, x)), wrong)
+        # A GPU sums each row in one thread, which is slow if that thread also takes the densities.
+        return ops.materialized(logp) if ops.in_xla() and not self.leaf.is_discrete else logp
 
     def _fixed_draw(self, p: Params, seed: tf.Tensor) -> tf.Tensor:
         x = tf.stop_gradient(self.sample(p, seed))

@@ -84,7 +84,7 @@ class Beta(Bounded, Spread):
         return np.log(self.interval.span)
 
     def prepare(self, inputs: tf.Tensor) -> Shapes:
-        if in_xla():
+        if in_xla():  # Each half then fuses with the ops that read it.
             alpha, beta = map(_shapes, tf.split(inputs, 2, 1))
         else:
             alpha, beta = tf.split(_shapes(inputs), 2, 1)

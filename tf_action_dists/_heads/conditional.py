@@ -109,5 +109,4 @@ class Conditional:
             return source.sample(), source.sampled_action_logp()
         u = noise.uniform(self.dist._batch.from_action(self.dist.deterministic_sample()), seed)
         action = ops.constant(leaf.low, u) * (1 - u) + ops.constant(leaf.high, u) * u
-        span = leaf.high - leaf.low
-        return self.project(action), self.zeros() - np.log(span[span > 0]).sum()
+        return self.project(action), self.zeros() - leaf.log_volume

@@ -15,7 +15,7 @@ from .._families import LARGEST_BOUND
 from .._numerics import ops
 from .._numerics.shapes import dims, with_tail
 from .._spaces import Leaf, codec
-from .steps import RANK, Condition, Scope, Steps
+from .steps import RANK, Condition, Scope, Step, Steps
 
 # Each earlier step has `[..., elements]`: floats, or indices from zero that are in range.
 Values = Mapping[int, tf.Tensor]
@@ -67,13 +67,13 @@ def _pick(table: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
     return ops.with_gradient(row, [table], backward)
 
 
-def embed(leaf: Leaf, x: tf.Tensor, table: tf.Tensor, first: np.ndarray) -> tf.Tensor:
+def embed(step: Step, x: tf.Tensor, table: tf.Tensor, first: np.ndarray) -> tf.Tensor:
     """Embed a parent's value as `[..., RANK]`. `first` counts the features of earlier leaves.
 
     A network's outputs start near zero, where a product of two has no gradient. So a fixed code
     is added, which tells the values apart from the first update.
     """
-    count = sum(leaf.branches) or leaf.size
+    leaf, count = step.leaf, step.features
     code = np.cos(2 * np.pi * (np.add.outer(first + 1, np.arange(count))[..., None] * _FREQUENCIES))
     table = with_tail(table, 1, [count, RANK]) + code.astype(table.dtype.as_numpy_dtype)
     if leaf.is_discrete and leaf.size == 1:

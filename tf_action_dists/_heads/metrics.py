@@ -67,7 +67,7 @@ def _entropies(node: Conditional) -> dict[str, tf.Tensor]:
     elif np.isfinite(family.max_entropy):
         found["max_entropy"] = node.zeros() + family.max_entropy
     elif leaf.is_bounded:  # A Gaussian can exceed this, by draws that are then clipped.
-        found["max_entropy"] = node.zeros() + np.log((leaf.high - leaf.low)[~leaf.fixed]).sum()
+        found["max_entropy"] = node.zeros() + leaf.log_volume
     return found
 
 

@@ -221,7 +221,7 @@ class _Earlier:
                 value = traversal.stack([self.values[i] for i in embedded])
             table = ops.widen(traversal.stack([traversal.blocks[i][-1] for i in embedded]))
             firsts = np.squeeze([structure.first_features[i] for i in embedded])
-            codes = traversal.unstack(embedded, links.embed(step.leaf, value, table, firsts))
+            codes = traversal.unstack(embedded, links.embed(step, value, table, firsts))
             self._contexts |= {(i,): code for i, code in codes.items()}
 
     def context(self, parents: Scope) -> tf.Tensor:

@@ -93,6 +93,11 @@ class Leaf:
         return self.low == self.high
 
     @property
+    def log_volume(self) -> float:
+        """The entropy of a uniform draw from a bounded Box, to which fixed elements add nothing."""
+        return np.log((self.high - self.low)[~self.fixed]).sum()
+
+    @property
     def needs_float64(self) -> bool:
         """Whether some element has no float32 value, as a float64 Box fixed at 0.1."""
         if self.kind != "box" or self.dtype != np.float64:
