@@ -14,10 +14,11 @@ from typing import Any
 
 import gymnasium as gym
 from dependent_tasks import platforms
-from free_envs import ACTION_SPACES, PIXELS, RECIPE, REPLAY_RUNS, REPLAY_STEPS, Free
+from free_envs import ACTION_SPACES, PIXELS, RECIPE, REPLAY_RUNS, REPLAY_STEPS, TEAM, Free
 from ray.rllib.algorithms import dqn, ppo, sac
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.callbacks import DefaultCallbacks
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
 from ray.rllib.utils import replay_buffers
 from scaling import resident_mb
 from timing import summarize
@@ -27,12 +28,12 @@ from tf_action_dists._cli.recipes import build
 from tf_action_dists._rllib import replay
 
 HOPPER = "Hopper-v5"
-RUNS = [*ACTION_SPACES, HOPPER, PIXELS, *REPLAY_RUNS]
+RUNS = [*ACTION_SPACES, HOPPER, PIXELS, TEAM, *REPLAY_RUNS]
 STOCK, OURS = "RLlib", "ours"
 PEERS = {"Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}
 _WARM_UP = 2  # iterations, within which calls are traced and compiled
 _MODEL = {"fcnet_hiddens": [64, 64]}
-Turn = Callable[[], float]  # trains for an iteration, and gives the steps per second
+Turn = Callable[[], float]  # trains for an iteration, and gives the agent steps per second
 
 
 class Logging(DefaultCallbacks):
@@ -43,6 +44,25 @@ class Logging(DefaultCallbacks):
 
     def on_episode_end(self, *, episode: Any, **kwargs: Any) -> None:
         episode.custom_metrics["size"] = sum(episode.user_data["sizes"])
+
+
+class FreeTeam(MultiAgentEnv):
+    """Four agents that act at once, each in a free env."""
+
+    def __init__(self, config: object = None) -> None:
+        super().__init__()
+        self.env = Free({"name": "Discrete(6)"})
+        self.agents = self.possible_agents = list("abcd")
+        self.observation_spaces = dict.fromkeys(self.agents, self.env.observation_space)
+        self.action_spaces = dict.fromkeys(self.agents, self.env.action_space)
+
+    def reset(self, *, seed: object = None, options: object = None) -> tuple[dict, dict]:
+        return dict.fromkeys(self.agents, self.env.reset()[0]), {}
+
+    def step(self, actions: dict) -> tuple[dict, ...]:
+        obs, reward, has_ended, *_ = self.env.step(actions)
+        each = dict.fromkeys(self.agents, obs), dict.fromkeys(self.agents, reward)
+        return *each, {"__all__": has_ended}, {"__all__": False}, {}
 
 
 def stock_config(name: str, device: str) -> AlgorithmConfig:
@@ -79,6 +99,11 @@ def _configs(name: str, device: str) -> dict[str, AlgorithmConfig]:
     if name == RECIPE:
         recipe = tfad.recipe(HOPPER, algo="sac").resources(num_gpus=int(device == "gpu"))
         return {OURS: recipe.reporting(min_sample_timesteps_per_iteration=REPLAY_STEPS + 100)}
+    if name == TEAM:
+        one = stock_config("Discrete(6)", device)
+        stocks = {"": one.copy().environment(FreeTeam), ", one agent": one}
+        ours = {OURS + suffix: tfad.configure(x.copy()) for suffix, x in stocks.items()}
+        return ours | {STOCK + suffix: x for suffix, x in stocks.items()}
     stock = stock_config(name, device)
     variants = {"": stock}
     if name == "Box(6)":
@@ -103,12 +128,13 @@ def _configs(name: str, device: str) -> dict[str, AlgorithmConfig]:
 
 @contextlib.contextmanager
 def _rllib(config: AlgorithmConfig) -> Iterator[Turn]:
-    algo = build(config)
+    algo, done = build(config), [0]
 
     def turn() -> float:
         start = time.perf_counter()
-        steps = algo.train()["num_env_steps_sampled_this_iter"]
-        return steps / (time.perf_counter() - start)
+        steps = algo.train()["num_agent_steps_sampled"]
+        done.append(steps)
+        return (steps - done[-2]) / (time.perf_counter() - start)
 
     try:
         for _ in range(_WARM_UP):

@@ -15,7 +15,7 @@ ACTION_SPACES = {
     "MultiDiscrete([7] * 32)": spaces.MultiDiscrete([7] * 32),
     "Dict of 16": spaces.Dict({f"{i:02}": _KINDS[i % 2] for i in range(16)}),
 }
-PIXELS = "Atari-sized CNN"
+PIXELS, TEAM = "Atari-sized CNN", "Four agents, Discrete(6)"
 
 
 class Free(gym.Env):

@@ -13,6 +13,7 @@ FAMILIES = tuple(file.name for file in _FILES if not file.name.startswith("_"))
 CHAINED = "autoregressive"  # no family, but a categorical per element, each given those before it
 NAMES = ("auto", *FAMILIES, CHAINED, "multi_action")
 PREFIX = "tfad_"
+SHARINGS = ("shared", "separate")  # of policies among agents
 FORMATS = ("savedmodel", "tflite", "onnx")
 
 

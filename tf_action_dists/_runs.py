@@ -67,14 +67,16 @@ def find_checkpoint(given: str | os.PathLike[str], *, best: bool = True) -> path
     return max(ranks, key=ranks.__getitem__).absolute()
 
 
-def policy_folder(checkpoint: pathlib.Path, policy_id: str | None) -> pathlib.Path:
-    folders = _policies(checkpoint)
-    if not folders:
+def policy_names(checkpoint: pathlib.Path) -> list[str]:
+    if not (names := sorted(_policies(checkpoint))):
         raise ValueError(f"{checkpoint} holds no policy.")
-    if policy_id is None and len(folders) > 1:
-        raise ValueError(
-            f"{checkpoint} has several policies. Name one of: {', '.join(sorted(folders))}."
-        )
-    if policy_id is not None and policy_id not in folders:
-        raise ValueError(_names.unknown("policy", policy_id, sorted(folders)))
-    return folders[policy_id or next(iter(folders))]
+    return names
+
+
+def policy_folder(checkpoint: pathlib.Path, policy_id: str | None) -> pathlib.Path:
+    names = policy_names(checkpoint)
+    if policy_id is None and len(names) > 1:
+        raise ValueError(f"{checkpoint} has several policies. Name one of: {', '.join(names)}.")
+    if policy_id is not None and policy_id not in names:
+        raise ValueError(_names.unknown("policy", policy_id, names))
+    return _policies(checkpoint)[policy_id or names[0]]

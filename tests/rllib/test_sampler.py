@@ -9,10 +9,9 @@ from gymnasium import spaces
 from ray.rllib.connectors.action.lambdas import register_lambda_action_connector
 from ray.rllib.connectors.agent.lambdas import register_lambda_agent_connector
 from ray.rllib.connectors.connector import ConnectorContext
-from ray.rllib.policy.sample_batch import convert_ma_batch_to_sample_batch
 
 import tf_action_dists as tfad
-from tests.rllib.envs import TASKS, Car, Masked, Team, Wanderer
+from tests.rllib.envs import Car, Masked, Wanderer
 from tests.rllib.training import built, sampled_envs, small_config
 
 NESTED = spaces.Dict(
@@ -74,21 +73,24 @@ def obstacle(algo):
 def record(algo, samples=3):
     """All that a user could see of some samples."""
     runner, found = algo.env_runner, {}
-    batches = [convert_ma_batch_to_sample_batch(runner.sample()) for _ in range(samples)]
-    for i, batch in enumerate(batches):
+    batches = {
+        f"{i} {name}": batch
+        for i in range(samples)
+        for name, batch in runner.sample().as_multi_agent().policy_batches.items()
+    }
+    for i, batch in batches.items():
         found[i] = dict(batch.decompress_if_needed().items())
         for name in {"eps_id", "unroll_id"} & set(batch):  # only which rows share one matters
-            ids = list(dict.fromkeys(x for each in batches for x in each[name]))
+            ids = list(dict.fromkeys(x for each in batches.values() for x in each[name]))
             found[i][name] = np.array([ids.index(x) for x in batch[name]], batch[name].dtype)
         found[i]["infos"] = str(list(batch.get("infos", ())))
         found[i]["counts"] = batch.count, batch.num_grad_updates, batch.max_seq_len
-    found = {str(i): columns for i, columns in found.items()}
     found["received"] = [env.episodes for env in sampled_envs(algo)]
     found["episodes"] = [
         (
             m.episode_length,
             m.episode_reward,
-            list((m.agent_rewards or {}).items()),
+            sorted((m.agent_rewards or {}).items()),
             m.episode_faulty,
         )
         for m in runner.get_metrics()
@@ -177,22 +179,6 @@ def test_a_connector_added_in_mid_run_is_used(add):
         assert "custom connectors" in obstacle(algo)
         last = next(filter(None, reversed(sampled_envs(algo)[0].episodes)))[-1]
         assert last.any() == (add is add_agent_connector)
-
-
-def test_a_multi_agent_env_receives_the_same_actions():
-    received = []
-    for fast in (True, False):
-        agents = {name: {"task": "uint8 Box"} for name in "ab"}
-        config = small_config("PPO", env=Team, agents=agents)
-        space = TASKS["uint8 Box"][0]
-        policies = {"p": (None, Wanderer.observation_space, space, {})}
-        config.multi_agent(policies=policies, policy_mapping_fn=lambda *_, **__: "p")
-        with built(tfad.configure(config, fast=fast)) as algo:
-            algo.env_runner.sample()
-            members = sampled_envs(algo)[0].members.values()
-            received.append({"received": [member.episodes for member in members]})
-            assert not fast or "multi-agent" in obstacle(algo)
-    assert_same(*received)
 
 
 def test_memory_does_not_grow_with_the_steps():

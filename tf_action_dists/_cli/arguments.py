@@ -13,6 +13,7 @@ from .values import at_least, distribution, one_of, setting
 
 ALGORITHMS = ("ppo", "appo", "impala", "sac", "dqn")
 EPISODES = 10
+GAMES = 200  # A game says little: it is won, drawn or lost.
 _RUN = "a run's folder, or a checkpoint"
 
 
@@ -32,7 +33,7 @@ class _Parser(argparse.ArgumentParser):
 
 def _add_train(train: _Parser) -> None:
     add, start = train.add_argument, train.add_mutually_exclusive_group().add_argument
-    add("env", metavar="ENV", nargs="?", help="a Gymnasium id, such as Pendulum-v1")
+    add("env", metavar="ENV", nargs="?", help="a Gymnasium id, a PettingZoo module or module.Class")
     start("--resume", type=pathlib.Path, metavar="RUN", help=f"go on with {_RUN}")
     start("--init-from", type=pathlib.Path, metavar="RUN", help=f"start from the policy of {_RUN}")
     add(
@@ -59,11 +60,22 @@ def _add_train(train: _Parser) -> None:
     add(
         "--episodes",
         type=at_least(0),
-        default=EPISODES,
         metavar="N",
-        help=f"greedy episodes that choose the best checkpoint; 0 keeps none (default: {EPISODES})",
+        help="greedy episodes that choose the best checkpoint; 0 keeps none "
+        f"(default: {EPISODES}, or {GAMES} in self-play)",
     )
-    add("--env-runners", type=at_least(0), metavar="N", help="processes that sample (default: 0)")
+    add(
+        "--policies",
+        type=one_of("way to share policies", _names.SHARINGS),
+        help="shared among agents with the same spaces, or separate (default: shared)",
+    )
+    add("--ray-address", metavar="ADDRESS", help="join this cluster, and put the runners there")
+    add(
+        "--env-runners",
+        type=at_least(0),
+        metavar="N",
+        help="processes that sample (default: 0, or a cluster's free CPUs)",
+    )
     add(
         "--initial-std",
         type=float,
@@ -80,9 +92,13 @@ def _add_train(train: _Parser) -> None:
 
 def _add_evaluate(evaluate: _Parser) -> None:
     add = evaluate.add_argument
-    add("--env", metavar="ENV", help="a Gymnasium id (default: the one it was trained on)")
+    add("--env", metavar="ENV", help="(default: the one it was trained on)")
+    add("--against", metavar="RUN", help=f"the opponent in a game: random, or {_RUN}")
     add(
-        "--episodes", type=at_least(1), default=EPISODES, metavar="N", help=f"(default: {EPISODES})"
+        "--episodes",
+        type=at_least(1),
+        metavar="N",
+        help=f"(default: {EPISODES}, or {GAMES} against an opponent)",
     )
     add("--seed", type=at_least(0), default=0, metavar="N", help="(default: 0)")
     add(
@@ -133,7 +149,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         prog="tf-action-dists", description="TensorFlow action distributions for RLlib."
     )
     add = parser.add_subparsers(dest="command", required=True).add_parser
-    _add_train(train := add("train", help="train on a Gymnasium env"))
+    _add_train(train := add("train", help="train on a Gymnasium or PettingZoo env"))
     _add_evaluate(evaluate := add("evaluate", help="play episodes with a trained policy"))
     _add_export(export := add("export", help="write a policy as a SavedModel, TFLite or ONNX"))
     _add_demonstrations(inspect := add("inspect", help="describe demonstrations"))

@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
         dist, mask = args.dist or "auto", _mask(args, spec, steps, terminal.file)
         # A spread that follows the state shrinks to nothing where an expert holds still or sits on
         # a bound. Those steps then take all of the gradient, and the rest pass for noise.
-        source, options = _Part(spec, train), free_spread(spec.action_space, dist, 0.3, {})
+        source, options = _Part(spec, train), free_spread([spec.action_space], dist, 0.3, {})
         with warnings_shown(terminal.file):
             configure(
                 config,
@@ -162,9 +162,9 @@ def _mask(
 
 
 def _played(args: argparse.Namespace, outputs: Outputs) -> object:
-    from .._rllib.loading import load_policy
-    from .episodes import fitted, play
+    from .episodes import Terms, play
+    from .lineup import Lineup
 
-    policy = load_policy(outputs.checkpoint)
+    clone = Lineup(outputs.checkpoint)
     with envs.make(args.env, args.wrappers) as env:
-        return play(fitted(env, policy), policy, EPISODES, FIRST_SEED)
+        return play(clone.fitted(env), clone, Terms(EPISODES, FIRST_SEED))

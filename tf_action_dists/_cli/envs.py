@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from .. import _extras, _names, _wrappers
+from .. import _env_paths, _extras, _names, _wrappers
 
 
 def make(env_id: str, wrappers: Sequence[str], /, **arguments: object) -> gym.Env:
@@ -37,12 +37,12 @@ def of_policy(
 ) -> gym.Env:
     """The env that a policy with this config was trained in, unless another is named."""
     from .._rllib.envs import make_env
+    from .._rllib.teams.pettingzoo import adapted
 
     env = env_id or config["env"]
     arguments = (dict(config["env_config"]) if env == config["env"] else {}) | more
-    # A name with a dot and no colon is the path of a class.
-    if isinstance(env, str) and (env_id or ":" in env or "." not in env):
-        return make(env, wrappers, **arguments)
+    if isinstance(env, str) and not _env_paths.is_path(env):
+        return adapted(make(env, wrappers, **arguments))
     return make_env({"env": env, "env_config": arguments, "remote_worker_envs": False}, wrappers)
 
 

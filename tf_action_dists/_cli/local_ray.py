@@ -11,10 +11,8 @@ import tempfile
 from collections.abc import Iterator
 
 # Ray reads these when it is imported, which an env's module or a recording's space may cause.
-LOOPBACK = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: bind 127.0.0.1
-}
+NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0"}
+LOOPBACK = {**NO_REPORTS, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # Any system binds 127.0.0.1.
 
 
 def loopback_environment(home: str) -> dict[str, str]:

@@ -9,13 +9,14 @@ import sys
 from collections.abc import Sequence
 
 from .arguments import parse
-from .local_ray import LOOPBACK
+from .local_ray import LOOPBACK, NO_REPORTS
 from .text import Failed, shown
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = parse(argv)
-    os.environ.update(LOOPBACK, TF_USE_LEGACY_KERAS="1")
+    is_local = not getattr(args, "ray_address", None)
+    os.environ.update(LOOPBACK if is_local else NO_REPORTS, TF_USE_LEGACY_KERAS="1")
     sys.path.append(os.getcwd())  # The module of an env or a wrapper may lie in this folder.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -20,7 +20,16 @@ _KEYWORDS: dict[str, Value] = {
     "action_mask": None,
 }  # of `configure`; and its flags:
 _KEYWORDS |= dict.fromkeys(
-    ("record_parts", "fast", "normalize_values", "diagnose", "validate"), True
+    (
+        "record_parts",
+        "fast",
+        "normalize_values",
+        "diagnose",
+        "validate",
+        "self_play",
+        "central_critic",
+    ),
+    True,
 )
 _OPTIONS = {name for family in _names.FAMILIES for name in option_names(built_in(family))}
 _FLAGS = {"env": "ENV", "dist": "--dist", "num_cpus_per_env_runner": "--env-runners"}

@@ -32,7 +32,12 @@ def panels_of(rows: Sequence[Row]) -> list[Panel]:
         return {n.partition("/")[2]: [(r["steps"], r[n]) for r in rows if n in r] for n in names}
 
     found = [Panel(label, curves(kind), curves(f"max_{kind}")) for kind, label in _GAUGES.items()]
-    return [Panel("mean return", curves("mean_return")), *(p for p in found if p.curves)]
+    returns, selves = curves("mean_return"), curves("against_selves")
+    if selves:
+        returns = {"against random play": returns.get("", []), "against earlier selves": selves[""]}
+    elif len(returns) > 1:
+        returns = {name or "all agents": points for name, points in returns.items()}
+    return [Panel("mean return", returns), *(p for p in found if p.curves)]
 
 
 def draw(path: pathlib.Path, title: str, x_label: str, panels: Sequence[Panel]) -> None:

@@ -22,12 +22,17 @@ def row_of(result: dict[str, Any], point: Point | None, seconds: float) -> Row:
     if point:
         row |= {"mean_return": point.mean, "standard_error": point.error}
         row["episode_length"] = result["env_runners"]["episode_len_mean"]
-    for diagnosis in result.get("diagnosis", {}).values():
-        row["kl"] = diagnosis.get("kl")
+    is_alone = len(result["config"]["policies"]) == 1
+    for name, diagnosis in result.get("diagnosis", {}).items():
+        row["kl" if is_alone else f"kl/{name}"] = diagnosis.get("kl")
         for leaf, found in diagnosis["leaves"].items():
-            row |= {f"{key}/{leaf}": value for key, value in found.items()}
-    for learned in result["info"]["learner"].values():
-        row |= {f"learner/{key}": x for key, x in learned.get("learner_stats", {}).items()}
+            where = leaf if is_alone else f"{name}/{leaf}"
+            row |= {f"{key}/{where}": value for key, value in found.items()}
+    for name, learned in result["info"]["learner"].items():
+        where = "learner" if is_alone else f"learner/{name}"
+        row |= {f"{where}/{key}": x for key, x in learned.get("learner_stats", {}).items()}
+    for name, mean in {} if is_alone else result["env_runners"]["policy_reward_mean"].items():
+        row[f"mean_return/{name}"] = mean
     return {
         key: x if isinstance(x, int) else float(x)
         for key, x in row.items()

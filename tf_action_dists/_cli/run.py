@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TextIO
 
 from tqdm import tqdm
 
+from . import cluster
 from .local_ray import local_ray
 from .outputs import Outputs
 from .text import Failed, shown
@@ -107,8 +108,8 @@ def warnings_shown(terminal: TextIO) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def running(outputs: Outputs) -> Iterator[tuple[Terminal, Stop]]:
-    """A local Ray and a log. It gives the terminal, and the state of the signals.
+def running(outputs: Outputs, address: str | None = None) -> Iterator[tuple[Terminal, Stop]]:
+    """Ray and a log. It gives the terminal, and the state of the signals.
 
     Once the caller has something to lose, it sets `stop.is_patient` and polls `stop.signal`.
     """
@@ -117,7 +118,7 @@ def running(outputs: Outputs) -> Iterator[tuple[Terminal, Stop]]:
         stop.listen()
         with quiet(outputs.log) as terminal, contextlib.ExitStack() as stack:
             with stop.withheld():
-                stack.enter_context(local_ray())
+                stack.enter_context(cluster.joined(address) if address else local_ray())
                 stop.listen()  # Ray has put in handlers of its own, which abort
             yield terminal, stop
     except Exception as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import pathlib
 from typing import Any
 
@@ -10,12 +11,15 @@ import psutil
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.policy.policy import PolicySpec
 
+from .. import _runs
 from .._exploration.colored import ColoredNoise
 from .._rllib import inheritance, reading
 from .._rllib.config.settings import Settings
 from .._rllib.recipe import DEFAULT_STEPS, recipe
+from .._rllib.teams import members, seat
+from .._rllib.teams.assignment import Assignment, Policies, assign
 from .._types import Dist
-from . import envs
+from . import cluster, envs
 from .arguments import ALGORITHMS
 from .overrides import Overrides
 from .recipes import FINE_TUNING_RATE, build
@@ -34,8 +38,23 @@ def _check_memory(config: AlgorithmConfig) -> None:
         )
 
 
+def _states(path: pathlib.Path) -> dict[str, dict[str, Any]]:
+    return {name: reading.policy_state(path, name) for name in _runs.policy_names(path)}
+
+
+def _check_sharing(config: AlgorithmConfig, policies: str, path: pathlib.Path) -> None:
+    with contextlib.closing(envs.of_policy(config, Settings.of(config).wrappers)) as env:
+        assign(asked := AlgorithmConfig(), members.spaces_of(env), policies)
+    if set(asked.policies) != set(config.policies):
+        raise ValueError(f"--policies conflicts with {path}, which has {list(config.policies)}.")
+
+
 class Start:
-    """An algorithm that is ready to train from `done` env steps to `goal`."""
+    """An algorithm that is ready to train from `done` env steps to `goal`.
+
+    Attributes:
+        notes: what has been chosen for the user.
+    """
 
     def __init__(self, args: argparse.Namespace, source: pathlib.Path | None) -> None:
         flags = {"action_mask": args.mask, "initial_std": args.initial_std}
@@ -48,6 +67,7 @@ class Start:
                 raise ValueError("--env-runners conflicts with --set num_env_runners.")
             pairs.append(("num_env_runners", args.env_runners))
         self._args, self._source, self.done = args, source, 0
+        self.notes: list[str] = []
         self._overrides = Overrides(pairs, {k: v for k, v in flags.items() if v is not None})
         try:
             if source is None:
@@ -57,17 +77,34 @@ class Start:
         except TypeError as error:  # as `configure` raises for an option's value
             raise ValueError(str(error)) from error
 
-    def _anew(self, name: str, env: str, **settings: Any) -> AlgorithmConfig:
+    def _anew(
+        self, name: str, env: str, policies: Policies = "shared", **settings: Any
+    ) -> AlgorithmConfig:
         """Given `settings`, the flags for the distributions are left for later."""
         args, overrides = self._args, self._overrides
         self.goal = args.steps or DEFAULT_STEPS[name]
         self.record = Record(self.goal)
         dist = "auto" if settings else args.dist or "auto"
-        settings = settings or overrides.settings
+        settings, policies = dict(settings or overrides.settings), args.policies or policies
         # It names a wrong id or argument more clearly than RLlib would.
-        envs.spaces_of(env, settings.get("wrappers", ()), **overrides.env_config)
+        named = {"env": env, "env_config": overrides.env_config}
+        with contextlib.closing(envs.of_policy(named, settings.get("wrappers", ()))) as made:
+            is_duel = seat.is_duel(made) and policies == "shared"
+        if "self_play" in overrides.settings:
+            settings["self_play"] = overrides.settings["self_play"]
+        elif is_duel and not overrides.settings.get("central_critic"):
+            settings["self_play"] = True
+            self.notes.append(
+                "Two players take turns, so this is self-play. --set self_play=false turns it off."
+            )
         config = recipe(
-            env, dist, algo=name, steps=self.goal, env_config=overrides.env_config, **settings
+            env,
+            dist,
+            algo=name,
+            steps=self.goal,
+            env_config=overrides.env_config,
+            policies=policies,
+            **settings,
         )
         return config.debugging(seed=args.seed or 0)
 
@@ -77,32 +114,38 @@ class Start:
             delay_between_env_runner_restarts_s=0, env_runner_restore_timeout_s=300
         )
         self._overrides.apply(config)
-        _check_memory(config)
+        total = count * max(runners, 1)
+        if self._args.ray_address:
+            wanted = config.num_env_runners if self._overrides.sets("num_env_runners") else None
+            self.notes.append(cluster.place(config, wanted, total))
+        else:
+            _check_memory(config)
+            if config.num_env_runners or config.evaluation_num_env_runners:
+                config.num_cpus_per_env_runner = 0  # so that Ray starts however many are asked for
         self.record.has_own_rate |= self._overrides.sets("lr", "lr_schedule")
         if not self._overrides.sets("num_envs_per_env_runner"):  # share them out
-            total = count * max(runners, 1)
             config.num_envs_per_env_runner = max(total // max(config.num_env_runners, 1), 1)
-        if config.num_env_runners or config.evaluation_num_env_runners:
-            config.num_cpus_per_env_runner = 0  # so that Ray starts however many are asked for
         options = Settings.of(config).options if dist else {}
         settings = {"diagnose": True, **options, **self._overrides.settings}
         return inheritance.reconfigure(config, *dist, **settings)
 
-    def _unchanged(self, config: AlgorithmConfig, state: dict[str, Any]) -> AlgorithmConfig:
+    def _unchanged(self, config: AlgorithmConfig, states: list[dict[str, Any]]) -> AlgorithmConfig:
         """`_finished`, unless a flag would change what the source's weights mean."""
         before, dist = config.copy(copy_frozen=False), self._args.dist
-        space = PolicySpec.deserialize(state["policy_spec"]).action_space
+        spaces = [PolicySpec.deserialize(state["policy_spec"]).action_space for state in states]
         mask = self._overrides.settings.get("action_mask", own := Settings.of(config).action_mask)
         found = f"mask={own!r}, not {mask!r}" if (mask or None) != (own or None) else None
         if not found:
             config = self._finished(config, dist) if dist else self._finished(config)
-            found = next(inheritance.conflicts(config, before, space), None)
+            found = next(
+                (x for space in spaces for x in inheritance.conflicts(config, before, space)), None
+            )
         if found:
             raise ValueError(f"A flag conflicts with {self._source}, which has {found}.")
         return config
 
     def _inherited(self, path: pathlib.Path) -> Any:
-        source, state = reading.algorithm_of(path)[0], reading.policy_state(path)
+        source, states = reading.algorithm_of(path)[0], _states(path)
         name, env = source.algo_class.__name__.lower(), self._args.env or source.env
         if not isinstance(env, str):
             raise ValueError(f"{path} names no Gymnasium env. Give one, as in: train ENV.")
@@ -113,15 +156,21 @@ class Start:
             raise ValueError(f"{path} was trained with {name}. Choose an --algo.")
         inherited = Settings.of(source)
         wrappers = self._args.wrappers or inherited.wrappers
-        config = self._anew(name, env, action_mask=inherited.action_mask, wrappers=wrappers)
+        mapping = source.policy_mapping_fn
+        policies = mapping.policies if isinstance(mapping, Assignment) else "shared"
+        config = self._anew(
+            name, env, policies, action_mask=inherited.action_mask, wrappers=wrappers
+        )
         inheritance.adopt(config, source)
         if is_clone and config.get("lr_schedule"):
             config.lr_schedule = [
                 [t, min(rate, FINE_TUNING_RATE)] for t, rate in config.lr_schedule
             ]
-        algo = build(self._unchanged(config, state))
+        algo = build(self._unchanged(config, list(states.values())))
         try:
-            inheritance.take_weights(algo, reading.policy_from(state))
+            for own in algo.config.policies:
+                state = states[own if own in states else _runs.policy_folder(path, None).name]
+                inheritance.take_weights(algo, own, reading.policy_from(state))
         except BaseException:
             algo.stop()
             raise
@@ -135,6 +184,8 @@ class Start:
         for given, own in ((args.env, config.env), (args.algo, name)):
             if given not in (None, own):
                 raise ValueError(f"{path} was trained with {own}, not {given}. Use --init-from.")
+        if args.policies:
+            _check_sharing(config, args.policies, path)
         record = self.record = Record.read(path)
         rest = record.planned - self.done
         self.goal = self.done + (args.steps or (rest if rest > 0 else DEFAULT_STEPS[name]))
@@ -149,6 +200,6 @@ class Start:
         config.env_config = {**config.env_config, **self._overrides.env_config}
         # The same seed would replay the first episodes.
         config.debugging(seed=(config.seed or 0) + self.done if args.seed is None else args.seed)
-        algo = build(self._unchanged(config, reading.policy_state(path)))
+        algo = build(self._unchanged(config, list(_states(path).values())))
         algo.restore(str(path))
         return algo

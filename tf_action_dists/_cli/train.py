@@ -10,8 +10,9 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any
 
-from .. import _runs
+from .. import _env_paths, _runs
 from . import envs, picture
+from .arguments import EPISODES, GAMES
 from .curve import Curve, Point, point_at
 from .outputs import Outputs
 from .progress import Progress, point_of, row_of
@@ -27,11 +28,12 @@ if TYPE_CHECKING:
 def run(args: argparse.Namespace) -> int:
     began, given = time.monotonic(), args.resume or args.init_from
     source = given and _runs.find_checkpoint(given, best=not args.resume)
-    if args.env and not any(key.startswith("env_config") for key, _ in args.set) and not source:
+    is_plain = not (source or any(key.startswith("env_config") for key, _ in args.set))
+    if args.env and is_plain and not _env_paths.is_path(args.env):
         envs.spaces_of(args.env, args.wrappers)  # a mistyped id need not wait for TensorFlow
     outputs = _outputs(args, source)
-    with running(outputs) as (terminal, stop), outputs.held():
-        from .best import Best
+    with running(outputs, args.ray_address) as (terminal, stop), outputs.held():
+        from .best import Best, Champion
         from .experience import Experience
         from .starts import Start
 
@@ -41,7 +43,12 @@ def run(args: argparse.Namespace) -> int:
             start = Start(args, source)
         experience = Experience(start.algo, outputs.checkpoint)
         steps, stop.is_patient = start.goal - start.done, True
-        best = Best(outputs, args.episodes, start.done, start.goal, terminal.file)
+        for note in start.notes:
+            print(note, flush=True)
+        plays_itself = start.algo.config.tfad["self_play"]
+        judge, usual = (Champion, GAMES) if plays_itself else (Best, EPISODES)
+        episodes = usual if args.episodes is None else args.episodes
+        best = judge(outputs, episodes, start.done, start.goal, terminal.file)
         training = _Training(start.algo, outputs, start.record, best, experience)
         try:
             if source and args.resume:
@@ -52,20 +59,22 @@ def run(args: argparse.Namespace) -> int:
                 while bar.n < steps and not stop.signal:
                     done = training.iterate() - start.done
                     if training.latest:
-                        bar.set_postfix_str(f"mean return {figure(training.latest.mean)}", False)
+                        bar.set_postfix_str(training.standing, False)
                     bar.update(min(done, steps) - bar.n)
                 if stop.signal and training.latest:
                     best.consider(start.done + bar.n, now=True)
         finally:
             training.end()
     ending = f"in {time.monotonic() - began:.0f} s{' (interrupted)' if stop.signal else ''}"
+    opponent = " against random play" * plays_itself
     if last := training.latest:
-        clipped = " of clipped rewards" if start.algo.config.clip_rewards else ""
-        print(f"Mean return {figure(last.mean)}{clipped} after {last.steps:,} steps, {ending}.")
+        kind = opponent or " of clipped rewards" * bool(start.algo.config.clip_rewards)
+        print(f"Mean return {figure(last.mean)}{kind} after {last.steps:,} steps, {ending}.")
     else:
         print(f"No episode ended, {ending}.")
     if best.score > -math.inf:
-        print(f"The best greedy return was {figure(best.score)}, after {best.steps:,} steps.")
+        score = f"{figure(best.score)}{opponent}"
+        print(f"The best greedy return was {score}, after {best.steps:,} steps.")
     print(*training.remarks, outputs, sep="\n")
     has_collapsed = bool(last and last.steps > best.steps and training.curve.has_collapsed)
     if has_collapsed:
@@ -89,7 +98,8 @@ def _outputs(args: argparse.Namespace, source: pathlib.Path | None) -> Outputs:
 
 
 def _remarks(result: dict[str, Any]) -> list[str]:
-    return [remark for each in result.get("diagnosis", {}).values() for remark in each["remarks"]]
+    found = result.get("diagnosis", {})
+    return [f"{name}: " * (len(found) > 1) + x for name in found for x in found[name]["remarks"]]
 
 
 class _Training:
@@ -120,22 +130,28 @@ class _Training:
 
     def iterate(self) -> int:
         """Train once, and save only if that went well. So the checkpoint is always a sound one."""
-        health, outputs = self._algo.get_policy().health, self._outputs
+        policies, outputs = self._algo.env_runner.foreach_policy(lambda x, _: x), self._outputs
+        healths = [policy.health for policy in policies if hasattr(policy, "health")]
         try:
             result = self._algo.train()
         except Exception:
-            if not health.bad_data:  # which explains it better than what RLlib then ran into
+            if not any(x.bad_data for x in healths):  # It explains what RLlib then ran into.
                 raise
-        if trouble := health.bad_data or health.runaway:
+        if trouble := next(filter(None, (x.bad_data or x.runaway for x in healths)), None):
             raise Ruined(f"training stopped, because {trouble}.")
         # The first episodes to end after a resume are the short ones, so earlier ones count too.
         new = list(map(float, result["env_runners"]["hist_stats"]["episode_reward"]))
-        window = max(self._algo.config.metrics_num_episodes_for_smoothing, len(new))
-        self._record.returns = (self._earlier + new)[-window:]
         steps, self.remarks = result["timesteps_total"], _remarks(result)
+        window, selves = self._algo.config.metrics_num_episodes_for_smoothing, {}
+        if sample := getattr(self._best, "sample", None):
+            selves = {"against_selves": sum(new) / len(new)} if new else {}
+            new = sample(policies[0], steps, result["num_env_steps_sampled_this_iter"])
+            self._earlier, window = self._record.returns, GAMES
+        self._record.returns = (self._earlier + new)[-max(window, len(new)) :]
         self.latest = point_at(steps, self._record.returns) if new else None
         self.curve.add(self.latest)
-        self._record.rows.append(row := row_of(result, self.latest, time.monotonic() - self._zero))
+        row = row_of(result, self.latest, time.monotonic() - self._zero) | selves
+        self._record.rows.append(row)
         self._experience.save(steps)
         outputs.save(self._algo, self._record)
         try:
@@ -144,6 +160,14 @@ class _Training:
         finally:
             self._progress.add(row)
         return steps
+
+    @property
+    def standing(self) -> str:
+        row = self._record.rows[-1]
+        mean = figure(row.get("mean_return", math.nan))
+        if "against_selves" not in row:
+            return f"mean return {mean}"
+        return f"against random play {mean}, earlier selves {figure(row['against_selves'])}"
 
     def end(self) -> None:
         config = self._algo.config

@@ -58,6 +58,7 @@ class Adapter:
     _FLATTENS_NESTS = False  # whatever `_disable_action_flattening` says
     _RUNS_PARAMETER_NOISE = False
     _NORMALIZES_VALUES = False
+    _HAS_CENTRAL_CRITIC = False
     _EXPLORES_BY_DRAWING = True  # so that a narrow distribution is worth a remark
 
     def __init_subclass__(cls, **kwargs: object) -> None:
@@ -146,16 +147,19 @@ class Adapter:
             or settings.record_parts
             or settings.diagnose
             or settings.normalize_values
+            or settings.central_critic
             or settings.options
             or any(settings.rules.values())
         ):
             raise ValueError(
-                "Options, masks, given, only_if, exploration processes, normalize_values, diagnose "
-                "and record_parts need this package's classes, but custom_action_dist is "
-                f"{config['model']['custom_action_dist']!r}. Pass the class as dist= instead."
+                "Options, masks, given, only_if, exploration processes, normalize_values, "
+                "central_critic, diagnose and record_parts need this package's classes, but "
+                f"custom_action_dist is {config['model']['custom_action_dist']!r}. Pass the class "
+                "as dist= instead."
             )
         if settings.normalize_values and not (cls._NORMALIZES_VALUES and config["use_critic"]):
             raise ValueError("normalize_values needs PPO, with use_critic=True.")
+        cls._check_teams(config)
         if settings.exploration and cls._IS_OFFLINE:
             warnings.warn(
                 f"{cls._ALGORITHM} learns offline, so exploration affects only evaluation.",
@@ -176,6 +180,21 @@ class Adapter:
                 f"RLlib's ParameterNoise fails with {cls._ALGORITHM}. Use it with DQN, or use "
                 "exploration=."
             )
+
+    @classmethod
+    def _check_teams(cls, config: ParsedConfig) -> None:
+        settings = config.settings
+        if settings.central_critic and not (cls._HAS_CENTRAL_CRITIC and config["use_critic"]):
+            raise ValueError("central_critic needs PPO, with use_critic=True.")
+        if settings.central_critic and settings.self_play:
+            raise ValueError("central_critic is for a team, and in self_play one agent learns.")
+        if settings.self_play and cls._IS_OFFLINE:
+            raise ValueError(f"{cls._ALGORITHM} learns offline, so it cannot use self_play.")
+        if settings.self_play and len(config["policies"]) > 1:
+            names = list(config["policies"])
+            raise ValueError(f"self_play trains one policy in every seat, and not {names}.")
+        if (settings.self_play or settings.central_critic) and config["remote_worker_envs"]:
+            raise ValueError("self_play and central_critic need remote_worker_envs=False.")
 
     @classmethod
     def _check_head(cls, config: ParsedConfig, head: ActionHead) -> None:
@@ -203,11 +222,12 @@ class Adapter:
         model = {**config["model"], **config[cls._MODEL_CONFIGS[0]]}
         names, found = sorted({part.name for part in head.parts}), []
         taken = {key for part in head.parts for key in part.options}
-        if model["free_log_std"] and not free_log_std.columns(head).any():
+        is_alone = len(config["policies"]) == 1  # Else a setting may be meant for another policy.
+        if is_alone and model["free_log_std"] and not free_log_std.columns(head).any():
             found.append(f"free_log_std has no effect: it needs a Gaussian, not {names}.")
         if limits_log_std(config) and "log_std_limit" not in taken:
             found.append(f"log_std_clip_param has no effect: it needs diag_gaussian, not {names}.")
-        if len(config["policies"]) == 1:  # `configure` refuses these two if it knows the spaces
+        if is_alone:  # `configure` refuses these two if it knows the spaces
             settings = config.settings
             unused = [key for key in settings.options if key not in taken]
             if settings.action_mask and not any(head.mask_sizes.values()):

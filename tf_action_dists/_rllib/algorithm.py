@@ -22,6 +22,7 @@ from .patches import learner_thread
 from .policy import Configured
 from .runner import adapt_runner
 from .runner_failures import RunnerWatch
+from .teams.pool import Pool, Snapshot
 from .types import AlgorithmConfig, Config, Nest, Policy, Tree
 
 
@@ -79,6 +80,8 @@ class CorrectedAlgorithm(RunnerWatch):
             self.replay_loop.count_restored()
 
     def step(self) -> Config:
+        if opponents := getattr(self.env_runner, "opponents", None):
+            self._grow_pool(opponents.pool)
         try:
             result = super().step()
         finally:  # NaN may also have been what made RLlib raise.
@@ -86,6 +89,14 @@ class CorrectedAlgorithm(RunnerWatch):
         if found := {k: v for k, v in self.env_runner.foreach_policy_to_train(_diagnosis) if v}:
             result["diagnosis"] = found
         return result
+
+    def _grow_pool(self, pool: Pool) -> None:
+        if pool.is_due(self.iteration):
+            (latest,) = self.env_runner.foreach_policy(lambda policy, _: Snapshot.of(policy))
+            pool = pool.added(latest)
+            for group in filter(None, (self.env_runner_group, self.eval_env_runner_group)):
+                each = getattr(group, "foreach_env_runner", None) or group.foreach_worker  # 2.40
+                each(lambda runner: runner.set_pool(pool))
 
     def _training_step_old_api_stack(self) -> Config:
         stock = super()._training_step_old_api_stack

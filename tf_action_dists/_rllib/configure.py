@@ -14,7 +14,7 @@ import tensorflow as tf
 from ray.rllib.policy.policy import PolicySpec
 from ray.tune.registry import get_trainable_cls
 
-from .. import _names, _spaces, _wrappers
+from .. import _env_paths, _names, _spaces, _wrappers
 from .._agent.encoding import check_space
 from .._demonstrations.sources import Demonstrations
 from .._exploration import process
@@ -35,6 +35,8 @@ from .patches.model_config import with_head_spec
 from .policy import Configured
 from .registry import register
 from .runner import adapt_runner
+from .teams import members, seat
+from .teams.whole_view import WholeView
 from .types import AlgorithmConfig, Dist, Rules
 
 Given = TypeVar("Given", bound=AlgorithmConfig)
@@ -62,6 +64,8 @@ def configure(
     fast: bool | None = None,
     normalize_values: bool | None = None,
     wrappers: Sequence[str] | None = None,
+    self_play: bool | None = None,
+    central_critic: bool | None = None,
     **options: object,
 ) -> Given:
     """Ready `config` to build with this package's distributions, and return it.
@@ -84,6 +88,8 @@ def configure(
         fast: False keeps RLlib's own sampler and calls, and compiles nothing. True by default.
         normalize_values: for PPO, let the critic learn returns of any scale equally well.
         wrappers: for each env, as `"module.Class"` or `"module.Class(arguments)"`, innermost first.
+        self_play: take each seat of a game in turn, and learn against earlier selves.
+        central_critic: for PPO, let the critic see the env's `state()`, or all observations.
         options: for every leaf whose class takes them, such as `temperature`.
 
     Examples:
@@ -105,7 +111,8 @@ def configure(
     if action_mask is not None:
         settings.action_mask = action_mask
     flags = {"record_parts": record_parts, "fast": fast, "normalize_values": normalize_values}
-    for what, flag in (flags | {"diagnose": diagnose}).items():
+    flags |= {"diagnose": diagnose, "self_play": self_play, "central_critic": central_critic}
+    for what, flag in flags.items():
         if flag is not None:
             setattr(settings, what, searches.each(bool, flag))
     if wrappers is not None:
@@ -115,6 +122,8 @@ def configure(
     if settings.exploration and "exploration_config" in (draft.evaluation_config or {}):
         draft.evaluation_config[OWN_EXPLORATION] = True
     adapter = _adapt_classes(draft)
+    if settings.central_critic:
+        settings.critic_width = _critic_width(draft, adapter, settings)
     source = None if demonstrations is None else offline.sources(draft, demonstrations, settings)
     if source:
         offline.set_spaces(draft, adapter, source, settings)
@@ -233,6 +242,16 @@ def _adapt_classes(config: AlgorithmConfig) -> type[Adapter]:
     return adapted if adapted and issubclass(adapted, Adapter) else Adapter
 
 
+def _critic_width(config: AlgorithmConfig, adapter: type[Adapter], settings: Settings) -> int:
+    """A runner that only learns has no env to measure it on."""
+    if not adapter._HAS_CENTRAL_CRITIC or settings.self_play is True:
+        return 0  # The adapter refuses it.
+    if config.env is None or searches.holds_search([config.env, config.env_config]):
+        raise ValueError("central_critic needs the config to name one env, with one env_config.")
+    with contextlib.closing(make_env(config, settings.wrappers)) as env:
+        return WholeView(env_masks.with_mask(env, settings.action_mask)).width
+
+
 def _parsed(config: AlgorithmConfig) -> ParsedConfig:
     return ParsedConfig(config.to_dict())
 
@@ -326,8 +345,10 @@ def _peek(config: AlgorithmConfig, settings: Settings) -> tuple[list[PolicySpec]
                 env_masks.check_found(env, mask)
             elif mask is None:
                 remarks = env_masks.unused(env, config.model)
+            if settings.self_play and (found := seat.obstacle(members.spaces_of(env))):
+                raise members.UnfitEnv(found)
         specs, _ = config.get_multi_agent_setup(env=env)
-    except (env_masks.WrongName, _wrappers.UnfitWrapper):
+    except (env_masks.WrongName, _env_paths.WrongPath, _wrappers.UnfitWrapper, members.UnfitEnv):
         raise
     except Exception as error:  # say, an env that only workers can make; they will check then
         _logger.debug("Spaces will be checked when the policies are built: %s", error)

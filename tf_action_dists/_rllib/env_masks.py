@@ -14,6 +14,8 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 from .. import _spaces
 from .._demonstrations.tables import MASKS
 from .._spaces import one_of
+from .teams import members
+from .teams.members import ALL, SeeThrough, TeamWrapper
 from .types import Space, Stock, Tree
 
 INNER = "observation"  # the key of the env's own observation, beside the mask's
@@ -75,25 +77,7 @@ def _observed(space: Space, name: str, obs: Tree, mask: Tree, *, is_last: bool) 
     return {name: _as_observed(space[name], mask), INNER: obs}  # type: ignore[index]
 
 
-class _SeeThrough:
-    """Programs reach their envs through the runner, and must find their attributes there."""
-
-    env: Env
-    _is_ready = False
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "env" or name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(self.env, name)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if self._is_ready and name not in vars(self) and not hasattr(type(self), name):
-            setattr(self.env, name, value)
-        else:
-            super().__setattr__(name, value)
-
-
-class _Masked(_SeeThrough, gym.Wrapper):
+class _Masked(SeeThrough, gym.Wrapper):
     def __init__(self, env: gym.Env, name: str, method: Stock | None, first: Tree) -> None:
         super().__init__(env)
         self._name, self._method = name, method
@@ -114,61 +98,49 @@ class _Masked(_SeeThrough, gym.Wrapper):
         return obs, reward, terminated, truncated, info
 
 
-class _MaskedAgents(_SeeThrough, MultiAgentEnv):
-    """`first` has a mask for some agents. Others with an equal action space have one like it."""
+class _MaskedAgents(TeamWrapper):
+    """`first` has the masks of the agents that are `seen` at a reset, or of some of them.
 
-    def __init__(self, env: MultiAgentEnv, name: str, first: Info, method: Stock | None) -> None:
-        self.env, self._name, self._method = env, name, method
-        self.possible_agents = list(env.possible_agents or env.get_agent_ids())
-        self.agents = list(env.agents)
-        self.action_spaces = {a: env.get_action_space(a) for a in self.possible_agents}
-        self.observation_spaces = {a: env.get_observation_space(a) for a in self.possible_agents}
-        self._masked = set()
-        for agent, space in self.observation_spaces.items():
-            alike = [a for a in first if self.action_spaces[a] == self.action_spaces[agent]]
-            if alike and not _holds(space, name):
-                self.observation_spaces[agent] = _beside(name, first[alike[0]], space)
-                self._masked.add(agent)
-        super().__init__()
-        self._is_ready = True
+    Others with an equal action space have one like it. Any that come later have a flat one.
+    """
+
+    def __init__(
+        self, env: MultiAgentEnv, name: str, seen: Info, first: Info, method: Stock | None
+    ) -> None:
+        self._name, self._method, self._masked = name, method, {}
+        spaces = members.spaces_of(env)
+        for agent, (observed, acted) in spaces.items():
+            masks = [x for a, x in first.items() if agent is None or spaces[a].acted == acted]
+            if agent not in seen and _chooses(acted):
+                masks.append(np.ones(gym.spaces.flatdim(acted)))
+            if masks and not _holds(observed, name):
+                self._masked[agent] = _beside(name, first.get(agent, masks[0]), observed)
+                spaces[agent] = members.Spaces(self._masked[agent], acted)
+        super().__init__(env, spaces)
 
     def _with_masks(self, obs: Info, infos: Info, *ends: Info) -> dict[Any, Tree]:
         self.agents, found = list(self.env.agents), dict(obs)
-        is_over = any(end.get("__all__") for end in ends[:1])
+        is_over = any(end.get(ALL) for end in ends[:1])
         masks = self._method() if self._method and not is_over else _in_infos(infos, self._name)
-        for agent in self._masked.intersection(obs):
-            is_last = any(end.get(agent) or end.get("__all__") for end in ends)
-            space, mask = self.observation_spaces[agent], masks.get(agent)
-            found[agent] = _observed(space, self._name, obs[agent], mask, is_last=is_last)
+        for agent, own in obs.items():
+            if (space := self._masked.get(agent, self._masked.get(None))) is not None:
+                is_last = any(end.get(agent) or end.get(ALL) for end in ends)
+                found[agent] = _observed(space, self._name, own, masks.get(agent), is_last=is_last)
         return found
 
     def reset(self, **kwargs: object) -> tuple[Info, Info]:
-        obs, infos = self.env.reset(**kwargs)
+        obs, infos = members.reset(self.env, **kwargs)
         return self._with_masks(obs, infos), infos
 
     def step(self, actions: Info) -> tuple[Info, ...]:
         obs, rewards, *ends, infos = self.env.step(actions)
         return self._with_masks(obs, infos, *ends), rewards, *ends, infos
 
-    def render(self) -> object:
-        return self.env.render()
-
-    def close(self) -> None:
-        self.env.close()
-
 
 def _in_infos(infos: Info, name: str) -> dict[Any, Tree]:
     return {
         a: info[name] for a, info in infos.items() if isinstance(info, Mapping) and name in info
     }
-
-
-def _agents_spaces(env: Env) -> list[tuple[Space, Space]]:
-    """The observation and action space of each agent; none for a vector or external env."""
-    if isinstance(env, MultiAgentEnv):
-        agents = env.possible_agents or env.get_agent_ids()
-        return [(env.get_observation_space(a), env.get_action_space(a)) for a in agents]
-    return [(env.observation_space, env.action_space)] if isinstance(env, gym.Env) else []
 
 
 def _chooses(action_space: Space) -> bool:
@@ -182,17 +154,17 @@ def with_mask(env: Env, name: str | None) -> Env:
     """
     if not name:
         return env
-    spaces = _agents_spaces(env)
+    spaces = members.spaces_of(env).values()
     lacking = [actions for observed, actions in spaces if not _holds(observed, name)]
     if not (len(lacking) == len(spaces) > 0 or any(map(_chooses, lacking))):
         return env
-    info = env.reset()[1]
+    obs, info = members.reset(env)
     if isinstance(env, MultiAgentEnv):
         method = None if (first := _in_infos(info, name)) else _method(env, name)
         masks = first or (method() if method else {})
         if not isinstance(masks, Mapping):
             raise ValueError(f"With several agents, {name}() must give a dict of each one's mask.")
-        return _MaskedAgents(env, name, masks, method) if masks else env
+        return _MaskedAgents(env, name, obs, masks, method) if masks else env
     method = None if name in info else _method(env, name)
     if name not in info and method is None:
         return env
@@ -202,13 +174,13 @@ def with_mask(env: Env, name: str | None) -> Env:
 def offered(env: Env, *, may_reset: bool = True) -> tuple[str, str] | None:
     """The name and the place of a mask that goes by a usual name."""
     with contextlib.suppress(Exception):  # a hint must not stop an env that would train
-        spaces = [observed for observed, actions in _agents_spaces(env) if _chooses(actions)]
+        spaces = [x.observed for x in members.spaces_of(env).values() if _chooses(x.acted)]
         for name in MASKS if spaces else ():
             if any(_holds(space, name) for space in spaces):
                 return name, "in its observation"
             if _method(env, name):
                 return name, "as a method"
-        info = env.reset()[1] if spaces and may_reset else {}
+        info = members.reset(env)[1] if spaces and may_reset else {}
         for name in MASKS:
             if _in_infos(info, name) if isinstance(env, MultiAgentEnv) else name in info:
                 return name, "in its info"
@@ -228,7 +200,7 @@ def unused(env: Env, model: Mapping[str, Any], *, may_reset: bool = True) -> lis
 
 def check_found(env: Env, name: str) -> None:
     """Given what `with_mask` gave, refuse a name that is not that of the env's mask."""
-    is_found = any(_holds(observed, name) for observed, _ in _agents_spaces(env))
+    is_found = any(_holds(observed, name) for observed, _ in members.spaces_of(env).values())
     if not is_found and (found := offered(env)):
         raise WrongName(f"The env has no mask {name!r}. Did you mean {found[0]!r}, {found[1]}?")
 

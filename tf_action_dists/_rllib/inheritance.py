@@ -52,6 +52,7 @@ def adopt(config: AlgorithmConfig, source: AlgorithmConfig) -> None:
     if (theirs._IS_OFFLINE and source.framework_str == "tf") or not ours._NORMALIZES_VALUES:
         settings.normalize_values = own.normalize_values
     settings.exploration, settings.fast, settings.wrappers = own.exploration, own.fast, own.wrappers
+    settings.self_play = own.self_play
     setattr(config, KEY, settings.to_dict())
 
 
@@ -71,7 +72,7 @@ def conflicts(config: AlgorithmConfig, source: AlgorithmConfig, space: Space) ->
         names = [part.name for part in spec.parts(space)]
         found = {"dist": ",".join(names), "mask": settings.action_mask or None, **settings.rules}
         found |= {"normalize_values": settings.normalize_values, "wrappers": settings.wrappers}
-        found |= settings.options
+        found |= {"central_critic": settings.central_critic, **settings.options}
         return found | {field: vars(each).get(field) for field in FIELDS}
 
     return differing("", meaning(config), meaning(source))
@@ -101,9 +102,9 @@ def _by_name(weights: dict[str, Array] | list[Array]) -> dict[str, Array]:
     return {f"variable {i}": x for i, x in enumerate(weights)}
 
 
-def take_weights(algo: Any, source: Policy) -> None:
+def take_weights(algo: Any, policy_id: str, source: Policy) -> None:
     """And the filter's statistics, but neither optimizers nor counters."""
-    policy = algo.get_policy()
+    policy = algo.get_policy(policy_id)
     _check_spaces(policy, source)
     weights = policy.get_weights()
     own, given = _by_name(weights), _by_name(source.get_weights())
@@ -117,8 +118,8 @@ def take_weights(algo: Any, source: Policy) -> None:
         policy.update_target(1.0)
     statistics = agent_of(source).filter
 
-    def take_filters(each: Policy, _: str) -> None:
-        if each.agent.filter:
+    def take_filters(each: Policy, name: str) -> None:
+        if name == policy_id and each.agent.filter:
             each.agent.filter.sync(statistics)
 
     algo.env_runner_group.sync_weights()

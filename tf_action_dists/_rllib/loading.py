@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 import os
-import types
-
-import tree
-from ray.rllib.utils.typing import ActionConnectorDataType, AgentConnectorDataType
 
 from .. import _runs
-from .._agent import PREV_REWARDS, Player, non_finite
+from .._agent import PREV_REWARDS, non_finite
 from . import env_masks, reading
 from .agents import agent_of
-from .sampler.eligibility import policy_obstacle
-from .types import Nest, Policy, SampleBatch, Tree
+from .players import player_of
+from .types import Nest, Policy, Tree
 
 
 def load_policy(path: str | os.PathLike[str], *, policy_id: str | None = None) -> LoadedPolicy:
@@ -43,8 +38,7 @@ class LoadedPolicy:
         if found := non_finite(policy.get_weights()):
             raise ValueError(f"The policy's weights are {found}. Load an earlier checkpoint.")
         self._policy, self._agent, self._steps = policy, agent_of(policy), 0
-        needs_connectors = policy_obstacle(policy) or self._agent.history.unknown
-        self._play = _ThroughConnectors(policy) if needs_connectors else Player(self._agent)
+        self._play = player_of(policy, self._agent)
 
     def reset(self) -> None:
         """Begin a new episode: forget the recurrent state, and any exploration's noise."""
@@ -70,39 +64,6 @@ class LoadedPolicy:
         action = self._play(obs, earned, explore=bool(explore))
         self._steps += 1
         return action
-
-
-class _ThroughConnectors:
-    """A `Player` for a policy with a user's connectors, views or methods, or for a stock one."""
-
-    def __init__(self, policy: Policy) -> None:
-        self._policy, self._episode = policy, types.SimpleNamespace(episode_id=0, length=0)
-        policy.agent_connectors.in_eval()
-        policy.action_connectors.in_eval()
-
-    def reset(self) -> None:
-        self._policy.agent_connectors.reset(0)
-        self._policy.exploration.on_episode_end(
-            self._policy, episode=self._episode, tf_sess=self._policy.get_session()
-        )
-        self._episode.length = 0
-
-    def __call__(self, obs: Tree, reward: float, *, explore: bool) -> Tree:
-        policy, self._episode.length = self._policy, self._episode.length + 1
-        data = {
-            SampleBatch.NEXT_OBS: copy.deepcopy(obs),  # A model may recall it.
-            SampleBatch.REWARDS: reward,
-            SampleBatch.T: self._episode.length - 2,
-            SampleBatch.AGENT_INDEX: 0,
-        }
-        (seen,) = policy.agent_connectors([AgentConnectorDataType(0, 0, data)])
-        output = policy.compute_actions_from_input_dict(
-            seen.data.sample_batch, explore=explore, episodes=[self._episode]
-        )
-        row = tree.map_structure(lambda x: x[0], output)
-        acted = ActionConnectorDataType(0, 0, seen.data.raw_dict, row)
-        policy.agent_connectors.on_policy_output(acted)
-        return copy.deepcopy(policy.action_connectors(acted).output[0])  # The env may write to it.
 
 
 def unwrapped(policy: Policy | LoadedPolicy) -> Policy:

@@ -345,11 +345,14 @@ class Configured(Adapter, OnTowers):
         return self._parts.statistics(self._head_class(inputs(), self.model), lengths)
 
     def postprocess_trajectory(
-        self, sample_batch: SampleBatch, *args: object, **kwargs: object
+        self,
+        sample_batch: SampleBatch,
+        other_agent_batches: object = None,
+        episode: EpisodeV2 | None = None,
     ) -> SampleBatch:
         if self._is_built:  # Until then, batches are RLlib's dummies.
             self.health.inspect_data(sample_batch)
-        return super().postprocess_trajectory(sample_batch, *args, **kwargs)
+        return super().postprocess_trajectory(sample_batch, other_agent_batches, episode)
 
     def learn_on_batch(self, postprocessed_batch: SampleBatch) -> Columns:
         if self.framework == "tf2":

@@ -20,6 +20,8 @@ from .._heads import HeadSpec
 from .._types import Dist, Options, Space
 from .configure import configure
 from .envs import make_env
+from .teams import members
+from .teams.assignment import Policies, assign
 from .types import AlgorithmConfig
 
 MODEL = {"fcnet_hiddens": [64, 64], "fcnet_activation": "relu", "vf_share_layers": False}
@@ -34,15 +36,17 @@ def recipe(
     algo: str = "ppo",
     steps: int | None = None,
     env_config: Options | None = None,
+    policies: Policies = "shared",
     **settings: Any,
 ) -> AlgorithmConfig:
     """A configured RLlib config that learns well on small envs, in one process. Change it freely.
 
     Args:
-        env: an id, or a class that takes `env_config`, with a single agent.
+        env: a Gymnasium id, a class that takes `env_config`, or a PettingZoo module or its name.
         algo: "ppo", "appo", "impala", "sac" or "dqn".
         steps: how long you will train, by default as long as the command does. The learning rate of
             PPO and DQN falls over that time, and then stays low.
+        policies: "shared" among agents with the same spaces, "separate", or `{agent: policy}`.
         settings: further arguments of `configure`, which win over the recipe's own.
 
     Examples:
@@ -55,41 +59,74 @@ def recipe(
     if isinstance(steps, bool) or not isinstance(steps, numbers.Real) or not 1 <= steps < math.inf:
         raise ValueError(f"steps must be a number of at least 1, not {steps!r}.")
     cls, tune = _RECIPES[algo]
+    env = env.__name__ if inspect.ismodule(env) else env
     config = cls().environment(env, env_config=dict(env_config or {}))
     with contextlib.closing(make_env(config, settings.get("wrappers") or ())) as made:
-        _spaces.check_size(made.action_space)
-        task = _Task(made.observation_space, made.action_space, dist, int(steps), settings)
-    if task.space is None or getattr(made, "possible_agents", None):
-        raise ValueError(f"recipe needs an env with a single agent, not {env!r}. Use configure.")
-    own = tune(in_one_process(config, task.observed, settings.get("action_mask")), task)
+        spaces, movers = members.spaces_of(made), members.first_movers(made)
+    if not spaces or any(each.acted is None for each in spaces.values()):
+        raise ValueError(f"recipe needs an env that states its spaces, not {env!r}. Use configure.")
+    for each in spaces.values():
+        _spaces.check_size(each.acted)
+    assign(config, spaces, policies)
+    observed, acted = ([each[i] for each in spaces.values()] for i in range(2))
+    task = _Task(
+        observed, acted, dist, int(steps), 1 if settings.get("self_play") else movers, settings
+    )
+    own = tune(_in_one_process(config, task), task)
     return configure(config, dist, **{**own, **settings})
 
 
 class _Task(NamedTuple):
-    observed: Space
-    space: Space
+    observed: list[Space]  # by each agent
+    spaces: list[Space]
     dist: Dist
     steps: int
+    movers: int  # how many agents act in a step
     settings: Options
+
+    @property
+    def sees_images(self) -> bool:
+        return any(map(sees_images, self.observed))
+
+    @property
+    def model(self) -> dict[str, Any]:
+        return model_for(gym.spaces.Tuple(self.observed))
+
+    @property
+    def is_control(self) -> bool:
+        return all(
+            isinstance(x, gym.spaces.Box) and np.dtype(x.dtype).kind == "f" for x in self.spaces
+        )
+
+    @property
+    def has_gaussian(self) -> bool:
+        """A Gaussian's actions are clipped, so widening it costs nothing.
+
+        An entropy bonus then widens it for ever, and a spread that shares the network's layers runs
+        away even without one.
+        """
+        families = _families(self.spaces, self.dist, self.settings)
+        return any(family.max_entropy == math.inf for family in families)
 
 
 def _ppo(config: PPOConfig, task: _Task) -> Options:
     config.training(minibatch_size=128, use_kl_loss=False, clip_param=0.2, vf_clip_param=math.inf)
     config.reporting(min_sample_timesteps_per_iteration=_STEPS_PER_ITERATION)
-    is_box = isinstance(task.space, gym.spaces.Box) and np.dtype(task.space.dtype).kind == "f"
-    own = (_for_control if is_box else _for_choices)(config, *task[1:])
-    if sees_images(task.observed):
+    own = (_for_control if task.is_control else _for_choices)(config, task)
+    if task.sees_images:
         _for_images(config)
+    # PPO's schedules count the steps of all agents.
+    config.lr_schedule = [[step * task.movers, rate] for step, rate in config.lr_schedule]
     return own
 
 
 def _vtrace(config: AlgorithmConfig, task: _Task) -> Options:
-    is_gaussian = has_gaussian(task.space, task.dist, task.settings)
+    is_gaussian = task.has_gaussian
     config.env_runners(num_envs_per_env_runner=16, rollout_fragment_length=16)
     config.training(
-        lr=5e-4 if sees_images(task.observed) else 2e-3,
+        lr=5e-4 if task.sees_images else 2e-3,
         # With a longer horizon, Pendulum often settles for spinning.
-        gamma=0.9 if isinstance(task.space, gym.spaces.Box) else 0.98,
+        gamma=0.9 if all(isinstance(x, gym.spaces.Box) for x in task.spaces) else 0.98,
         train_batch_size=256,
         entropy_coeff=0.0 if is_gaussian else 0.005,
         vf_loss_coeff=0.1,
@@ -100,7 +137,7 @@ def _vtrace(config: AlgorithmConfig, task: _Task) -> Options:
 
 def _replaying(config: AlgorithmConfig, task: _Task, *, replays: int) -> None:
     """Each step is replayed so often. With images a batch is half as large, and so is that."""
-    share = 2 if sees_images(task.observed) else 1
+    share = 2 if task.sees_images else 1
     config.training(train_batch_size=128 // share, training_intensity=replays // share)
     config.training(replay_buffer_config={"type": "MultiAgentReplayBuffer", "capacity": 100_000})
     # A filter's drifting statistics would spoil what a replay buffer holds.
@@ -110,8 +147,8 @@ def _replaying(config: AlgorithmConfig, task: _Task, *, replays: int) -> None:
 
 def _sac(config: AlgorithmConfig, task: _Task) -> Options:
     _replaying(config, task, replays=128)
-    model = model_for(task.observed)
-    model |= {} if sees_images(task.observed) else {"fcnet_hiddens": [128, 128]}
+    model = task.model
+    model |= {} if task.sees_images else {"fcnet_hiddens": [128, 128]}
     config.training(policy_model_config=model, q_model_config=dict(model))
     # A slowly falling alpha keeps Hopper exploring, where a low one settles early.
     rates = {"actor": 1e-3, "critic": 1e-3, "entropy": 3e-4}
@@ -125,7 +162,7 @@ def _dqn(config: AlgorithmConfig, task: _Task) -> Options:
     config.env_runners(num_envs_per_env_runner=4)
     # Under Huber's loss, a rare fall counts too little beside the many steps that go well.
     config.training(td_error_loss_fn="mse", n_step=5, hiddens=[64], target_network_update_freq=250)
-    rate, steps = 5e-4 if sees_images(task.observed) else 2e-3, task.steps
+    rate, steps = 5e-4 if task.sees_images else 2e-3, task.steps
     config.training(lr=rate, lr_schedule=[[0, rate], [steps // 2 + 1, rate], [steps + 2, 1e-5]])
     return {}
 
@@ -139,26 +176,22 @@ _RECIPES = {
 }
 
 
-def _for_control(
-    config: PPOConfig, space: Space, dist: Dist, steps: int, settings: Options
-) -> dict[str, Any]:
+def _for_control(config: PPOConfig, task: _Task) -> Options:
     # With a shorter horizon, a body that can fall learns to dive forwards, and stays at that.
     config.training(gamma=0.997, lambda_=0.97, train_batch_size=512, num_epochs=7)
-    config.training(lr=1e-3, lr_schedule=[[0, 1e-3], [steps, 5e-5]], entropy_coeff=0.0)
+    config.training(lr=1e-3, lr_schedule=[[0, 1e-3], [task.steps, 5e-5]], entropy_coeff=0.0)
     config.env_runners(num_envs_per_env_runner=8)
-    return {"normalize_values": True, **free_spread(space, dist, 0.5, settings)}
+    return {"normalize_values": True, **free_spread(task.spaces, task.dist, 0.5, task.settings)}
 
 
-def _for_choices(
-    config: PPOConfig, space: Space, dist: Dist, steps: int, settings: Options
-) -> dict[str, Any]:
-    is_gaussian = has_gaussian(space, dist, settings)
+def _for_choices(config: PPOConfig, task: _Task) -> Options:
+    is_gaussian, steps = task.has_gaussian, task.steps
     config.training(gamma=0.99, lambda_=0.95, train_batch_size=2048, num_epochs=10)
     config.training(entropy_coeff=0.0 if is_gaussian else 0.01)
     # At the full rate a good policy keeps wandering, so a run would end anywhere.
     config.training(lr=2e-3, lr_schedule=[[0, 2e-3], [steps // 2 + 1, 2e-3], [steps + 2, 1e-4]])
     config.env_runners(num_envs_per_env_runner=16).model["free_log_std"] = is_gaussian
-    if options := {} if is_gaussian else free_spread(space, dist, 0.5, settings):
+    if options := {} if is_gaussian else free_spread(task.spaces, task.dist, 0.5, task.settings):
         # One large gradient can throw a narrow peak past a bound, where nothing brings it back.
         config.training(grad_clip=0.5)
     return options
@@ -184,34 +217,33 @@ def model_for(observed: Space | None) -> dict[str, Any]:
     return {**(MODEL if has_others else {}), "vf_share_layers": True}
 
 
-def in_one_process(config: Any, observed: Space | None, mask: str | None = None) -> Any:
-    """With a small network, and a filter if `observed` is a vector, with or without a mask."""
-    config.model.update(model_for(observed))
-    if isinstance(observed, gym.spaces.Dict) and mask in observed.spaces and len(observed) == 2:
-        (observed,) = (part for key, part in observed.spaces.items() if key != mask)
-    if isinstance(observed, gym.spaces.Box) and len(observed.shape) == 1:
+def _in_one_process(config: AlgorithmConfig, task: _Task) -> AlgorithmConfig:
+    """With a small network, and a filter if every agent observes a vector."""
+    config.model.update(task.model)
+    if all(_is_vector(each, task.settings.get("action_mask")) for each in task.observed):
         config.env_runners(observation_filter="MeanStdFilter")
     config.env_runners(num_env_runners=0).resources(num_gpus=0)
     return config.reporting(min_time_s_per_iteration=0, metrics_num_episodes_for_smoothing=32)
 
 
-def has_gaussian(space: Space, dist: Dist, settings: Options) -> bool:
-    """A Gaussian's actions are clipped, so widening it costs nothing.
-
-    An entropy bonus then widens it for ever, and a spread that shares the network's layers runs
-    away even without one.
-    """
-    return any(family.max_entropy == math.inf for family in _families(space, dist, settings))
+def _is_vector(observed: Space, mask: str | None) -> bool:
+    """With or without a mask beside it."""
+    if isinstance(observed, gym.spaces.Dict) and mask in observed.spaces and len(observed) == 2:
+        (observed,) = (part for key, part in observed.spaces.items() if key != mask)
+    return isinstance(observed, gym.spaces.Box) and len(observed.shape) == 1
 
 
-def free_spread(space: Space, dist: Dist, initial_std: float, settings: Options) -> dict[str, Any]:
+def free_spread(
+    spaces: list[Space], dist: Dist, initial_std: float, settings: Options
+) -> dict[str, Any]:
     """The options for a spread that ignores the state, if some leaf takes them."""
     options = {"state_independent_std": True, "initial_std": initial_std}
-    families = _families(space, dist, {**settings, **options})
+    families = _families(spaces, dist, {**settings, **options})
     return options if any(family.has_free_spread for family in families) else {}
 
 
-def _families(space: Space, dist: Dist, settings: Options) -> list[FullFamily]:
+def _families(spaces: list[Space], dist: Dist, settings: Options) -> list[FullFamily]:
     keywords = inspect.getfullargspec(configure).kwonlyargs
     options = {key: value for key, value in settings.items() if key not in keywords}
-    return [part.family for part in HeadSpec(dist, options, normalized=True).parts(space)]
+    spec = HeadSpec(dist, options, normalized=True)
+    return [part.family for space in spaces for part in spec.parts(space)]

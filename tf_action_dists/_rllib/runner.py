@@ -13,24 +13,32 @@ from ray.rllib.evaluation.rollout_worker import RolloutWorker
 from ray.rllib.offline.input_reader import InputReader
 from ray.rllib.policy.policy import PolicySpec
 
-from .. import _wrappers
 from .._agent.encoding import check_space
-from . import calls, env_masks, private
+from . import calls, env_masks, envs, private
 from .config.settings import KEY, Settings
 from .observation_spaces import original
+from .opponents import Opponents
 from .patches import file_units, turns
 from .policies import adapt_policy
 from .policy import Configured
 from .sampler.batched import BatchedSampler
+from .teams.pool import Pool
+from .teams.seat import Seat
+from .teams.whole_view import WholeView
 from .types import AlgorithmConfig, Config, Policy, SampleBatch, Stock
 
+_POOL = "tfad_pool"
 
-def _prepared(creator: Stock, settings: Settings) -> Stock:
+
+def _prepared(creator: Stock, settings: Settings, opponents: Opponents | None) -> Stock:
     def create(context: EnvContext) -> env_masks.Env:
-        env = _wrappers.wrapped(lambda: creator(context), settings.wrappers)
-        return env_masks.with_mask(env, settings.action_mask)
+        env = envs.wrapped(creator, context, settings.wrappers)
+        env = env_masks.with_mask(env, settings.action_mask)
+        if env is not None and settings.central_critic:
+            env = WholeView(env, settings.critic_width)
+        return Seat(env, opponents) if env is not None and opponents else env
 
-    return create if settings.action_mask or settings.wrappers else creator
+    return create
 
 
 class Runner(RolloutWorker):
@@ -42,7 +50,8 @@ class Runner(RolloutWorker):
         settings, self._has_sampled = Settings.of(kwargs.get("config") or {}), False
         if settings.fast and isinstance(config := kwargs.get("config"), AlgorithmConfig):
             calls.fit_threads(config)
-        super().__init__(env_creator=_prepared(env_creator, settings), **kwargs)
+        self.opponents = Opponents(self) if settings.self_play else None
+        super().__init__(env_creator=_prepared(env_creator, settings, self.opponents), **kwargs)
         if all(getattr(policy, "_head", None) for policy in self.policy_map.values()):
             file_units.convert_for_policies(self)
         file_units.note_units(self)
@@ -68,6 +77,18 @@ class Runner(RolloutWorker):
     def learn_on_batch(self, samples: SampleBatch) -> Config:
         with private.quiet_summaries():
             return super().learn_on_batch(samples)
+
+    def get_state(self) -> Config:
+        return super().get_state() | ({_POOL: self.opponents.pool} if self.opponents else {})
+
+    def set_state(self, state: Config) -> None:
+        super().set_state(state)
+        if isinstance(state, dict) and _POOL in state:
+            self.set_pool(state[_POOL])
+
+    def set_pool(self, pool: Pool) -> None:
+        if self.opponents:
+            self.opponents.pool = pool
 
     def stop(self) -> None:
         super().stop()

@@ -14,6 +14,7 @@ from ..config import fields
 from ..config.fields import Row
 from ..config.settings import ParsedConfig
 from ..hooks import replaced, wrap
+from ..patches import unrolls
 from ..types import ModelV2, SampleBatch, Space, Stock
 from .gradient import GradientPolicy
 
@@ -91,6 +92,14 @@ class IMPALA(GradientPolicy):
         # In `tf2` the dummy batch is cut to this size, and must hold whole fragments.
         with replaced(self.config, train_batch_size=4 * self.config["rollout_fragment_length"]):
             super()._initialize_loss_from_dummy_batch(*args, **kwargs)
+
+    def learn_on_batch(self, postprocessed_batch: SampleBatch) -> Any:
+        batch = postprocessed_batch
+        return super().learn_on_batch(batch if self.get_session() else unrolls.closed(self, batch))
+
+    def _get_loss_inputs_dict(self, train_batch: SampleBatch, shuffle: bool) -> Any:
+        batch = unrolls.closed(self, train_batch) if self._is_built else train_batch
+        return super()._get_loss_inputs_dict(batch, shuffle)
 
     def optimizer(self) -> Any:
         c = self.config

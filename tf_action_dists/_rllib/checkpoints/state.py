@@ -149,19 +149,25 @@ def become_as_trained(policy: Policy, state: Config) -> None:
             )
 
 
-def _rebuild(policy: Policy, obs_space: Space, config: Config) -> None:
+def twin_of(policy: Policy, obs_space: Space, config: Config, *, reseeded: int = 0) -> Policy:
+    """Another policy of the same class, in a graph of its own."""
     session = policy.get_session()
+    seed = session and session.graph.seed
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The first build has given them.
-        twin = create_policy_for_framework(
+        return create_policy_for_framework(
             config.get("__policy_id", "default_policy"),
             type(policy),
             config,
             obs_space,
             policy.given.action_space,
             worker_index=config.get("worker_index", 0),
-            seed=session and session.graph.seed,
+            seed=None if seed is None else seed + reseeded,
         )
+
+
+def _rebuild(policy: Policy, obs_space: Space, config: Config) -> None:
+    session, twin = policy.get_session(), twin_of(policy, obs_space, config)
     if policy.agent.filter and twin.agent.filter:  # The runner shares the old object with others.
         vars(policy.agent.filter).update(vars(twin.agent.filter))
         twin.agent.filter = policy.agent.filter
@@ -189,8 +195,7 @@ def _describe(policy: Policy, config: ParsedConfig) -> str:
     words += [f"{what}={as_mapping(found)}" for what, found in settings.rules.items() if found]
     if settings.action_mask:
         words.append(f"action_mask={settings.action_mask!r}")
-    if settings.normalize_values:
-        words.append("normalize_values=True")
+    words += [f"{x}=True" for x in ("normalize_values", "central_critic") if getattr(settings, x)]
     if settings.standardizes:
         words.append("a clone's standardised observations")
     return ", ".join(words)

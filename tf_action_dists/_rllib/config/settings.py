@@ -33,6 +33,9 @@ class Settings:
     diagnose: bool = False
     fast: bool = True
     normalize_values: bool = False
+    self_play: bool = False
+    central_critic: bool = False
+    critic_width: int = 0  # of what a central critic sees; `configure` measures it on the env
     standardizes: bool = False  # whether the model shifts and scales its observations
     own: dict[str, own_classes.Stored] = dataclasses.field(default_factory=dict)  # by their names
     wrappers: list[str] = dataclasses.field(default_factory=list)

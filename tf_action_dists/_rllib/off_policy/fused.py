@@ -33,6 +33,7 @@ def suits(algo: Algorithm) -> bool:
         return False
     explorer, session = type(policy.exploration), policy.get_session()
     obstacles = [
+        runner.input_reader.has_teams,
         algo.env_runner_group.num_remote_workers() or policy._towers,
         not getattr(algo.local_replay_buffer, "has_arrays", False),
         not (session or config.eager_tracing),

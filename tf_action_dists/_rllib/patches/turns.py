@@ -1,7 +1,8 @@
-"""Let RLlib's sampler cut fragments from a game whose players take turns.
+"""Let RLlib's sampler cut fragments from a game whose players take turns, or leave.
 
 A player's step is complete only at its next turn. A fragment that is full before any step is
-complete grows on, and RLlib then fails an assertion about its length.
+complete grows on, and RLlib then fails an assertion about its length. And the last steps of a
+player that has left would be in every later fragment of the episode.
 """
 
 from __future__ import annotations
@@ -30,4 +31,11 @@ def allow_waiting(sampler: SyncSampler) -> None:
         with replaced(vars(runner), _rollout_fragment_length=steps):
             return stock(builder, episode)
 
-    wrap(runner, "_try_build_truncated_episode_multi_agent_batch", build)
+    def forget(stock: Stock, builder: Any, episode: EpisodeV2) -> Tree:
+        batch = stock(builder, episode)
+        for collector in () if episode.active_agent_steps else episode._agent_collectors.values():
+            collector.agent_steps = 0
+        return batch
+
+    for wrapper in (build, forget):
+        wrap(runner, "_try_build_truncated_episode_multi_agent_batch", wrapper)

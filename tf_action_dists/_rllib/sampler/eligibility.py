@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ray.rllib.env.multi_agent_env import MultiAgentEnvWrapper
 from ray.rllib.env.vector_env import VectorEnvWrapper
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
 from ray.rllib.policy.sample_batch import DEFAULT_POLICY_ID
@@ -29,15 +30,21 @@ def _is_plain(name: str, view: ViewRequirement) -> bool:
 
 def obstacle(worker: RolloutWorker) -> str | None:
     """Why this runner needs RLlib's sampler, if it does."""
-    if type(worker.async_env) is not VectorEnvWrapper:
-        return "the env is multi-agent, remote or external"
-    if any(obs is not None for obs in worker.async_env.new_obs):
-        return "its envs were stepped or restarted from outside"
+    if type(worker.async_env) is VectorEnvWrapper:
+        if any(obs is not None for obs in worker.async_env.new_obs):
+            return "its envs were stepped or restarted from outside"
+        if list(worker.policy_map) != [DEFAULT_POLICY_ID]:
+            return "a single agent has policies other than the default one"
+    elif type(worker.async_env) is not MultiAgentEnvWrapper:
+        return "the env is remote or external"
     if worker.config.render_env:
         return "render_env is set"
-    if list(worker.policy_map) != [DEFAULT_POLICY_ID]:
-        return "there are policies other than the default one"
-    policy = worker.policy_map[DEFAULT_POLICY_ID]
+    if len(worker.policy_map) > worker.config.policy_map_capacity:
+        return "there are more policies than policy_map_capacity"
+    return next(filter(None, map(_sampling_obstacle, worker.policy_map.values())), None)
+
+
+def _sampling_obstacle(policy: Policy) -> str | None:
     if found := policy_obstacle(policy):
         return found
     if not policy.settings.fast:

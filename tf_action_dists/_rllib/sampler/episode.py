@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from typing import NoReturn
 
 from ray.rllib.evaluation.episode_v2 import EpisodeV2
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
-from ray.rllib.policy.sample_batch import DEFAULT_POLICY_ID
+from ray.rllib.policy.policy_map import PolicyMap
 
-from ..private import ONLY_AGENT
-
-_KEY = ONLY_AGENT, DEFAULT_POLICY_ID
 _OF_RLLIBS_SAMPLER = ("_agent_collectors", "_agent_reward_history")
 
 
@@ -21,7 +19,12 @@ class NeedsCollectors(BaseException):
 class Episode(EpisodeV2):
     """It has all of RLlib's attributes but the steps, which lie in the sampler's table."""
 
-    total_env_steps: int
+    env_id: int
+    length: int
+    policy_for: Callable[[Hashable], str]
+    policy_map: PolicyMap
+    active_agent_steps: int
+    total_agent_steps: int
     total_reward: float
 
     def __init__(self, env_id: int, worker: RolloutWorker) -> None:
@@ -33,17 +36,27 @@ class Episode(EpisodeV2):
     def __getattr__(self, name: str) -> NoReturn:
         raise NeedsCollectors(name) if name in _OF_RLLIBS_SAMPLER else AttributeError(name)
 
-    def begin(self) -> None:
-        self.policy_for(ONLY_AGENT)
-        self.agent_index(ONLY_AGENT)
-        self._has_init_obs[ONLY_AGENT] = True
-        self.step()
+    def join(self, agent: Hashable) -> str:
+        """Give the name of the agent's policy."""
+        self.agent_index(agent)
+        self._has_init_obs[agent] = True
+        return self.policy_for(agent)
 
-    def add(self, reward: float, terminated: bool, truncated: bool, info: object) -> None:
-        self.total_env_steps = self.total_agent_steps = self.total_env_steps + 1
-        self.total_reward = self.agent_rewards[_KEY] = self.total_reward + reward
-        self._last_terminateds[ONLY_AGENT], self._last_truncateds[ONLY_AGENT] = (
-            terminated,
-            truncated,
-        )
-        self._last_infos[ONLY_AGENT] = info
+    def record(
+        self,
+        agent: Hashable,
+        policy: str,
+        reward: float,
+        terminated: bool,
+        truncated: bool,
+        info: object,
+    ) -> None:
+        self.active_agent_steps += 1
+        self.total_agent_steps += 1
+        self.total_reward += reward
+        self.agent_rewards[agent, policy] += reward
+        self._last_terminateds[agent], self._last_truncateds[agent] = terminated, truncated
+        self._last_infos[agent] = info
+
+    def trains(self, agent: Hashable) -> bool:
+        return self.last_info_for(agent).get("training_enabled", True)

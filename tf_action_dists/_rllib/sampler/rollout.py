@@ -11,22 +11,21 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import tree
 from numpy.typing import ArrayLike
-from ray.rllib.algorithms.callbacks import DefaultCallbacks
-from ray.rllib.evaluation.metrics import RolloutMetrics
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
 from ray.rllib.policy.sample_batch import DEFAULT_POLICY_ID, MultiAgentBatch
 
-from ..._agent import ACTIONS, OBS, PREV_ACTIONS, Agent
-from ..._agent.agent import narrowed, scalars
+from ..._agent import ACTIONS, OBS, Agent
+from ..._agent.agent import scalars
 from ..._agent.columns import Columns
-from .. import connectors, private
+from .. import connectors
 from ..agents import history_of
+from ..private import ONLY_AGENT
 from ..types import SampleBatch, Tree
 from .episode import Episode
+from .events import Events
 from .table import Table, put, take
-from .trajectories import Fragment
+from .trajectories import Fragment, stored_actions, trajectory
 
 
 class Results(NamedTuple):
@@ -54,6 +53,10 @@ class Rollout:
         self._history = history_of(policy, policy.view_requirements)
         self._count, self.table = self._envs.num_envs, Table(self._envs.num_envs)
         self._fragments = [Fragment() for _ in range(self._count)]
+        self._firsts = [
+            0
+        ] * self._count  # Each env's rows from this step on are in no fragment yet.
+        self._events = Events(worker)
         self._truncates = worker.config.batch_mode == "truncate_episodes"
         self._episodes: list[Episode] = []
         self._row: Columns = {}  # This is what is known so far of the table's next step.
@@ -61,11 +64,17 @@ class Rollout:
         self.store: Callable[[Columns], None] | None = None  # It takes trajectories from batches.
         self.follow_worker()
 
+    def abandon(self) -> None:
+        """RLlib's sampler resets these envs by itself."""
+
+    def is_current(self) -> bool:
+        """Whether the agent is still the policy's, which a restore may have built anew."""
+        return self.agent is self._worker.get_policy().agent
+
     def follow_worker(self) -> None:
         """Take up what a program may change between samples."""
         self._updates = connectors.updates_filter(self._policy)
-        watcher = getattr(self._worker.callbacks.on_episode_step, "__func__", None)
-        self._is_watched = watcher is not DefaultCallbacks.on_episode_step
+        self._is_watched = self._events.watches_steps
 
     def step(self, act: Callable[[Columns], Columns] | None = None) -> None:
         agent, views, clock = self.agent, self._policy.view_requirements, [time.time()]
@@ -77,29 +86,12 @@ class Rollout:
         )
         clock.append(time.time())
         sent = agent.decoding(outputs[ACTIONS])
-        self._outputs = outputs | {ACTIONS: self._stored(outputs[ACTIONS], past)}
+        self._outputs = outputs | {ACTIONS: stored_actions(agent, self._history, outputs[ACTIONS])}
         row.update((name, x) for name, x in (past | self._outputs).items() if name in views)
         self._past = past
         clock.append(time.time())
         self._results = self._read(*self._envs.vector_step(sent))
-        stats = self._worker.sampler.perf_stats
-        stats.incr("iters", 1)
-        stats.incr("env_wait_time", time.time() - clock[3])
-        stats.incr("action_processing_time", clock[3] - clock[2])
-        stats.incr("inference_time", clock[2] - clock[1])
-        stats.incr("raw_obs_processing_time", clock[1] - clock[0])
-
-    def _stored(self, actions: Tree, past: Columns) -> Tree:
-        """RLlib stacks an episode's actions together with the zeros before its first."""
-        stored = self.agent.decoding.stored(actions)
-        if PREV_ACTIONS not in past:
-            return stored
-        return tree.map_structure(
-            lambda x, zeros: narrowed(x.astype(np.result_type(x, zeros), copy=False)),
-            stored,
-            self._history.recalled[PREV_ACTIONS].start,
-            check_types=False,
-        )
+        self._events.timed(*clock, time.time())
 
     def _read(
         self, obs: Sequence[Tree], rewards: Sequence[ArrayLike], *rest: Sequence[ArrayLike]
@@ -118,7 +110,7 @@ class Rollout:
         self._row = {OBS: self.agent.observe(obs, update=self._updates)}
         self._row[SampleBatch.INFOS] = _copied(infos)
         for env in range(self._count):
-            self._episodes.append(self._created(env))
+            self._episodes.append(self._events.created(env))
             self._start(self._episodes[env])
         return self._history.start(self._count)
 
@@ -128,7 +120,7 @@ class Rollout:
         row[SampleBatch.REWARDS] = rewards
         row[SampleBatch.TERMINATEDS], row[SampleBatch.TRUNCATEDS] = results[2:4]
         if table.is_full:
-            table.forget(min(fragment.first for fragment in self._fragments))
+            table.forget(min(self._firsts))
         table.append(row)
         steps = list(zip(*(x.tolist() for x in results[1:5]), strict=True))
         ended = [env for env, step in enumerate(steps) if step[1] or step[2]]
@@ -155,83 +147,57 @@ class Rollout:
         self._row = {OBS: obs, SampleBatch.INFOS: results.infos}
         for env, (first, info) in firsts.items():
             put(obs, slice(env, env + 1), first)
-            results.infos[env] = {env: {private.ONLY_AGENT: info}}  # RLlib stores it so.
+            results.infos[env] = {env: {ONLY_AGENT: info}}  # RLlib stores it so.
         return self._history.restarted(past, ended) if past else past
 
     def _advance(self, env: int, step: Tree, failure: Exception | None) -> None:
         """Count one env's step, and postprocess its trajectory if that ends here."""
-        episode, fragment, sampler = self._episodes[env], self._fragments[env], self._worker.sampler
+        episode, fragment, events = self._episodes[env], self._fragments[env], self._events
         if failure is not None:
-            sampler.metrics_queue.put(RolloutMetrics(episode_faulty=True))
-            fragment.first = self.table.end  # Its unfinished steps are dropped.
-            self._end(env, failure)
+            events.report_failure()
+            self._firsts[env] = self.table.end  # Its unfinished steps are dropped.
+            events.ended(env, failure)
             return
-        episode.add(*step)
+        episode.record(ONLY_AGENT, DEFAULT_POLICY_ID, *step)
+        episode.step()
         if self._is_watched:
-            self._call("on_episode_step", env, episode)
-        has_ended = step[1] or step[2]
-        is_full = fragment.steps(self.table) >= sampler.rollout_fragment_length
-        if has_ended or is_full:
-            fragment.close_piece(self.table, self._policy, episode, self.store)
+            events.stepped(episode)
+        has_ended, count = step[1] or step[2], self.table.end - self._firsts[env]
+        is_full = fragment.env_steps + count >= self._worker.sampler.rollout_fragment_length
+        if has_ended or (is_full and self._truncates):
+            self._postprocess(episode, count)
         if has_ended:
-            for metrics in self._metrics(episode):
-                sampler.metrics_queue.put(metrics)
-            self._end(env, episode)
+            events.report(episode)
+            events.ended(env, episode)
         if is_full if self._truncates else has_ended:
-            self.batches.append(fragment.take(self._policy))
+            self.batches.append(fragment.take(self._worker.policy_map))
+
+    def _postprocess(self, episode: Episode, count: int) -> None:
+        table, env = self.table, episode.env_id
+        first, self._firsts[env] = self._firsts[env], table.end
+
+        def read(name: str, stride: int) -> Tree | None:
+            if name == SampleBatch.T:
+                return np.arange(episode.length - count, episode.length)
+            return table.read(name, env, first, stride) if name in table else None
+
+        if not self.store:
+            own = trajectory(episode, ONLY_AGENT, count, read)
+            self._fragments[env].add(episode, {ONLY_AGENT: own})
+        elif episode.trains(ONLY_AGENT):
+            self.store(table.columns(env, first))
+        self._fragments[env].env_steps += count
 
     def _reset(self, env: int) -> tuple[Tree, Tree]:
         """Begin an env's next episode, and give its first observation and info."""
-        self._episodes[env] = episode = self._created(env)
+        self._episodes[env] = episode = self._events.created(env)
         while isinstance((reset := self._envs.reset_at(env))[0], Exception):
-            self._worker.sampler.metrics_queue.put(RolloutMetrics(episode_faulty=True))
+            self._events.report_failure()
         first = self.agent.observe([reset[0]], update=self._updates)
         self._start(episode)
         return first, connectors.copied_info(reset[1])
 
-    def _metrics(self, episode: Episode) -> list[RolloutMetrics]:
-        if (games := private.atari_metrics(self._worker.async_env)) is not None:
-            return games  # An Atari episode ends with each life, but RLlib reports whole games.
-        metrics = RolloutMetrics(
-            episode_length=episode.length,
-            episode_reward=episode.total_reward,
-            agent_rewards=dict(episode.agent_rewards),
-            custom_metrics=episode.custom_metrics,
-            perf_stats={},
-            hist_data=episode.hist_data,
-            media=episode.media,
-            connector_metrics={DEFAULT_POLICY_ID: self._policy.get_connector_metrics()},
-        )
-        return [metrics]
-
-    def _created(self, env: int) -> Episode:
-        self._call("on_episode_created", env, episode := Episode(env, self._worker))
-        return episode
-
     def _start(self, episode: Episode) -> None:
-        self._tell_exploration("on_episode_start", episode)
-        self._call("on_episode_start", episode.env_id, episode)
-        episode.begin()
-
-    def _end(self, env: int, episode: Episode | Exception) -> None:
-        self._call("on_episode_end", env, episode)
-        self._tell_exploration("on_episode_end", episode)
-
-    def _call(self, event: str, env: int, episode: Episode | Exception) -> None:
-        worker = self._worker
-        getattr(worker.callbacks, event)(
-            worker=worker,
-            base_env=worker.async_env,
-            policies=worker.policy_map,
-            episode=episode,
-            env_index=env,
-        )
-
-    def _tell_exploration(self, event: str, episode: Episode | Exception) -> None:
-        policy = self._policy
-        getattr(policy.exploration, event)(
-            policy=policy,
-            environment=self._worker.async_env,
-            episode=episode,
-            tf_sess=policy.get_session(),
-        )
+        self._events.started(episode)
+        episode.join(ONLY_AGENT)
+        episode.step()

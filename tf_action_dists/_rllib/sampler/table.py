@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import tree
 
 from ..types import Tree
 
-Index = int | slice | tuple[int | slice, ...]
+Index = int | slice | tuple[int | slice, ...] | np.ndarray
+Rows = list[int] | np.ndarray
 _FIRST_CAPACITY = 8
 
 
@@ -24,6 +27,11 @@ def put(target: Tree, index: Index, x: Tree) -> None:
         return
     for part, values in zip(tree.flatten(target), tree.flatten(x), strict=True):
         part[index] = values
+
+
+def _empty(lead: tuple[int, ...], like: np.ndarray) -> np.ndarray:
+    dtype = np.float32 if like.dtype == np.float64 else like.dtype  # As in RLlib's batches.
+    return np.empty((*lead, *like.shape[1:]), dtype)
 
 
 class Table:
@@ -61,12 +69,10 @@ class Table:
     def write(self, name: str, x: Tree, envs: slice = slice(None)) -> None:
         """Set a column of the latest step."""
         if (column := self._columns.get(name)) is None:
-            column = self._columns[name] = tree.map_structure(self._empty, x)
+            column = self._columns[name] = tree.map_structure(
+                lambda like: _empty((self.capacity, self._envs), like), x
+            )
         put(column, (self.end - self._first - 1, envs), x)
-
-    def _empty(self, like: np.ndarray) -> np.ndarray:
-        dtype = np.float32 if like.dtype == np.float64 else like.dtype  # As in RLlib's batches.
-        return np.empty((self.capacity, self._envs, *like.shape[1:]), dtype)
 
     def latest(self, name: str) -> Tree:
         return take(self._columns[name], self.end - self._first - 1)
@@ -82,3 +88,45 @@ class Table:
         """One env's rows, from step `first` on."""
         rows = slice(first - self._first, self.end - self._first, stride)
         return take(self._columns[name], (rows, env))
+
+
+class Slots:
+    """Named columns of shape `[slots, ...]`, for steps that begin and end in any order."""
+
+    def __init__(self) -> None:
+        self._columns: dict[str, Tree] = {}
+        self._free: list[int] = []
+        self._capacity = 0
+
+    def allot(self, count: int) -> list[int]:
+        if count > len(self._free):
+            added = max(self._capacity, count)
+            self._columns = tree.map_structure(
+                lambda x: np.concatenate([x, _empty((added,), x)]), self._columns
+            )
+            self._free += range(self._capacity, self._capacity + added)
+            self._capacity += added
+        slots = self._free[-count:]
+        del self._free[-count:]
+        return slots
+
+    def release(self, slots: list[int]) -> None:
+        self._free += slots
+
+    def write(self, slots: Rows, values: dict[str, Tree]) -> None:
+        index = np.asarray(slots)
+        for name, x in values.items():
+            if name not in self._columns:
+                self._columns[name] = tree.map_structure(lambda y: _empty((self._capacity,), y), x)
+            put(self._columns[name], index, x)
+
+    def read(self, name: str, slots: Rows) -> Tree:
+        if type(column := self._columns[name]) is np.ndarray:
+            return column[slots]
+        return tree.map_structure(lambda part: part[slots], column)
+
+    def reader(self, slots: Rows) -> Callable[[str, int], Tree | None]:
+        index = np.asarray(slots)
+        return lambda name, stride: (
+            self.read(name, index[::stride]) if name in self._columns else None
+        )

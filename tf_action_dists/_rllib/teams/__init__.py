@@ -1,0 +1,1 @@
+"""Envs with several agents: who plays whom, self-play, and a critic that sees the whole team."""
