@@ -112,6 +112,14 @@ def run_lines(name: str, run: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def team_line(run: dict[str, Any]) -> str:
+    shares = {
+        key: statistics.median(rates[key] / rates[f"{key}, one agent"] for rates in run["rounds"])
+        for key in ("ours", "RLlib")
+    }
+    return "Four agents over one: " + ", ".join(f"{k} {times(x)}" for k, x in shares.items())
+
+
 def run_chart(runs: dict[str, Any], title: str, path: pathlib.Path) -> None:
     figure = Figure(figsize=(8, 1.2 + 0.7 * len(runs)), layout="constrained")
     axes = figure.subplots()
@@ -124,7 +132,7 @@ def run_chart(runs: dict[str, Any], title: str, path: pathlib.Path) -> None:
         bars = axes.barh(list(rates), list(rates.values()), 0.2, label=library, color=f"C{i}")
         axes.bar_label(bars, fmt="{:,.0f}", padding=2, fontsize=8)
     axes.set_yticks(range(len(runs)), runs)
-    axes.set_xlabel(f"Env steps per second, learning included. {title}")
+    axes.set_xlabel(f"Agent steps per second, learning included. {title}")
     axes.margins(x=0.1, y=0.02)
     axes.invert_yaxis()
     axes.legend(loc="lower right")

@@ -172,6 +172,8 @@ def time_runs(args: argparse.Namespace, results: dict[str, Any]) -> None:
         rounds = min(args.rounds, 9)
         runs[name] = end_to_end.steps_per_second(name, rounds, args.device, args.peer_python)
         print(report.run_lines(name, runs[name]), flush=True)
+        if name == end_to_end.TEAM:
+            print(report.team_line(runs[name]))
     report.run_chart(runs, results["hardware"], args.out / "runs.png")
 
 

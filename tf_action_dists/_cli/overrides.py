@@ -34,6 +34,7 @@ _KEYWORDS |= dict.fromkeys(
 _OPTIONS = {name for family in _names.FAMILIES for name in option_names(built_in(family))}
 _FLAGS = {"env": "ENV", "dist": "--dist", "num_cpus_per_env_runner": "--env-runners"}
 _USUAL = "gamma lr train_batch_size entropy_coeff model.fcnet_hiddens env_config.NAME temperature"
+_RETIRED = -1  # the value of a field that RLlib no longer reads
 _OPEN = ("env_config", "exploration_config", "replay_buffer_config", "custom_model_config")
 
 
@@ -96,7 +97,7 @@ class Overrides:
         if "lr" in self._fields and "lr_schedule" in fields:  # which would win over it
             config.lr_schedule = None
         for key, value in self._fields.items():
-            is_models = key not in fields and key in fields["model"]
+            is_models = key in fields["model"] and fields.get(key, _RETIRED) == _RETIRED
             path = ["model", key] if is_models else key.split(".")
             changed: dict[str, Value] = {}
             below = changed

@@ -14,7 +14,8 @@ from .teams.game import Player
 from .teams.pool import Pool, Snapshot
 from .types import Policy, Stock, Tree
 
-_LATEST_SHARE = 0.5  # of the games are against the learner as it is
+_LATEST_SHARE = 0.25  # of the games are against the learner as it is
+_FIRST_SHARE = 0.25  # are against its first self, whose odd moves no later one would show it
 _MOVES_PER_DRAW = 512  # Games that begin together share an opponent, so its weights stay loaded.
 
 
@@ -45,8 +46,10 @@ class Opponents:
     def _draw(self, learner: Policy) -> Snapshot:
         self._moves = 0
         self._twin.on_global_var_update({"timestep": int(learner.global_timestep)})
-        is_latest = not self.pool.selves or random.random() < _LATEST_SHARE
-        return Snapshot.of(learner) if is_latest else random.choice(self.pool.selves)
+        selves, draw = self.pool.selves, random.random()
+        if not selves or draw < _LATEST_SHARE:
+            return Snapshot.of(learner)
+        return selves[0] if draw < _LATEST_SHARE + _FIRST_SHARE else random.choice(selves)
 
     def _move(self, who: Snapshot, play: Stock, obs: Tree, reward: float) -> Tree:
         if who is not self._loaded:

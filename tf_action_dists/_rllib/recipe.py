@@ -90,7 +90,9 @@ class _Task(NamedTuple):
 
     @property
     def model(self) -> dict[str, Any]:
-        return model_for(gym.spaces.Tuple(self.observed))
+        observed = gym.spaces.Tuple(self.observed)
+        is_game = self.settings.get("self_play") and not self.sees_images
+        return _model_for_game(observed) if is_game else model_for(observed)
 
     @property
     def is_control(self) -> bool:
@@ -115,6 +117,8 @@ def _ppo(config: PPOConfig, task: _Task) -> Options:
     own = (_for_control if task.is_control else _for_choices)(config, task)
     if task.sees_images:
         _for_images(config)
+    elif task.settings.get("self_play") and not task.is_control:
+        _for_games(config)
     # PPO's schedules count the steps of all agents.
     config.lr_schedule = [[step * task.movers, rate] for step, rate in config.lr_schedule]
     return own
@@ -199,10 +203,32 @@ def _for_choices(config: PPOConfig, task: _Task) -> Options:
 
 def _for_images(config: PPOConfig) -> None:
     """An update costs far more than a step here, and a wide network needs a lower rate."""
-    rate, before = 1e-3, config.lr
-    config.training(train_batch_size=512, minibatch_size=64, num_epochs=4, grad_clip=0.5, lr=rate)
-    config.training(vf_loss_coeff=0.5)
-    config.lr_schedule = [[step, x * rate / before] for step, x in config.lr_schedule]
+    config.training(train_batch_size=512, minibatch_size=64, num_epochs=4, grad_clip=0.5)
+    _at_rate(config.training(vf_loss_coeff=0.5), 1e-3)
+
+
+def _for_games(config: PPOConfig) -> None:
+    """A policy that settles early meets only the few positions that it plays itself."""
+    config.training(num_epochs=6, entropy_coeff=4 * config.entropy_coeff)
+    if config.model.get("conv_filters"):  # A game on a small board is short.
+        config.training(gamma=0.9)
+    _at_rate(config.training(vf_loss_coeff=0.5), 1e-3)
+
+
+def _at_rate(config: PPOConfig, rate: float) -> None:
+    config.lr_schedule = [[step, x * rate / config.lr] for step, x in config.lr_schedule]
+    config.lr = rate
+
+
+def _model_for_game(observed: Space) -> dict[str, Any]:
+    """A convolution learns a pattern on a board once, and not anew for each place."""
+    parts = zip(_spaces.walk(observed), images.among(observed, any_grid=True), strict=True)
+    shapes = [part.shape or () for (_, part), is_board in parts if is_board]
+    if not shapes:
+        return MODEL | {"fcnet_hiddens": [256, 256]}
+    side = min(4, *(shape[axis] for shape in shapes for axis in images.spatial_axes(shape)))
+    layers = {"conv_filters": [[64, side, 1]], "fcnet_hiddens": [], "post_fcnet_hiddens": [128]}
+    return MODEL | layers | {"vf_share_layers": True}
 
 
 def sees_images(observed: Space | None) -> bool:
