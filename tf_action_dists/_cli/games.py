@@ -39,7 +39,7 @@ class _Table:
 
     def games(self, deal: Callable[[int], tuple[Seats, int]]) -> list[Game]:
         games, steps = list[Game](), 0
-        while len(games) < self.terms.episodes and steps < self.terms.enough_steps:
+        while len(games) < self.terms.episodes and steps < max(self.terms.enough_steps, 1):
             games.append(self.game(*deal(len(games))))
             steps += games[-1].steps
         return games
