@@ -41,6 +41,8 @@ nav:
       - how-to/train.md
       - how-to/command.md
       - how-to/off-policy.md
+      - how-to/teams.md
+      - how-to/cluster.md
       - how-to/demonstrations.md
       - how-to/diagnose.md
       - how-to/deploy.md

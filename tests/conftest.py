@@ -42,7 +42,9 @@ def pytest_collection_modifyitems(items):
         if item.path.parent.name in _MATHEMATICS:
             item.add_marker(pytest.mark.xdist_group("mathematics"))
     # Tests that start processes are long. Run last, they would leave one worker idle.
-    items.sort(key=lambda item: item.path.name not in ("test_processes.py", "test_cli.py"))
+    items.sort(
+        key=lambda item: item.path.name not in ("test_processes.py", "test_cli.py", "test_games.py")
+    )
     haste.after_imports()
 
 

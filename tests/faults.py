@@ -100,8 +100,8 @@ FAULTS = {
     ),
     "the worst checkpoint kept as the best": Fault(
         "_cli/best.py",
-        "if score >= self.score:",
-        "if score <= self.score or self.score == -math.inf:",
+        "return score >= self.score",
+        "return score <= self.score or self.score == -math.inf",
         "command/test_run_folders.py",
     ),
     "a graph kept alive by its custom gradients": Fault(

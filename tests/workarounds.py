@@ -36,6 +36,7 @@ patches.stock_exploration:correct                               test_rllibs_expl
 patches.stock_exploration:space_to_show -> head.space           test_rllibs_noise_stays_around
 patches.stock_exploration:act_by                                test_branching_dqn_learns_bits
 patches.turns:allow_waiting                                     test_a_turn_based_game_trains
+patches.unrolls:closed -> given                                 test_vtrace_follows_each_agents
 networks.feature_model:joining -> config                        test_a_critic_relates
 patches.towers:OnTowers._initialize_loss_from_dummy_batch       test_updates_are_those_of_the_cpu
 checkpoints.training_state:TrainingState.set                    test_going_back_to_a_state

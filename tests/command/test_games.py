@@ -83,7 +83,7 @@ def test_each_policy_of_a_team_is_trained_reported_exported_and_inherited(comman
     assert "Name one of: left, right" in command("export", "team", code=2).err
     command("export", "team", "--policy", "right", "--out", "right.tflite")
     right, rows = tfad.load_policy("team", policy_id="right"), np.linspace(-1, 1, 9, dtype="f")
-    exported = opened("tflite", tmp_path / "right.tflite")(observation=rows[:, None])["actions"]
+    exported = opened("tflite", tmp_path / "right.tflite")(observation=rows[:, None])["action"]
     assert exported.tolist() == [right(x[None]) for x in rows]
 
     assert (

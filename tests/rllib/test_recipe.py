@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from ray.rllib.algorithms.callbacks import DefaultCallbacks
 
 import tf_action_dists as tfad
-from tests.rllib.envs import Bandit, Team
+from tests.rllib.envs import Bandit
 from tests.rllib.training import built, small_config, stats
 from tf_action_dists._rllib.epochs import minibatch_rows
 
@@ -68,12 +68,10 @@ def test_the_recipe_clips_the_gradient_of_an_ordinal(dist, grad_clip):
     assert tfad.recipe("CartPole-v1", dist).grad_clip == grad_clip
 
 
-def test_the_recipe_yields_to_the_callers_settings_and_refuses_several_agents():
+def test_the_recipe_yields_to_the_callers_settings():
     config = tfad.recipe(Bandit, env_config={"task": "Box"}, initial_std=2, normalize_values=False)
     assert config.tfad["options"]["initial_std"] == 2 and not config.tfad["normalize_values"]
     assert tfad.recipe(Bandit, "subset", env_config={"task": "MultiBinary"}, k=2).entropy_coeff > 0
-    with pytest.raises(ValueError, match="single agent"):
-        tfad.recipe(Team, env_config={"agents": {"a": {"task": "Box"}}})
 
 
 def test_a_narrow_start_that_widens_is_no_runaway():

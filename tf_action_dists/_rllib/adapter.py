@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 import tensorflow as tf
 from ray.rllib.models.tf import tf_action_dist as stock
+from ray.rllib.policy.sample_batch import DEFAULT_POLICY_ID
 
 from .. import _names
 from .._distributions.for_head import DROP_INS
@@ -190,9 +191,10 @@ class Adapter:
             raise ValueError("central_critic is for a team, and in self_play one agent learns.")
         if settings.self_play and cls._IS_OFFLINE:
             raise ValueError(f"{cls._ALGORITHM} learns offline, so it cannot use self_play.")
-        if settings.self_play and len(config["policies"]) > 1:
-            names = list(config["policies"])
-            raise ValueError(f"self_play trains one policy in every seat, and not {names}.")
+        if settings.self_play and (names := list(config["policies"])) != [DEFAULT_POLICY_ID]:
+            raise ValueError(
+                f"self_play trains one policy in every seat. Leave out policies={names}."
+            )
         if (settings.self_play or settings.central_critic) and config["remote_worker_envs"]:
             raise ValueError("self_play and central_critic need remote_worker_envs=False.")
 
