@@ -81,7 +81,7 @@ FAULTS = {
         "stored/test_format_2.py sac",
     ),
     "a filter that goes on learning in a loaded policy": Fault(
-        "_rllib/loading.py",
+        "_rllib/players.py",
         "policy.agent_connectors.in_eval()",
         "pass",
         "rllib/test_deploying.py",

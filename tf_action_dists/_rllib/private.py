@@ -41,6 +41,7 @@ NAMES = {
     "algorithms.sac.sac_tf_model": "_get_q_value",
     "connectors.connector": "_is_training",
     "env.base_env": "_DUMMY_AGENT_ID",
+    "env.multi_agent_env": "_agent_ids",
     "evaluation.env_runner_v2": (
         "_count_steps_by _fetch_atari_metrics _rollout_fragment_length "
         "_try_build_truncated_episode_multi_agent_batch"
