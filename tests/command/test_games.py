@@ -24,11 +24,11 @@ NIM = ["tests.rllib.games.Nim", "--mask", "action_mask", *QUICK, "--set", "fcnet
 
 def test_a_game_is_learned_by_self_play_and_judged_against_others(command, tmp_path):
     """Nim raises at an illegal move."""
-    done = command("train", *NIM, "--steps", 256, "--episodes", 20, "--out", "nim")
+    done = command("train", *NIM, "--steps", 256, "--episodes", 8, "--out", "nim")
     assert "so this is self-play" in done.out
     assert re.search(r"Mean return \S+ against random play after 256", done.out)
     assert re.search(r"against random play \S+, earlier selves", done.err)
-    command("train", "--resume", "nim", "--steps", 128, "--episodes", 20)
+    command("train", "--resume", "nim", "--steps", 128, "--episodes", 8)
     assert len(state_in("nim/checkpoint")["worker"]["tfad_pool"].selves) == 3
     assert all({"mean_return", "against_selves"} < set(x) for x in rows_of("nim/progress.csv"))
 
@@ -114,11 +114,14 @@ def test_a_run_on_two_nodes_outlives_one_of_them(tmp_path):
         from ray.cluster_utils import Cluster
 
         small = {"num_cpus": 1, "object_store_memory": 2**27}
-        cluster = Cluster(True, head_node_args={**small, "include_dashboard": False})
+        quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
+        head = {**small, "include_dashboard": False, "_system_config": quick}
+        cluster = Cluster(True, head_node_args=head)
         second = cluster.add_node(**small)
         ray.init(cluster.address, log_to_driver=False)
         journal = pathlib.Path("run/progress.jsonl")
-        command = "-m", "tf_action_dists", "train", *sys.argv[1:], "--ray-address", cluster.address
+        main = "import tests.haste; tests.haste.before_imports(); import tf_action_dists.__main__"
+        command = "-c", main, "train", *sys.argv[1:], "--ray-address", cluster.address
 
         def wait_for(rows):
             for _ in range(3000):

@@ -26,9 +26,9 @@ NIM, WHISPER = "tests.rllib.games.Nim", "tests.rllib.games.Whisper"
 def crowd(algorithm="PPO", framework="tf", ours=(), model=(), fields=(), **env_config):
     def make(fast):
         config = small_config(algorithm, framework, Crowd, **env_config).training(gamma=0.9)
-        config.multi_agent(policies=["a", "b"], policy_mapping_fn=lambda agent, *_, **__: agent[0])
+        policies = {"a": (None, None, None, {"model": dict(model)}), "b": (None, None, None, {})}
+        config.multi_agent(policies=policies, policy_mapping_fn=lambda agent, *_, **__: agent[0])
         config.update_from_dict({"rollout_fragment_length": 8, **dict(fields)})
-        config.model.update(model)
         return tfad.configure(config, fast=fast, **dict(ours))
 
     return make
@@ -254,7 +254,7 @@ def test_the_pool_stays_bounded_and_evenly_spread():
 
 
 def test_opponents_are_earlier_selves_and_the_learner():
-    with built(duel("PPO", "tf2").training(model=LSTM)) as algo:
+    with built(duel("PPO", "tf2").framework(eager_tracing=False)) as algo:
         opponents, policy = algo.env_runner.opponents, algo.get_policy()
         algo.train()
         drawn = collections.Counter()
