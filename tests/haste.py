@@ -18,13 +18,24 @@ def before_imports():
     jemalloc = pathlib.Path(importlib.util.find_spec("ray").origin).parent / "core/libjemalloc.so"
     if jemalloc.exists():
         os.environ.setdefault("LD_PRELOAD", str(jemalloc))
+        os.environ.setdefault("MALLOC_CONF", "thp:always,narenas:1")  # Page faults are dear.
 
 
 def after_imports():
-    """TensorFlow records the Python stack at each op, only to quote it if that op fails."""
     import tensorflow as tf
+    from ray.tune.utils.util import UtilMonitor
+    from tensorflow.python.framework import op_def_library
     from tensorflow.python.util import tf_stack
 
+    # TensorFlow words the error for a wrong dtype at each input of each op, before it checks.
+    check = op_def_library._SatisfiesTypeConstraint
+    op_def_library._SatisfiesTypeConstraint = lambda dtype, attr, param_name: (
+        getattr(dtype, "as_datatype_enum", dtype) in attr.allowed_values.list.type
+        or check(dtype, attr, param_name)
+    )
+    # An algorithm that stops waits for the thread that samples the machine's load to wake.
+    UtilMonitor.__init__ = functools.partialmethod(UtilMonitor.__init__, delay=0.1)
+    # TensorFlow records the Python stack at each op, only to quote it if that op fails.
     if not os.environ.get("TFAD_TEST_OP_STACKS"):
         tf_stack.extract_stack = functools.cache(tf_stack.extract_stack)
     tf.debugging.disable_traceback_filtering()

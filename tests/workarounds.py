@@ -7,6 +7,7 @@ A method that extends RLlib's is removed. Any other function is made to return w
 """
 
 import ast
+import functools
 import importlib.metadata
 import sys
 
@@ -55,6 +56,7 @@ policy:Configured._keep_columns                                 test_parts_are_r
 policy:_fill_in_numbers                                         test_settings_of_the_new_stack
 recorded_actions:as_emitted -> actions                          test_what_output_wrote_reads_back
 replay:searchable -> cls                                        test_sac_trains_on_batches
+runner_failures:RunnerWatch._restore_if_due -> restore(group)   test_a_lost_runner_gets
 runner:Runner.stop                                              test_a_stopped_algorithm_and
 checkpoints.state:_durable_class -> cls.__bases__[-1]           test_restore_in_a_fresh
 checkpoints.state:_save_starts                                  test_restore_in_a_fresh_process
@@ -87,14 +89,19 @@ def find(place, root=ROOT):
     return path, tree, owner, node
 
 
-def path_of(test):
-    """The pytest id of the test with this name, or of the only one whose name begins so."""
-    found = {
+@functools.cache
+def _tests():
+    return {
         node.name: f"{path.relative_to(ROOT)}::{node.name}"
         for path in (*ROOT.glob("tests/[rc]*/test_*.py"), ROOT / "tests/test_processes.py")
         for node in ast.parse(path.read_text()).body
-        if getattr(node, "name", "").startswith(test)
+        if isinstance(node, ast.FunctionDef)
     }
+
+
+def path_of(test):
+    """The pytest id of the test with this name, or of the only one whose name begins so."""
+    found = {name: path for name, path in _tests().items() if name.startswith(test)}
     (path,) = [found[test]] if test in found else found.values()
     return path
 
