@@ -143,13 +143,13 @@ def tic_tac_toe(_):
     return env
 
 
-@pytest.mark.parametrize("algorithm", ["DQN", "SAC"])
-def test_a_turn_based_game_trains(algorithm):
+@pytest.mark.parametrize(("algorithm", "fast"), [("DQN", True), ("SAC", False)])
+def test_a_turn_based_game_trains(algorithm, fast):
     from ray.tune import register_env
 
     register_env("tic-tac-toe", tic_tac_toe)
     config = small_config(algorithm, env="tic-tac-toe").env_runners(num_envs_per_env_runner=1)
-    with built(tfad.configure(config, action_mask="action_mask")) as algo:
+    with built(tfad.configure(config, action_mask="action_mask", fast=fast)) as algo:
         result = algo.train()
         rows = held(algo)[1]
     assert np.isfinite(stats(result)["mean_q"])
