@@ -16,13 +16,10 @@ _MATHEMATICS = ("distributions", "exploration", "heads", "q_learning")
 # Every process that the tests start inherits this, so no Ray looks beyond 127.0.0.1.
 _home = tempfile.TemporaryDirectory()
 os.environ.update(loopback_environment(_home.name), TF_CPP_MIN_LOG_LEVEL="3")
-os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+_paths = str(ROOT), str(ROOT / "tests/site"), os.environ.get("PYTHONPATH")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
 
 haste.before_imports()
-
-# RLlib switches TensorFlow's v2 behaviour off if it is the first to import it. The suite runs
-# with TensorFlow first, and test_processes.py checks the other order.
-import tensorflow  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -33,6 +30,16 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """RLlib switches TensorFlow's v2 behaviour off if it is the first to import it.
+
+    The suite runs with TensorFlow first, and test_processes.py checks the other order. The process
+    that only deals out the tests needs neither.
+    """
+    if not config.getoption("numprocesses"):
+        import tensorflow  # noqa: F401
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -93,9 +100,11 @@ def untraced_kernels(monkeypatch):
 @pytest.fixture
 def op_by_op():
     """No function is traced."""
-    tensorflow.config.run_functions_eagerly(True)
+    import tensorflow as tf
+
+    tf.config.run_functions_eagerly(True)
     yield
-    tensorflow.config.run_functions_eagerly(False)
+    tf.config.run_functions_eagerly(False)
 
 
 @pytest.fixture

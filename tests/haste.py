@@ -10,7 +10,6 @@ from unittest import mock
 
 
 def before_imports():
-    gc.set_threshold(200_000, 3, 3)
     # LLVM's passes make XLA's code faster, and change no result. They take most of a compilation.
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
     # Graphs are very many small objects, and the allocator that Ray ships for Linux is quicker at
@@ -18,7 +17,6 @@ def before_imports():
     jemalloc = pathlib.Path(importlib.util.find_spec("ray").origin).parent / "core/libjemalloc.so"
     if jemalloc.exists():
         os.environ.setdefault("LD_PRELOAD", str(jemalloc))
-        os.environ.setdefault("MALLOC_CONF", "thp:always,narenas:1")  # Page faults are dear.
 
 
 def after_imports():
@@ -39,6 +37,7 @@ def after_imports():
     if not os.environ.get("TFAD_TEST_OP_STACKS"):
         tf_stack.extract_stack = functools.cache(tf_stack.extract_stack)
     tf.debugging.disable_traceback_filtering()
+    gc.set_threshold(200_000, 3, 3)
     gc.freeze()
 
 

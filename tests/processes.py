@@ -24,5 +24,5 @@ def python(*arguments, cwd=None, check=True, **variables):
 
 
 def script(code, *arguments, cwd=None):
-    code = "import tests.haste; tests.haste.before_imports()\n" + textwrap.dedent(code)
+    code = "import tests.haste\n" + textwrap.dedent(code)
     return python("-c", code, *arguments, cwd=cwd).stdout

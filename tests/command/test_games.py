@@ -120,8 +120,7 @@ def test_a_run_on_two_nodes_outlives_one_of_them(tmp_path):
         second = cluster.add_node(**small)
         ray.init(cluster.address, log_to_driver=False)
         journal = pathlib.Path("run/progress.jsonl")
-        main = "import tests.haste; tests.haste.before_imports(); import tf_action_dists.__main__"
-        command = "-c", main, "train", *sys.argv[1:], "--ray-address", cluster.address
+        command = "-m", "tf_action_dists", "train", *sys.argv[1:], "--ray-address", cluster.address
 
         def wait_for(rows):
             for _ in range(3000):
