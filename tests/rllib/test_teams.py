@@ -254,7 +254,7 @@ def test_the_pool_stays_bounded_and_evenly_spread():
 
 
 def test_opponents_are_earlier_selves_and_the_learner():
-    with built(duel("PPO", "tf2").framework(eager_tracing=False)) as algo:
+    with built(duel("PPO", "tf2").training(model=LSTM)) as algo:
         opponents, policy = algo.env_runner.opponents, algo.get_policy()
         algo.train()
         drawn = collections.Counter()
