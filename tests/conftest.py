@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests import haste
+from tests.startup import sitecustomize  # noqa: F401  (This process began without it.)
 from tf_action_dists._cli.local_ray import local_ray, loopback_environment
 
 ROOT = pathlib.Path(__file__).parents[1]
@@ -16,7 +17,7 @@ _MATHEMATICS = ("distributions", "exploration", "heads", "q_learning")
 # Every process that the tests start inherits this, so no Ray looks beyond 127.0.0.1.
 _home = tempfile.TemporaryDirectory()
 os.environ.update(loopback_environment(_home.name), TF_CPP_MIN_LOG_LEVEL="3")
-_paths = str(ROOT), str(ROOT / "tests/site"), os.environ.get("PYTHONPATH")
+_paths = str(ROOT), str(ROOT / "tests/startup"), os.environ.get("PYTHONPATH")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
 
 haste.before_imports()

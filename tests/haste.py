@@ -37,7 +37,6 @@ def after_imports():
     if not os.environ.get("TFAD_TEST_OP_STACKS"):
         tf_stack.extract_stack = functools.cache(tf_stack.extract_stack)
     tf.debugging.disable_traceback_filtering()
-    gc.set_threshold(200_000, 3, 3)
     gc.freeze()
 
 
