@@ -14,6 +14,7 @@ from scipy import special, stats
 import tf_action_dists as tfad
 from tests.runtimes import opened
 from tf_action_dists._export import formats, formulas, frozen, lowering, trial
+from tf_action_dists._export.step import Input
 from tf_action_dists._names import NAMES
 from tf_action_dists._numerics.ops import PORTABLE
 from tf_action_dists._spaces.masks import flat_sizes
@@ -55,11 +56,16 @@ each_format = pytest.mark.parametrize("format", ["tflite", "onnx"])
 
 def lowered_from(specs, function):
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        return lowering.lower(*frozen.from_session(session, specs, portable(function)))
+        (graph,) = frozen.from_session(session, specs, portable(function))
+    return lowering.lower(graph, examples_of(graph))
+
+
+def examples_of(graph):
+    return {name: Input((), tuple(x.shape[1:]), x.dtype) for name, x in graph.inputs.items()}
 
 
 def converted(format, lowered):
-    return opened(format, getattr(formats, format)(lowered))
+    return opened(format, getattr(formats, format)(lowered, examples_of(lowered)))
 
 
 def test_no_family_is_left_out():
@@ -160,7 +166,7 @@ def test_the_trial_run_finds_a_runtime_that_is_wrong(fault):
 
     refusal = pytest.raises(ValueError, match=r"It computes another (logp|action)")
     with refusal if fault else contextlib.nullcontext():
-        trial.try_out(lowered, "It", run)
+        trial.try_out(lowered, examples_of(lowered), "It", run)
 
 
 def portable(function):

@@ -4,9 +4,10 @@ observation -> encoding -> filter -> network -> mask -> head -> exploration -> d
 """
 
 from .agent import Agent, Player
+from .candidates import Candidates
 from .columns import ACTIONS, DIST_INPUTS, NOISE_IN, NOISE_OUT, OBS, PREV_ACTIONS, PREV_REWARDS
 from .decoding import Decoding
 from .encoding import Encoding, non_finite
-from .filter import Filter
+from .filter import Filter, RowFilter
 from .history import History, Recalled
 from .mask import MaskReader

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .._heads import ActionHead, Distribution
 from .._spaces import arrays
 from .._types import Array, Tree
+from .candidates import Candidates
 from .columns import ACTIONS, OBS, PREV_REWARDS, REWARDS, Columns
 from .decoding import Decoding
 from .encoding import Encoding
@@ -42,6 +43,7 @@ class Agent:
         reward_limit: rewards are clipped to it. True keeps only their signs.
         network: gives the masked inputs of the distribution and the new states, as tensors.
         head: None if the distribution is a class that was registered with RLlib itself.
+        candidates: None unless some leaf is over the rows of the observation.
     """
 
     encoding: Encoding
@@ -54,6 +56,7 @@ class Agent:
     distribution: Callable[[tf.Tensor], Distribution]
     step: PolicyStep
     decoding: Decoding
+    candidates: Candidates | None = None
 
     @property
     def mask_key(self) -> str | None:
@@ -88,6 +91,11 @@ class Player:
 
     def reset(self) -> None:
         self._past = self._agent.history.start(1)
+
+    def follow(self, other: Player) -> None:
+        """Go on with another's episode. The noise of a leaf of another size starts anew."""
+        self.reset()
+        self._past |= {k: x for k, x in other._past.items() if x.shape == self._past[k].shape}
 
     def __call__(self, obs: Tree, reward: ArrayLike, *, explore: bool) -> Tree:
         """Give the env's action. `reward` is that of the step before, and 0 at first."""

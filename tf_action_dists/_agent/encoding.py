@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -32,7 +32,7 @@ def parts_of(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
 
 
 def check_space(space: Space) -> None:
-    """Refuse text, sequences, graphs and nests that are too deep."""
+    """Refuse text, sequences, graphs and nests that are too deep. Rows are `Repeated` by now."""
     _spaces.check_depth(space, "observation")
     unfit = {
         path: part
@@ -43,9 +43,12 @@ def check_space(space: Space) -> None:
         kept = [k for k in _spaces.children(space) or () if all(p[0] != k for p in unfit)]
         example = f', as in --wrapper "gymnasium.wrappers.FilterObservation({kept})"' * bool(kept)
         where = f"The observation's part '{_spaces.path_name(path)}'" if path else "The observation"
+        is_rows = isinstance(part, (gym.spaces.Sequence, gym.spaces.Graph))
         raise ValueError(
             f"{where} is a {type(part).__name__}, and a network needs numbers of a fixed shape. "
             f"Wrap the env to encode it or to leave it out{example}."
+            + " If it holds rows, name it in picks, for_each or max_rows."
+            * is_rows
         )
 
 
@@ -141,16 +144,46 @@ class Listed(Part):
         return np.array(list(map(self._encode, values)), np.float32)
 
 
-def repeated(path: Path, space: Space, items: Encoding, most: int) -> Listed:
-    """RLlib's `Repeated` is the number of its items, and then those, padded with zeros."""
+class Repeated(Listed):
+    """RLlib's `Repeated` is the number of its items, and then those, padded with zeros.
 
-    def encode(values: Sequence[Tree]) -> np.ndarray:
-        if len(values) > most:
-            raise ValueError(f"An observation has {len(values)} items, but its space holds {most}.")
-        found = np.ravel(np.asarray(items(values))) if len(values) else ()
-        return np.pad(np.hstack([len(values), found]), (0, (most - len(values)) * items.width))
+    It also takes the items stacked, as a `Sequence` may give them.
+    """
 
-    return Listed(path, space, (1 + most * items.width,), encode)
+    def __init__(self, path: Path, space: Space, items: Encoding, most: int) -> None:
+        super().__init__(path, space, (1 + most * items.width,), self._encoded)
+        self.items, self.most = items, most
+
+    @classmethod
+    def of(cls, space: Space) -> Repeated:
+        child, most = vars(space)["child_space"], vars(space)["max_len"]
+        items = Encoding(child, [Part(*each) for each in parts_of(child)], flattens=True)
+        return cls((), space, items, most)
+
+    def _columns(self, value: Tree) -> list[Sequence[Tree]] | None:
+        """Give the values of each of the items' parts, if they are stacked in a nest."""
+        is_tuple = isinstance(self.items.space, gym.spaces.Tuple) and isinstance(value, tuple)
+        if isinstance(value, Mapping) or (is_tuple and value and type(value[0]) is not tuple):
+            return [functools.reduce(item, part.path, value) for part in self.items.parts]
+        return None
+
+    def count(self, value: Tree) -> int:
+        """A graph without edges has None for them."""
+        return 0 if value is None else len((self._columns(value) or [value])[0])
+
+    def _encoded(self, value: Tree) -> np.ndarray:
+        items, found = self.items, np.zeros(self.width, np.float32)
+        if (count := self.count(value)) > self.most:
+            where = f" at '{_spaces.path_name(self.path)}'" * bool(self.path)
+            raise ValueError(
+                f"An observation has {count} items{where}, but its space holds {self.most}. For a "
+                "Sequence or a Graph, the action's size or max_rows sets that."
+            )
+        if count:
+            pairs = zip(items.parts, self._columns(value) or items.by_part(value), strict=True)
+            x = np.ravel(items.of_leaves([part.stacked(own) for part, own in pairs]))
+            found[0], found[1 : 1 + len(x)] = count, x
+        return found
 
 
 class Encoding:
@@ -171,10 +204,10 @@ class Encoding:
             self.shape = first.shape
 
     def __call__(self, rows: Sequence[Tree]) -> Tree:
-        pairs = zip(self.parts, self._by_part(rows), strict=True)
+        pairs = zip(self.parts, self.by_part(rows), strict=True)
         return self.of_leaves([part.stacked(values) for part, values in pairs])
 
-    def _by_part(self, rows: Sequence[Tree]) -> list[Sequence[Tree]]:
+    def by_part(self, rows: Sequence[Tree]) -> list[Sequence[Tree]]:
         try:
             return list(_split(self.space, rows))
         except (LookupError, TypeError, ValueError):
@@ -203,8 +236,8 @@ class Encoding:
         return x
 
     def check_finite(self, obs: Tree) -> None:
-        for part, values in zip(self.parts, self._by_part([obs]), strict=True):
-            if not isinstance(part, Listed) and (found := non_finite(part.stacked(values))):
+        for part, values in zip(self.parts, self.by_part([obs]), strict=True):
+            if type(part) is not Listed and (found := non_finite(part.stacked(values))):
                 raise ValueError(f"The observation for {part} is {found}.")
 
     def marks(self, paths: Collection[Path]) -> list[np.ndarray]:
@@ -216,10 +249,14 @@ class Encoding:
         return [np.concatenate(each).reshape(self.shape)]
 
 
+def item(nest: Tree, key: str | int) -> Tree:
+    return getattr(nest, str(key)) if type(nest) is gym.spaces.GraphInstance else nest[key]
+
+
 def _split(space: Space, rows: Sequence[Any]) -> Iterator[Sequence[Tree]]:
     if isinstance(space, gym.spaces.Dict):
         for key, part in space.spaces.items():
-            yield from _split(part, [row[key] for row in rows])
+            yield from _split(part, [item(row, key) for row in rows])
     elif isinstance(space, gym.spaces.Tuple):
         for part, values in zip(space.spaces, zip(*rows, strict=True), strict=True):
             yield from _split(part, values)

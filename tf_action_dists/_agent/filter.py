@@ -11,8 +11,11 @@ import tree
 
 from .._spaces import arrays
 from .._types import Array, Tree
+from .candidates import Candidates
+from .rows import Table
 
 _EPSILON = 1e-6
+_MOST_DEVIATIONS = 10.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +56,18 @@ class Moments:
         after = Moments(self.n + len(x), origin + moves[-1], squares[-1])
         return after, deviations / (np.sqrt(squares / before) + _EPSILON)
 
+    def pushed_sets(self, x: np.ndarray, present: np.ndarray) -> tuple[Moments, np.ndarray]:
+        """`pushed` for `[sets, rows, features]`. The moments after a set scale all of its rows."""
+        weights = np.broadcast_to(present, x.shape[:2])[..., None]
+        counts = self.n + weights.sum(1, keepdims=True).cumsum(0)
+        deviations = x - (origin := self.mean if self.n else x[0, 0].astype(float))
+        moves = (weights * deviations).sum(1, keepdims=True).cumsum(0) / np.maximum(counts, 1)
+        squares = (weights * deviations * deviations).sum(1, keepdims=True).cumsum(0)
+        squares = np.maximum(self.squares + squares - counts * moves * moves, 0)
+        after = Moments(counts.item(-1), origin + moves[-1, 0], squares[-1, 0])
+        gains = _gains(origin + moves, np.sqrt(squares / np.maximum(counts - 1, 1)))
+        return after, (deviations - moves) * gains
+
     def since(self, earlier: Moments) -> Moments:
         """Those of the rows that have been added to `earlier`."""
         if (n := self.n - earlier.n) <= 0:
@@ -60,6 +75,12 @@ class Moments:
         gap = (self.mean - earlier.mean) * (self.n / n)
         squares = self.squares - earlier.squares - gap * gap * (earlier.n * n / self.n)
         return Moments(n, earlier.mean + gap, np.maximum(squares, 0))
+
+
+def _gains(mean: np.ndarray, std: np.ndarray) -> np.ndarray:
+    """A feature that has never varied is dropped, as it may differ on another instance."""
+    varies = std > _EPSILON * np.abs(mean) + 1e-30
+    return varies / np.where(varies, std, 1)
 
 
 class Filter:
@@ -131,3 +152,43 @@ class Filter:
 
     def as_serializable(self) -> Filter:
         return self.copy()
+
+
+class RowFilter(Filter):
+    """The rows of a table share its statistics. Checkpoints name this class.
+
+    Attributes:
+        features: for each column of an observation, its place among those of all tables. It is -1
+            for a column that passes unchanged.
+    """
+
+    def __init__(self, candidates: Candidates) -> None:
+        each = [x for rows in candidates.rows.values() for x in (rows.nodes, rows.edges) if x]
+        self._tables = [Table((), x.columns, x.count) for x in (candidates.context, *each)]
+        widths = [table.columns.shape[1] for table in self._tables]
+        super().__init__([np.zeros(n, bool) for n in widths], [np.dtype(np.float32)])
+        self.features = np.full(candidates.encoding.width, -1, np.int32)
+        for table, end, width in zip(self._tables, np.cumsum(widths), widths, strict=True):
+            self.features[table.columns] = np.arange(end - width, end)
+
+    def shifts_and_gains(self) -> np.ndarray:
+        """Give `[2, features + 1]`. The last pair changes nothing."""
+        each = [
+            [m.mean, _gains(m.mean, m.std) if m.n > 1 else np.ones_like(m.mean)]
+            for m in self.moments
+        ]
+        return np.hstack([*each, [[0.0], [1.0]]])
+
+    def batch(self, obs: Tree, *, update: bool) -> Tree:
+        if update:
+            scaled, after = obs.astype(np.float64), []
+            for table, before in zip(self._tables, self.moments, strict=True):
+                x, present = obs[:, table.columns], table.present(obs)
+                moments, scaled[:, table.columns] = before.pushed_sets(x, present)
+                after.append(moments)
+            self.moments = after
+        else:
+            shifts, gains = self.shifts_and_gains()[:, self.features]
+            scaled = (arrays.cast(obs, np.float64) - shifts) * gains
+        module, most = arrays.library(obs), np.where(self.features < 0, 1e38, _MOST_DEVIATIONS)
+        return arrays.cast(module.minimum(module.maximum(scaled, -most), most), np.float32)

@@ -31,6 +31,17 @@ class _Parser(argparse.ArgumentParser):
         return found, rest
 
 
+def _add_set(command: _Parser, what: str) -> None:
+    command.add_argument(
+        "--set",
+        type=setting,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help=f"{what}; may be repeated",
+    )
+
+
 def _add_train(train: _Parser) -> None:
     add, start = train.add_argument, train.add_mutually_exclusive_group().add_argument
     add("env", metavar="ENV", nargs="?", help="a Gymnasium id, a PettingZoo module or module.Class")
@@ -48,15 +59,7 @@ def _add_train(train: _Parser) -> None:
         help="env steps, or more steps with --resume (default: suits the algorithm)",
     )
     add("--mask", metavar="NAME", help="the mask's key in the observation or info, or its method")
-    add(
-        "--set",
-        type=setting,
-        action="extend",
-        nargs=1,
-        default=[],
-        metavar="KEY=VALUE",
-        help="a config field or a distribution's option, such as gamma=0.98; may be repeated",
-    )
+    _add_set(train, "a config field or a distribution's option, such as gamma=0.98")
     add(
         "--episodes",
         type=at_least(0),
@@ -93,6 +96,7 @@ def _add_train(train: _Parser) -> None:
 def _add_evaluate(evaluate: _Parser) -> None:
     add = evaluate.add_argument
     add("--env", metavar="ENV", help="(default: the one it was trained on)")
+    _add_set(evaluate, "a setting of the env, such as env_config.n=60")
     add("--against", metavar="RUN", help=f"the opponent in a game: random, or {_RUN}")
     add(
         "--episodes",
@@ -118,6 +122,12 @@ def _add_export(export: _Parser) -> None:
     )
     export.add_argument(
         "--out", type=pathlib.Path, metavar="PATH", help="(default: beside the checkpoint)"
+    )
+    export.add_argument(
+        "--max-rows",
+        type=at_least(1),
+        metavar="N",
+        help="the most rows that a policy with picks or for_each takes (default: 1,024)",
     )
 
 
@@ -154,6 +164,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_export(export := add("export", help="write a policy as a SavedModel, TFLite or ONNX"))
     _add_demonstrations(inspect := add("inspect", help="describe demonstrations"))
     _add_demonstrations(clone := add("clone", help="train a policy to imitate demonstrations"))
+    _add_set(clone, "a keyword of configure or a setting of the env, such as picks=jobs")
     clone.add_argument(
         "--steps",
         type=at_least(1),

@@ -21,9 +21,10 @@ from .inspect import load, returns_of
 from .outputs import Outputs
 from .recipes import build
 from .report import baseline, report
-from .run import Ruined, running, warnings_shown
+from .run import Ruined, quiet, running, warnings_shown
 from .selection import Average, merit
 from .text import figure
+from .values import Value
 
 _BATCH, _STEPS_PER_CHECK, _FEWEST_STEPS = 128, 25, 10
 _SECONDS_BETWEEN_SAVES = 30
@@ -42,7 +43,8 @@ class _Part(DemonstrationProvider):
 
 
 def run(args: argparse.Namespace) -> int:
-    provider = load(args)
+    env_config, settings = _settings(args)
+    provider = load(args, **env_config)
     spec, steps = provider.get_behavior_spec(), join(episodes := provider.pop_trajectories())
     usable, note = learnable(steps, spec.action_spec)
     if note:
@@ -61,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
         from .._rllib.config.settings import KEY
         from .._rllib.configure import configure
         from .._rllib.networks import standardizing
-        from .._rllib.recipe import free_spread, model_for, sees_images
+        from .._rllib.recipe import MODEL, free_spread, model_for, sees_images
         from .._rllib.recordings import Translator
         from .._rllib.scoring import Scorer
 
@@ -69,14 +71,16 @@ def run(args: argparse.Namespace) -> int:
         model = model_for(spec.observation_space) | {"vf_share_layers": False}
         model.pop("fcnet_activation", None)  # A clone keeps RLlib's tanh.
         rate = 1e-3 if sees_images(spec.observation_space) else 3e-3
+        if settings.get("picks") or settings.get("for_each"):
+            model = MODEL | {"vf_share_layers": False}
         config = BCConfig().training(lr=rate, grad_clip=10.0, train_batch_size=_BATCH, model=model)
-        config.environment(args.env).debugging(seed=args.seed or 0)
+        config.environment(args.env, env_config=env_config).debugging(seed=args.seed or 0)
         every = min(_STEPS_PER_CHECK, args.steps)
         config.reporting(min_train_timesteps_per_iteration=_BATCH * every)
-        dist, mask = args.dist or "auto", _mask(args, spec, steps, terminal.file)
+        dist, mask = args.dist or "auto", _mask(args, env_config, spec, steps, terminal.file)
         # A spread that follows the state shrinks to nothing where an expert holds still or sits on
         # a bound. Those steps then take all of the gradient, and the rest pass for noise.
-        source, options = _Part(spec, train), free_spread([spec.action_space], dist, 0.3, {})
+        source, options = _Part(spec, train), free_spread([spec.action_space], dist, 0.3, settings)
         with warnings_shown(terminal.file):
             configure(
                 config,
@@ -84,7 +88,7 @@ def run(args: argparse.Namespace) -> int:
                 action_mask=mask,
                 demonstrations=source,
                 wrappers=args.wrappers,
-                **options,
+                **options | settings,
             )
             config[KEY]["standardizes"] = True
             algo = build(config)
@@ -141,8 +145,26 @@ def run(args: argparse.Namespace) -> int:
     return stop.exit_code
 
 
+def _settings(args: argparse.Namespace) -> tuple[dict[str, Value], dict[str, Value]]:
+    """Give those of the env, and those for `configure`."""
+    if not args.set:
+        return {}, {}
+    with quiet():
+        from .overrides import Overrides
+
+    keywords = "picks", "for_each", "fixed_actions", "max_rows", "row_attention", "given"
+    (overrides := Overrides(args.set, {})).refuse_others("clone", *keywords)
+    if overrides.env_config and not args.env:
+        raise ValueError("--set env_config needs --env.")
+    return overrides.env_config, overrides.settings
+
+
 def _mask(
-    args: argparse.Namespace, spec: BehaviorSpec, steps: Columns, terminal: TextIO
+    args: argparse.Namespace,
+    env_config: dict[str, Value],
+    spec: BehaviorSpec,
+    steps: Columns,
+    terminal: TextIO,
 ) -> str | Literal[False]:
     """The name under which the clone reads its mask, which an env must offer."""
     from .._rllib.env_masks import offered
@@ -151,7 +173,7 @@ def _mask(
         return name
     if not args.env:
         return False if steps.mask.all() else "action_mask"
-    with envs.make(args.env, args.wrappers) as env:
+    with envs.make(args.env, args.wrappers, **env_config) as env:
         name = (offered(env) or [""])[0]
     if not (name or steps.mask.all()):
         raise ValueError(f"The demonstrations have masks. Name that of {args.env} with --mask.")
@@ -166,5 +188,5 @@ def _played(args: argparse.Namespace, outputs: Outputs) -> object:
     from .lineup import Lineup
 
     clone = Lineup(outputs.checkpoint)
-    with envs.make(args.env, args.wrappers) as env:
+    with contextlib.closing(envs.of_policy(clone.env_settings, args.wrappers)) as env:
         return play(clone.fitted(env), clone, Terms(EPISODES, FIRST_SEED))

@@ -28,7 +28,9 @@ def run(args: argparse.Namespace) -> int:
         from .chance import Chance
         from .episodes import Terms, play
         from .lineup import Lineup
+        from .overrides import Overrides
 
+        (overrides := Overrides(args.set, {})).refuse_others("evaluate")
         own = Lineup(checkpoint, args.seed, args.policy)
         if (args.env or own.env_settings["env"]) is None:
             raise ValueError(f"{args.path} was not trained in an env. Name one with --env.")
@@ -41,7 +43,9 @@ def run(args: argparse.Namespace) -> int:
         )
         wrappers = args.wrappers or own.settings.wrappers
         drawing = {"render_mode": "rgb_array"} if video else {}
-        made = envs.of_policy(own.env_settings, wrappers, args.env, **drawing)
+        made = envs.of_policy(
+            own.env_settings, wrappers, args.env, **overrides.env_config | drawing
+        )
         with contextlib.closing(made):
             env = own.fitted(made)
             if not isinstance(env, MultiAgentEnv):

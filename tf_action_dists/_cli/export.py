@@ -20,12 +20,11 @@ def run(args: argparse.Namespace) -> int:
     out = (args.out or checkpoint.with_name(f"policy.{format_}")).expanduser()
     _files.refuse_existing(out, may_be_empty_folder=format_ == "savedmodel")
     with quiet():
-        from .._rllib.exporting import export_policy, inputs_of
-        from .._rllib.loading import load_policy
+        from .._rllib.exporting import export
+        from .._rllib.loading import load_policy, unwrapped
 
-        policy = load_policy(checkpoint, policy_id=args.policy)
-        export_policy(policy, out, format=format_, explore=args.explore)
-        inputs = inputs_of(policy, format_)
+        policy = unwrapped(load_policy(checkpoint, policy_id=args.policy))
+        inputs = export(policy, out, format_, explore=args.explore, max_rows=args.max_rows)
     print(f"Wrote {shown(out)}, which gives {'drawn' if args.explore else 'greedy'} actions.")
     print(f"Inputs:     {shown(inputs)}\nCheckpoint: {shown(checkpoint)}")
     return 0

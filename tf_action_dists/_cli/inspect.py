@@ -14,7 +14,7 @@ from .._action_tuple import ActionSpec
 from .._demonstrations.arrays import ArrayProvider
 from .._demonstrations.local import notes_of
 from .._demonstrations.sources import as_provider
-from .._demonstrations.spec import provenance
+from .._demonstrations.spec import observation_leaves, provenance
 from .._demonstrations.trajectory import breaks_mask, join
 from .._types import Space
 from ..demonstrations import (
@@ -27,8 +27,8 @@ from . import envs
 from .text import shown
 
 
-def load(args: argparse.Namespace) -> DemonstrationProvider:
-    spaces = envs.spaces_of(args.env, args.wrappers) if args.env else (None, None)
+def load(args: argparse.Namespace, **env_config: object) -> DemonstrationProvider:
+    spaces = envs.spaces_of(args.env, args.wrappers, **env_config) if args.env else (None, None)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -42,11 +42,16 @@ def load(args: argparse.Namespace) -> DemonstrationProvider:
     return provider
 
 
+def _is_flat(space: Space) -> bool:
+    """Rows that vary are checked once a policy has padded them."""
+    return all(part.shape is not None for part, _ in observation_leaves(space))
+
+
 def _check_recording(
     args: argparse.Namespace, spec: BehaviorSpec, observed: Space | None, acted: Space | None
 ) -> None:
     """A .demo file has spaces of its own, which arrays take from the env."""
-    if observed is not None and acted is not None:
+    if observed is not None and acted is not None and _is_flat(observed):
         ours = spec.action_spec, gym.spaces.flatdim(spec.observation_space)
         if ours != (ActionSpec.from_space(acted), gym.spaces.flatdim(observed)):
             raise ValueError(

@@ -10,8 +10,9 @@ import gymnasium as gym
 import numpy as np
 
 from .. import _runs, _spaces
+from .._agent.candidates import Sizes
 from .._agent.encoding import check_space
-from .._rllib import action_spaces, env_masks, reading
+from .._rllib import action_spaces, env_masks, observations, reading
 from .._rllib.agents import agent_of
 from .._rllib.config.settings import ParsedConfig, Settings
 from .._rllib.loading import LoadedPolicy
@@ -30,6 +31,7 @@ class Lineup:
         self.checkpoint, self._seed, self.names = checkpoint, seed, _runs.policy_names(checkpoint)
         self._first, self._policies = first, dict[str, Policy]()
         self._players: dict[Hashable, LoadedPolicy] = {}
+        self._rows: dict[Hashable, Sizes | None] = {}  # Each agent's actions have room for these.
         self.env_settings = reading.env_settings(checkpoint, name := first or self.names[0])
         self.settings = Settings.of(reading.policy_state(checkpoint, name)["policy_spec"]["config"])
 
@@ -64,7 +66,7 @@ class Lineup:
     def player(self, agent: Hashable, *, explore: bool) -> Player:
         """For the agent's next episode."""
         if agent not in self._players:
-            self._players[agent] = LoadedPolicy(self.policy_for(agent))
+            self._players[agent] = LoadedPolicy(self.policy_for(agent), self._rows.get(agent))
         (loaded := self._players[agent]).reset()
         return lambda obs, reward: loaded(obs, explore=explore, reward=reward)
 
@@ -78,23 +80,32 @@ class Lineup:
     def check(self, env: gym.Env, who: str = "The policy") -> None:
         for agent, spaces in members.spaces_of(env).items():
             whose = who if agent is None else f"{who} for {agent!r}"
-            _check_fit(self.policy_for(agent), spaces, whose)
+            self._rows[agent] = _check_fit(self.policy_for(agent), spaces, whose)
 
 
-def _check_fit(policy: Policy, spaces: members.Spaces, who: str) -> None:
+def _check_fit(policy: Policy, spaces: members.Spaces, who: str) -> Sizes | None:
+    """Give the env's numbers of rows, for a policy over rows."""
     agent, config = agent_of(policy), ParsedConfig(policy.config)
     ours, theirs = policy.action_space, action_spaces.for_policy(spaces.acted, config)
-    if not _is_within(ours, theirs):
+    if not (agent.candidates or _is_within(ours, theirs)):
         raise ValueError(f"{who} acts in {ours}, but the env takes {spaces.acted}.")
     observed, mask = agent.encoding.space, agent.mask_key
     if mask and mask not in getattr(spaces.observed, "spaces", ()):
         raise ValueError(f"{who} needs the mask {mask!r}, which the env does not offer.")
+    if agent.candidates:
+        observed = observations.space_for(config, spaces.observed, theirs)
+        head = policy._head_for(config, observed, theirs)
+        offered = observations.candidates_for(config, observed, head)
+        assert offered
+        agent.candidates.check_like(offered, who)
+        return offered.sizes
     check_space(spaces.observed)
     if gym.spaces.flatdim(observed) != gym.spaces.flatdim(spaces.observed):
         raise ValueError(
             f"{who} observes {_spaces.describe(observed, ())}, but the env gives "
             f"{_spaces.describe(spaces.observed, ())}."
         )
+    return None
 
 
 def _is_within(ours: gym.Space, theirs: gym.Space) -> bool:

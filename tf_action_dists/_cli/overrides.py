@@ -18,6 +18,10 @@ _KEYWORDS: dict[str, Value] = {
     "given": {},
     "only_if": {},
     "action_mask": None,
+    "picks": None,
+    "for_each": None,
+    "fixed_actions": 0,
+    "max_rows": {},
 }  # of `configure`; and its flags:
 _KEYWORDS |= dict.fromkeys(
     (
@@ -28,6 +32,7 @@ _KEYWORDS |= dict.fromkeys(
         "validate",
         "self_play",
         "central_critic",
+        "row_attention",
     ),
     True,
 )
@@ -88,6 +93,13 @@ class Overrides:
                 self.env_config[key.partition(".")[2]] = value
             else:
                 self._fields[{"lambda_": "lambda"}.get(key, key)] = value
+
+    def refuse_others(self, command: str, *keywords: str) -> None:
+        """It takes the env's settings, the distributions' options if any `keywords`, and those."""
+        known = {*keywords, *(_OPTIONS if keywords else ())}
+        for key in (key for key in self.settings | self._fields if key not in known):
+            takes = ", ".join(["env_config.NAME", *keywords])
+            raise ValueError(f"{command} cannot set {key}. Its --set takes {takes}.")
 
     def sets(self, *fields: str) -> bool:
         return any(field in self._fields for field in fields)

@@ -13,6 +13,7 @@ from ray.rllib.policy.policy import PolicySpec
 
 from .. import _runs
 from .._exploration.colored import ColoredNoise
+from .._heads.rules import OVER_ROWS, as_mapping
 from .._rllib import inheritance, reading
 from .._rllib.config.settings import Settings
 from .._rllib.recipe import DEFAULT_STEPS, recipe
@@ -158,8 +159,10 @@ class Start:
         wrappers = self._args.wrappers or inherited.wrappers
         mapping = source.policy_mapping_fn
         policies = mapping.policies if isinstance(mapping, Assignment) else "shared"
+        rows = {what: as_mapping(getattr(inherited, what)) or None for what in OVER_ROWS}
+        rows |= {"fixed_actions": inherited.fixed_actions, "max_rows": inherited.max_rows}
         config = self._anew(
-            name, env, policies, action_mask=inherited.action_mask, wrappers=wrappers
+            name, env, policies, action_mask=inherited.action_mask, wrappers=wrappers, **rows
         )
         inheritance.adopt(config, source)
         if is_clone and config.get("lr_schedule"):

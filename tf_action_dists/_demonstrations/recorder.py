@@ -31,6 +31,7 @@ def record_demonstrations(
     max_steps: int | None = None,
     seed: int | None = None,
     action_mask: str | None = None,
+    max_rows: Mapping[str, int] | None = None,
 ) -> pathlib.Path:
     """Run `policy(observation)` in `env`, or a new env of that id, and save the episodes.
 
@@ -42,6 +43,8 @@ def record_demonstrations(
         seed: for the first reset.
         action_mask: the key of the mask in a Dict observation, or else in the env's info. The mask
             is flat or a nest, and in an observation it may also have axes for a leaf's parents.
+        max_rows: `{key: rows}` for each Sequence or Graph that is observed. It is the number of
+            rows that the env's actions have room for.
     """
     if episodes < 1 or (max_steps is not None and max_steps < 1):
         raise ValueError(
@@ -50,7 +53,7 @@ def record_demonstrations(
     target = pathlib.Path(path).expanduser()
     with contextlib.ExitStack() as stack:
         made = stack.enter_context(gym.make(env)) if isinstance(env, str) else env
-        writer = _Writer(stack.enter_context(_atomically(target)), made, action_mask)
+        writer = _Writer(stack.enter_context(_atomically(target)), made, action_mask, max_rows)
         steps = 0
         for episode in range(episodes):
             obs, info = made.reset(seed=seed if episode == 0 else None)
@@ -76,6 +79,19 @@ def _atomically(target: pathlib.Path) -> Iterator[Any]:
         yield file
 
 
+def _padded(space: gym.Space, max_rows: Mapping[str, int]) -> Any:
+    if max_rows:
+        from ray.rllib.utils.spaces.repeated import Repeated
+
+        from .._agent import rows
+
+        space = rows.padded(space, rows.by_paths(space, max_rows), Repeated)
+    for part, _ in observation_leaves(space):
+        if isinstance(part, (gym.spaces.Sequence, gym.spaces.Graph)):
+            raise ValueError(f"A recording pads {part}. Say to how many rows, with max_rows.")
+    return space
+
+
 def _as_one_row(mask: Tree) -> Tree:
     if isinstance(mask, (tuple, list)) and not all(map(np.isscalar, mask)):
         mask = dict(enumerate(mask))
@@ -87,8 +103,11 @@ def _as_one_row(mask: Tree) -> Tree:
 class _Writer:
     """Writes in the convention of Unity's recorder: a record holds the action that led to it."""
 
-    def __init__(self, file: Any, env: gym.Env, mask_key: str | None) -> None:
-        self._file, self._space, self._mask_key = file, env.observation_space, mask_key
+    def __init__(
+        self, file: Any, env: gym.Env, mask_key: str | None, max_rows: Mapping[str, int] | None
+    ) -> None:
+        self._file, self._mask_key = file, mask_key
+        self._space = _padded(env.observation_space, max_rows or {})
         self._in_obs = isinstance(self._space, gym.spaces.Dict) and mask_key in self._space.spaces
         if any(isinstance(part, gym.spaces.OneOf) for part, _ in observation_leaves(self._space)):
             raise ValueError(f"A recording cannot hold observations of a OneOf: {self._space}.")

@@ -44,10 +44,16 @@ class BehaviorSpec:
         return boxes[0] if len(boxes) == 1 else gym.spaces.Tuple(boxes)
 
 
+def is_repeated(space: object) -> bool:
+    """Whether it is RLlib's `Repeated`. Asking so spares Ray's import."""
+    return hasattr(space, "child_space")
+
+
 def observation_leaves(space: Any, obs: Any = None) -> Iterator[tuple[Any, Any]]:
     """Each leaf space with its part of `obs`, in the order in which RLlib flattens them."""
     if isinstance(space, (gym.spaces.Dict, gym.spaces.Tuple)):
         parts: Any = space.spaces
+        obs = obs._asdict() if type(obs) is gym.spaces.GraphInstance else obs
         for key in parts if isinstance(space, gym.spaces.Dict) else range(len(parts)):
             yield from observation_leaves(parts[key], None if obs is None else obs[key])
     else:
@@ -58,10 +64,16 @@ def encode_observation(space: Any, obs: Any) -> np.ndarray:
     """A leaf in float32. Discrete ones are one-hot, as RLlib's models take them."""
     if isinstance(space, COUNTED):
         return gym.spaces.flatten(space, obs).astype(np.float32)  # type: ignore[union-attr]
+    if is_repeated(space):
+        from .._agent.encoding import Repeated  # It loads TensorFlow.
+
+        return Repeated.of(space).stacked([obs])[0]
     return np.asarray(obs, np.float32).reshape(space.shape)
 
 
 def encoded_shape(space: Any) -> tuple[int, ...]:
+    if is_repeated(space):
+        return (1 + space.max_len * int(gym.spaces.flatdim(space.child_space)),)
     is_one_hot = isinstance(space, COUNTED)
     return (int(gym.spaces.flatdim(space)),) if is_one_hot else space.shape
 
@@ -72,6 +84,8 @@ def space_to_json(space: Any) -> Any:
     if isinstance(space, (gym.spaces.Tuple, gym.spaces.OneOf)):
         name = "Tuple" if isinstance(space, gym.spaces.Tuple) else "OneOf"
         return {"type": name, "parts": [space_to_json(part) for part in space.spaces]}
+    if is_repeated(space):
+        return {"type": "Repeated", "part": space_to_json(space.child_space), "most": space.max_len}
     if isinstance(space, gym.spaces.Box):
         kind, low, high = "box", space.low.ravel(), space.high.ravel()
     else:
@@ -93,6 +107,10 @@ def space_from_json(data: Any, budget: list[int]) -> Any:
         return gym.spaces.Dict([(k, space_from_json(v, budget)) for k, v in data["parts"]])
     if kind in ("Tuple", "OneOf"):
         return getattr(gym.spaces, kind)([space_from_json(part, budget) for part in data["parts"]])
+    if kind == "Repeated":
+        from ray.rllib.utils.spaces.repeated import Repeated
+
+        return Repeated(space_from_json(data["part"], budget), int(data["most"]))
     shape, dtype = tuple(data["shape"]), np.dtype(data["dtype"])
     budget[0] -= abs(math.prod(shape))
     if budget[0] < 0 or dtype.kind not in "biuf":

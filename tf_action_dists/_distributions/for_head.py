@@ -94,7 +94,7 @@ class JointClass(JointDistribution, TFActionDistribution):
 
 def class_for_part(part: Part, **attributes: object) -> Any:
     """It subclasses the family's drop-in class if that takes the part's options."""
-    base = DROP_INS.get(part.cls)
+    base = None if part.over else DROP_INS.get(part.cls)
     if base is None or set(part.options) - set(parameters_of(base)):
         return subclass(part.family.title, (OtherLeafClass,), _part=part, **attributes)
     return subclass(

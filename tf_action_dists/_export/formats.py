@@ -16,6 +16,7 @@ from tensorflow.lite.tools import flatbuffer_utils
 
 from .._extras import require
 from .frozen import Frozen, save
+from .step import Examples
 from .trial import NOISE, Arrays, try_out
 
 _OPSET = 17
@@ -51,7 +52,7 @@ def _with_own_memory(content: bytes) -> bytes:
     return flatbuffer_utils.convert_object_to_bytearray(model)
 
 
-def tflite(lowered: Frozen) -> bytes:
+def tflite(lowered: Frozen, examples: Examples) -> bytes:
     # Where RLlib has switched eager mode off, the converter would leave the signature out.
     with tempfile.TemporaryDirectory() as folder, tf.__internal__.eager_context.eager_mode():
         save({"serving_default": lowered}, folder)
@@ -64,7 +65,7 @@ def tflite(lowered: Frozen) -> bytes:
                 raise
             raise NotImplementedError(", ".join(sorted(set(names)))) from error
 
-    try_out(lowered, "TFLite's interpreter", functools.partial(_run_tflite, content))
+    try_out(lowered, examples, "TFLite's interpreter", functools.partial(_run_tflite, content))
     return content
 
 
@@ -96,7 +97,7 @@ def _as_where(graph: object, node: Any, *_: object) -> None:
     node.type = "Where"
 
 
-def onnx(lowered: Frozen) -> bytes:
+def onnx(lowered: Frozen, examples: Examples) -> bytes:
     import onnxruntime
     from onnx import defs, helper
     from tf2onnx import tfonnx
@@ -129,5 +130,5 @@ def onnx(lowered: Frozen) -> bytes:
         needed = {each.name: feeds[each.name] for each in session.get_inputs()}
         return dict(zip(names, session.run(list(names.values()), needed), strict=True))
 
-    try_out(lowered, "ONNX Runtime", run)
+    try_out(lowered, examples, "ONNX Runtime", run)
     return content

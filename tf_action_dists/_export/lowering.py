@@ -12,6 +12,7 @@ import tensorflow as tf
 from .._calls import graphs
 from . import formulas
 from .frozen import Frozen, tf1
+from .step import Examples
 
 _NARROW_INTEGERS = (tf.int8, tf.uint8, tf.int16, tf.uint16)
 _TYPES = {
@@ -48,10 +49,13 @@ class _Noise:
     from which its generator makes streams that depend on each other.
     """
 
-    def __init__(self, frozen: Frozen, ops: list[tf.Operation], rows: tf.Tensor) -> None:
+    def __init__(
+        self, frozen: Frozen, examples: Examples, ops: list[tf.Operation], rows: tf.Tensor
+    ) -> None:
         draws = {_draw_of(op): op for op in ops if op.type in _RANDOM}
         feeds = {
-            x: np.zeros([1, *x.shape[1:]], x.dtype.as_numpy_dtype) for x in frozen.inputs.values()
+            x: np.zeros([1, *examples[name].shape], x.dtype.as_numpy_dtype)
+            for name, x in frozen.inputs.items()
         }
         with tf1.Session(graph=frozen.graph) as session:
             sized = session.run([op.inputs[0] for op in draws.values()], feeds)
@@ -123,13 +127,15 @@ def _by_segments(op: tf.Operation, x: tf.Tensor, ids: tf.Tensor, _: tf.Tensor) -
 
 def _new_axes(op: tf.Operation, x: tf.Tensor, *_: tf.Tensor) -> tf.Tensor | None:
     """TFLite's converter takes `x[None, :, :]` only if at most one size is unknown."""
-    new, *whole = (op.get_attr(f"{key}_mask") for key in ("new_axis", "begin", "end"))
+    new, dots, *whole = (op.get_attr(f"{k}_mask") for k in ("new_axis", "ellipsis", "begin", "end"))
     strides = tf.get_static_value(op.inputs[3])
     if not new or strides is None or (strides != 1).any():
         return None
-    if any(new | mask != 2 ** len(strides) - 1 for mask in whole):
+    if any(new | dots | mask != 2 ** len(strides) - 1 for mask in whole):
         return None
-    return functools.reduce(tf.expand_dims, (i for i in range(len(strides)) if new >> i & 1), x)
+    shift = op.outputs[0].shape.rank - len(strides)  # The dots stand for so many further axes.
+    axes = (i + shift * (0 < dots < 1 << i) for i in range(len(strides)) if new >> i & 1)
+    return functools.reduce(tf.expand_dims, axes, x)
 
 
 def _times_zero(op: tf.Operation, *factors: tf.Tensor) -> tf.Tensor | None:
@@ -177,7 +183,7 @@ def _retyped(
     return graphs.clone(op, inputs, types).outputs
 
 
-def lower(frozen: Frozen) -> Frozen:
+def lower(frozen: Frozen, examples: Examples) -> Frozen:
     """Its inputs and outputs are ops of their own names. NotImplementedError names an op."""
     ops = graphs.needed(frozen.outputs.values(), {x.name for x in frozen.inputs.values()}, _sources)
     with tf.Graph().as_default():
@@ -187,7 +193,7 @@ def lower(frozen: Frozen) -> Frozen:
         }
         copies = {x.name: inputs[name] for name, x in frozen.inputs.items()}
         first = next(iter(inputs.values()))
-        noise = functools.cache(lambda: _Noise(frozen, ops, tf.shape(first)[0]))
+        noise = functools.cache(lambda: _Noise(frozen, examples, ops, tf.shape(first)[0]))
 
         def rewrite(op: tf.Operation, given: list[tf.Tensor]) -> Sequence[tf.Tensor]:
             return [noise()(op, *given)] if op.type in _RANDOM else _copy(op, given)

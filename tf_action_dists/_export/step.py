@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
+import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 from numpy.typing import DTypeLike
@@ -23,6 +24,28 @@ _REWARD = "prev_reward"
 Value = TypeVar("Value")
 
 
+class Input(NamedTuple):
+    """
+    Attributes:
+        shape: that of one example. Its first `free` axes may have any length.
+        most: the largest value that is worth a trial, if it is a count.
+    """
+
+    path: Path
+    shape: tuple[int, ...]
+    dtype: DTypeLike
+    free: int = 0
+    most: int = 0
+
+    def spec(self, name: str) -> tf.TensorSpec:
+        return tf.TensorSpec(
+            [None] * (1 + self.free) + [*self.shape[self.free :]], self.dtype, name
+        )
+
+
+Examples = Mapping[str, Input]
+
+
 class ExportedStep:
     """A portable one takes float32 for all but Discrete and MultiDiscrete, and has no loop.
 
@@ -34,7 +57,8 @@ class ExportedStep:
         _check(agent)
         self._agent, self._is_portable = agent, is_portable
         self._leaves, recalled = _spaces.leaves(agent.decoding.space), agent.history.recalled
-        self._parts = sorted(agent.encoding.parts, key=lambda part: part.path)
+        observed = sorted(self._observed(), key=lambda each: each.path)
+        self._paths = [each.path for each in observed]
         # The latest reward needs no state, since the caller gives it.
         self._starts: dict[str, Array] = {
             name: np.zeros(sum(x.size for x in self._leaves))
@@ -43,14 +67,24 @@ class ExportedStep:
             for name, each in recalled.items()
             if name != NOISE_IN and (each.steps or name != PREV_REWARDS)
         }
-        is_dict = isinstance(self._parts[0].path[:1] and self._parts[0].path[0], str)
-        prefix = () if is_dict else ("observation",)
-        inputs = [(_name(prefix, p.path), p.shape, self._input_type(p)) for p in self._parts]
+        prefix = () if isinstance(agent.encoding.space, gym.spaces.Dict) else ("observation",)
+        inputs = [(_name(prefix, each.path), each) for each in observed]
         for i, (name, start) in enumerate(self._starts.items()):
             steps = recalled[name].steps
-            inputs.append((f"state_in_{i}", (steps,) * bool(steps) + start.shape, np.float32))
-        inputs += [(_REWARD, (), np.float32)] * (PREV_REWARDS in recalled)
-        self.specs = _unique([(n, tf.TensorSpec([None, *s], dtype, n)) for n, s, dtype in inputs])
+            shape = (steps,) * bool(steps) + start.shape
+            inputs.append((f"state_in_{i}", Input((), shape, np.float32)))
+        inputs += [(_REWARD, Input((), (), np.float32))] * (PREV_REWARDS in recalled)
+        self.inputs = _unique(inputs)
+        self.specs = {name: each.spec(name) for name, each in self.inputs.items()}
+
+    def _observed(self) -> Iterator[Input]:
+        for part in self._agent.encoding.parts:
+            if isinstance(part, Listed):
+                raise ValueError(f"{part} is encoded in Python, which cannot be exported.")
+            yield Input(part.path, part.shape, self._input_type(part))
+
+    def _encoded(self, given: Mapping[Path, tf.Tensor]) -> Tree:
+        return self._agent.encoding.of_leaves([given[p.path] for p in self._agent.encoding.parts])
 
     def _input_type(self, part: Part) -> DTypeLike:
         if not self._is_portable:
@@ -60,9 +94,8 @@ class ExportedStep:
     def __call__(self, explore: bool, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         agent, space = self._agent, self._agent.decoding.space
         with tf.name_scope(PORTABLE) if self._is_portable else contextlib.nullcontext():
-            by_path = {part.path: x for part, x in zip(self._parts, inputs, strict=False)}
-            encoded = agent.encoding.of_leaves([by_path[p.path] for p in agent.encoding.parts])
-            past = self._past(inputs[len(self._parts) :])
+            encoded = self._encoded(dict(zip(self._paths, inputs, strict=False)))
+            past = self._past(inputs[len(self._paths) :])
             outputs, states = agent.network({OBS: agent.filtered(encoded), **self._as_read(past)})
             dist = agent.distribution(outputs)
             action = dist.sample() if explore else dist.deterministic_sample()
@@ -130,9 +163,6 @@ class ExportedStep:
 
 
 def _check(agent: Agent) -> None:
-    for part in agent.encoding.parts:
-        if isinstance(part, Listed):
-            raise ValueError(f"{part} is encoded in Python, which cannot be exported.")
     for name in agent.history.unknown:
         raise ValueError(
             f"The model reads {name!r}, which cannot be exported. An export recalls only its "

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .frozen import Frozen, tf1
+from .step import Examples
 
 Arrays = dict[str, np.ndarray]
 NOISE = "policy.noise"  # A runtime gives its random op's draws under this name, which is no output.
@@ -14,23 +15,27 @@ _ROWS, _FEWEST_AGREEING = 32, 28  # A few rows may be ties.
 _NUDGE = 1e-4
 
 
-def _inputs(lowered: Frozen, rng: np.random.Generator) -> Arrays:
+def _inputs(lowered: Frozen, examples: Examples, rng: np.random.Generator) -> Arrays:
     """As a mask, the first row of floats allows a third of its entries and the last nearly all."""
     feeds = {}
     for name, x in lowered.inputs.items():
-        values = (rng.normal(size=[*x.shape[1:], _ROWS]) + np.linspace(-0.5, 2.5, _ROWS)).T
+        shape, most = examples[name].shape, examples[name].most
+        values = (rng.normal(size=[*shape, _ROWS]) + np.linspace(-0.5, 2.5, _ROWS)).T
         typed = values if x.dtype.is_floating else values > 1
-        feeds[name] = typed.reshape(_ROWS, *x.shape[1:]).astype(x.dtype.as_numpy_dtype, "C")
+        typed = rng.integers(most // 2, most, _ROWS, endpoint=True) if most else typed
+        feeds[name] = typed.reshape(_ROWS, *shape).astype(x.dtype.as_numpy_dtype, "C")
     return feeds
 
 
-def try_out(lowered: Frozen, runtime: str, run: Callable[[Arrays], Arrays]) -> None:
+def try_out(
+    lowered: Frozen, examples: Examples, runtime: str, run: Callable[[Arrays], Arrays]
+) -> None:
     """A file that converts may still lack a kernel for some type or shape, or compute wrongly.
 
     TensorFlow is given the runtime's own random numbers, so drawn actions are compared too.
     """
     rng = np.random.default_rng(0)
-    feeds = _inputs(lowered, rng)
+    feeds = _inputs(lowered, examples, rng)
     try:
         found = run(feeds)
     except Exception as error:  # The runtimes' classes have no common base.

@@ -102,6 +102,14 @@ class FullFamily(Family):
         return 0.0
 
     @property
+    def input_blocks(self) -> int:
+        """The number of runs in its inputs that each go through the elements in order.
+
+        It is 0 if some input belongs to no single element, or item.
+        """
+        return self.width // self.size if self.elementwise else 0
+
+    @property
     def listed_values(self) -> np.ndarray | None:
         """`[size, values]`, if it takes only some values of a float Box."""
         return None
@@ -240,7 +248,7 @@ class FullFamily(Family):
         return {OUT_OF_BOUNDS: self.interval.outside(x) > 0} if self.bounded else {}
 
 
-def _forwarded(name: str) -> Any:
+def forwarded(name: str) -> Any:
     return property(lambda self: getattr(self.family, name))
 
 
@@ -251,11 +259,11 @@ class UsersFamily(FullFamily):
     family: Family
     is_users = True
 
-    kinds, width, check, prepare = map(_forwarded, ("kinds", "width", "check", "prepare"))
-    sample, mode, logp = map(_forwarded, ("sample", "mode", "logp"))
-    entropy, kl, probs = map(_forwarded, ("entropy", "kl", "probs"))
-    bounded, has_logits = map(_forwarded, ("bounded", "has_logits"))
-    differentiable, log_stds = map(_forwarded, ("differentiable", "log_stds"))
+    kinds, width, check, prepare = map(forwarded, ("kinds", "width", "check", "prepare"))
+    sample, mode, logp = map(forwarded, ("sample", "mode", "logp"))
+    entropy, kl, probs = map(forwarded, ("entropy", "kl", "probs"))
+    bounded, has_logits = map(forwarded, ("bounded", "has_logits"))
+    differentiable, log_stds = map(forwarded, ("differentiable", "log_stds"))
 
     @property
     def title(self) -> str:

@@ -26,6 +26,7 @@ class SlateTable(Categorical):
     all_slates: Slates = ()
     kinds = ("multi_discrete",)
     distinct = True
+    input_blocks = 0
 
     def check(self) -> None:
         check_items(self.leaf)

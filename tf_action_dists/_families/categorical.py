@@ -52,6 +52,7 @@ class Categorical(FullFamily):
     kinds: ClassVar[tuple[Kind, ...]] = ("discrete",)
     annealed = "temperature"
     has_logits = True
+    input_blocks = 1
 
     @staticmethod
     @functools.lru_cache(4096)

@@ -78,6 +78,10 @@ class Dirichlet(FullFamily):
         return self.size
 
     @property
+    def input_blocks(self) -> int:
+        return int(self.n == self.size)
+
+    @property
     def n(self) -> int:
         return self.leaf.shape[-1]
 

@@ -37,6 +37,7 @@ class Discretized(Bounded):
     annealed = "temperature"
     has_logits = True
     differentiable = False
+    input_blocks = 1
 
     def check(self) -> None:
         super().check()

@@ -29,6 +29,7 @@ class Ordinal(Categorical, Spread):
     kinds = ("discrete", "multi_discrete", "int_box")
     has_logits = False
     appends_mask = True
+    input_blocks = 2
 
     @property
     def width(self) -> int:

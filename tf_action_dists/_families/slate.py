@@ -55,6 +55,7 @@ class Slate(FullFamily):
     kinds = ("multi_discrete",)
     annealed = "temperature"
     has_logits = distinct = True
+    input_blocks = 1
 
     @classmethod
     def create(cls, leaf: Leaf, options: Options) -> FullFamily:

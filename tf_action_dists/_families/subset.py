@@ -60,6 +60,7 @@ class Subset(FullFamily):
     kinds = ("binary",)
     annealed = "temperature"
     has_logits = distinct = True
+    input_blocks = 1
 
     def check(self) -> None:
         if self.k is None:

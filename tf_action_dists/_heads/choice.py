@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from .. import _names, _spaces
 from .._families import AUTOMATIC, REGISTERED, Family, FullFamily, as_full, built_in, option_names
+from .._families._padded import Padded
 from .._spaces import Leaf, one_of
 from .._spaces.conditions import OnlyIf, of_one_ofs
 from .._types import Dist, Options, Path, Seed, Space
@@ -23,7 +24,7 @@ from .batch import Batch, Kernels, kernels_of
 from .custom import Custom, is_distribution_class, parameters_of
 from .distribution import Model
 from .leaf import LeafDistribution
-from .rules import Given, Rule
+from .rules import Given, Over, Rule
 
 _SHARED_OPTIONS = ("validate", "seed")  # Every leaf takes these, and no family sees them.
 _CHAINED_KINDS = ("multi_discrete", "int_box")
@@ -37,6 +38,7 @@ class Part:
         cls: what was chosen, which is a `Family` or a user's distribution class.
         env: the leaf in the env's units.
         is_chained: it is autoregressive, so each element is given those before it.
+        over: the rows of the observation that it picks among, or has elements for.
     """
 
     name: str = dataclasses.field(compare=False)
@@ -45,11 +47,35 @@ class Part:
     env: Leaf
     family: FullFamily
     is_chained: bool = False
+    over: Over | None = None
 
     @property
     def leaf(self) -> Leaf:
         """The leaf in the units that the head emits."""
         return self.family.leaf
+
+    @property
+    def key(self) -> str:
+        return self.over.key if self.over else ""
+
+    @property
+    def is_pick(self) -> bool:
+        return bool(self.over and self.over.is_pick)
+
+    @property
+    def rule(self) -> str:
+        return rules.said(self.env, self.over) if self.over else ""
+
+    @property
+    def length(self) -> int:
+        """The number of rows that a leaf over rows has room for, with its fixed actions."""
+        return self.family.width if self.is_pick else self.leaf.shape[0]
+
+    @property
+    def has_like_rows(self) -> bool:
+        """Whether a leaf over rows has the same bounds for each, and so for any further one."""
+        ends = np.reshape([self.env.low, self.env.high], (2, (self.env.shape or (1,))[0], -1))
+        return bool((ends == ends[:, :1]).all())
 
     @functools.cached_property
     def _kernels(self) -> Kernels:
@@ -59,7 +85,8 @@ class Part:
     def can_merge(self) -> bool:
         """A user's family may tell rows apart, and a check must name its own leaf."""
         family = self.family
-        return family.defines("entropy") and not (family.is_users or self.validates(None))
+        is_apart = family.is_users or self.validates(None) or self.over
+        return family.defines("entropy") and not is_apart
 
     def validates(self, asked: bool | None) -> bool:
         """A call's own `validate` goes before the leaf's option."""
@@ -105,7 +132,7 @@ class HeadSpec:
         pins: false for an old policy, in which a fixed dimension is drawn like any other.
         bounded_box: what "auto" means for a float Box with finite bounds.
         model_config: for a user's class to size itself by.
-        is_strict: refuse a rule of `given` or `only_if` that names what a space lacks.
+        is_strict: refuse a rule that names what a space lacks.
     """
 
     dist: Dist = "auto"
@@ -117,6 +144,8 @@ class HeadSpec:
     model_config: Options = dataclasses.field(default_factory=dict)
     given: Sequence[Rule] = ()
     only_if: Sequence[Rule] = ()
+    picks: Sequence[Rule] = ()
+    for_each: Sequence[Rule] = ()
     is_strict: bool = True
 
     def parts(self, space: Space) -> tuple[Part, ...]:
@@ -137,6 +166,10 @@ class HeadSpec:
                 group.append(self._part(leaf, chosen, {**self.options, **own}))
             check_options_used(group, own)
             parts += group
+        leaves = rules.Leaves([part.env for part in parts])
+        found = rules.over_rows(self.picks, self.for_each, leaves, is_strict=self.is_strict)
+        for place, over in found.items():
+            parts[place] = _over_rows(dataclasses.replace(parts[place], over=over))
         _spaces.check_width(sum(p.family.width for p in parts), _spaces.describe(space, ()))
         return tuple(parts)
 
@@ -194,6 +227,27 @@ class HeadSpec:
                 raise TypeError(_names.unknown("option", key, known))
             if issubclass(takers[0], FullFamily) and value is not None:
                 takers[0].check_options({key: value})
+
+
+def _over_rows(part: Part) -> Part:
+    """Refuse a family whose inputs could not be written row by row."""
+    family, leaf = part.family, part.leaf
+    if part.is_pick:
+        is_choice = leaf.kind == "discrete" or family.distinct
+        if not (is_choice and family.has_logits and family.input_blocks == 1):
+            raise ValueError(
+                f"{part.rule} cannot use {part.name}. It needs a Discrete with categorical, a "
+                "MultiDiscrete with dist='slate', or a MultiBinary with dist=('subset', {'k': k})."
+            )
+        return part
+    if not (leaf.shape and family.input_blocks) or family.distinct or part.is_chained:
+        raise ValueError(
+            f"{part.rule} cannot use {part.name}. It needs a MultiDiscrete, a MultiBinary or a Box "
+            "whose first axis is the rows', and a built-in family that has inputs for each element."
+        )
+    if leaf.is_discrete and np.ptp(np.reshape(leaf.branches, (part.length, -1)), 0).any():
+        raise ValueError(f"{part.rule} needs the same number of values in each row.")
+    return part if family.mask_size else dataclasses.replace(part, family=Padded(leaf, family))
 
 
 def make_family(cls: type[Family], leaf: Leaf, options: Options) -> FullFamily:

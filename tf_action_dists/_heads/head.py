@@ -17,7 +17,7 @@ from .arguments import as_inputs, width_of
 from .choice import HeadSpec, check_options_used, frozen
 from .distribution import Distribution
 from .joint import JointDistribution
-from .rules import as_mapping, as_rules
+from .rules import OVER_ROWS, as_mapping, as_rules
 from .steps import origins
 from .structure import Structure
 
@@ -67,7 +67,7 @@ class ActionHead:
     def _build(self, space: Space, spec: HeadSpec) -> None:
         # The head must not change if the caller edits the space or a rule later.
         self.space = copy.deepcopy(one_of.as_tuples(space))
-        self._rules = copy.deepcopy({k: getattr(spec, k) for k in ("given", "only_if")})
+        self._rules = copy.deepcopy({k: getattr(spec, k) for k in ("given", "only_if", *OVER_ROWS)})
         self.parts, self._spec = spec.parts(self.space), spec
         given, self.conditions = spec.dependencies(self.space)
         self.structure = Structure(self.space, self.parts, given, self.conditions)

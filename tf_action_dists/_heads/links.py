@@ -71,11 +71,14 @@ def embed(step: Step, x: tf.Tensor, table: tf.Tensor, first: np.ndarray) -> tf.T
     """Embed a parent's value as `[..., RANK]`. `first` counts the features of earlier leaves.
 
     A network's outputs start near zero, where a product of two has no gradient. So a fixed code
-    is added, which tells the values apart from the first update.
+    is added, which tells the values apart from the first update. A picked row gets none, since
+    its place must mean nothing.
     """
     leaf, count = step.leaf, step.features
-    code = np.cos(2 * np.pi * (np.add.outer(first + 1, np.arange(count))[..., None] * _FREQUENCIES))
-    table = with_tail(table, 1, [count, RANK]) + code.astype(table.dtype.as_numpy_dtype)
+    table = with_tail(table, 1, [count, RANK])
+    if not step.part.over:
+        turns = np.add.outer(first + 1, np.arange(count))[..., None] * _FREQUENCIES
+        table += np.cos(2 * np.pi * turns).astype(table.dtype.as_numpy_dtype)
     if leaf.is_discrete and leaf.size == 1:
         return _pick(table, tf.squeeze(x, -1))
     features = (

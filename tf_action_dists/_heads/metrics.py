@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
+from .._families._padded import Padded
 from .._numerics import noise
 from .._numerics.ops import constant
 from .acting import traverse
@@ -26,7 +27,7 @@ def measure(dist: Distribution) -> tuple[list[list[int]], list[dict[str, tf.Tens
 
     def visit(places: list[int], node: Conditional) -> tf.Tensor:
         rows = tf.reduce_sum(node.if_active(node.zeros() + 1), 0)
-        sums = _entropies(node) | _spreads(node)
+        sums = _of_present(node, _entropies(node) | _spreads(node))
         groups.append(places)
         found.append({name: tf.reduce_sum(node.if_active(x), 0) for name, x in sums.items()})
         found[-1]["rows"] = rows
@@ -54,6 +55,21 @@ def by_leaf(
                 found[place][name] = found[place].get(name, 0.0) + mean
     for each in (each for each in found if "variance" in each):
         each["spread"] = np.sqrt(each.pop("variance"))
+    return found
+
+
+def _of_present(node: Conditional, found: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    """An absent element could have no entropy, and takes the mean of the others' metrics."""
+    if not isinstance(family := node.family, Padded):
+        return found
+    present = tf.cast(node.dist.inputs[:, family.flags] <= 0, node.dtype)
+    if "max_entropy" in found:
+        found["max_entropy"] *= tf.reduce_mean(present, 1)
+    weights = tf.gather(present, np.flatnonzero(~node.leaf.fixed), axis=1)
+    shares = tf.math.divide_no_nan(weights, tf.reduce_sum(weights, 1, keepdims=True))
+    for name in found.keys() & {"variance", "on_bound"}:
+        mean = tf.reduce_sum(shares * found[name], 1, keepdims=True)
+        found[name] = tf.where(weights > 0, found[name], mean)
     return found
 
 

@@ -1,4 +1,4 @@
-"""What `given=` and `only_if=` say, first as plain data and then of the leaves of a space."""
+"""What `given=`, `only_if=`, `picks=` and `for_each=` say, as plain data and of some leaves."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from .._spaces.conditions import OnlyIf, Values
 Keys = tuple[str, ...]
 Rule = tuple[Keys, Any]  # It has the keys of nested mappings, and the value that they lead to.
 
+OVER_ROWS = ("picks", "for_each")
 _EXAMPLES = {"given": '{"order": "unit"}', "only_if": '{"power": {"kind": [1, 2]}}'}
 
 
@@ -35,6 +36,10 @@ def as_rules(
         return [rule for found in below for rule in found]
     if value is None and len(keys) < 2:
         return []
+    if what in OVER_ROWS:
+        if not isinstance(value, (str, int, tuple)) or isinstance(value, bool):
+            raise TypeError(f"{what} needs a key of the observation for each leaf, not {value!r}.")
+        return [(keys, _name(value))]
     if len(keys) < (2 if what == "only_if" else 1):
         found = f"{value!r} for '{keys[0]}'" if keys else repr(value)
         raise TypeError(f"{what} must be a mapping such as {_EXAMPLES[what]}, not {found}.")
@@ -46,7 +51,7 @@ def as_rules(
 def as_mapping(rules: Sequence[Rule]) -> dict[str, Any]:
     """Invert `as_rules`, for a message."""
     found: dict[str, Any] = {}
-    for keys, value in rules:
+    for keys, value in ((keys or ("action",), value) for keys, value in rules):
         inner = functools.reduce(lambda outer, key: outer.setdefault(key, {}), keys[:-1], found)
         inner[keys[-1]] = value
     return found
@@ -76,10 +81,52 @@ class Leaves:
     def fit(self, what: str, rule: Rule) -> bool:
         """Tell whether the space has all that the rule names."""
         try:
-            (given if what == "given" else only_if)(rule, self)
+            {"given": given, "only_if": only_if}.get(what, _places)(rule, self)
         except Unknown:
             return False
         return True
+
+
+class Over(NamedTuple):
+    """A leaf picks among the rows under a key of the observation, or has an element for each."""
+
+    key: str
+    is_pick: bool
+
+
+def _places(rule: Rule, leaves: Leaves) -> list[int]:
+    name, key = "/".join(rule[0]), rule[1]
+    if name in ("", "action") and len(leaves.each) == 1:
+        return [0]
+    if not name:
+        known = [leaf.name for leaf in leaves.each]
+        raise Unknown(
+            f"The action has the leaves {known}. Say which one is over the rows {key!r}, as in "
+            f"{ {known[0]: key} }."
+        )
+    return leaves.named(f"The rule for the rows {key!r}", name)
+
+
+def over_rows(
+    picks: Sequence[Rule], for_each: Sequence[Rule], leaves: Leaves, *, is_strict: bool
+) -> dict[int, Over]:
+    """Give the leaves that are over rows, by their places."""
+    found: dict[int, Over] = {}
+    for what, own in zip(OVER_ROWS, (picks, for_each), strict=True):
+        for rule in (rule for rule in own if is_strict or leaves.fit(what, rule)):
+            for place in _places(rule, leaves):
+                if place in found:
+                    raise ValueError(
+                        f"picks and for_each name {leaves.each[place]} twice, with the rows "
+                        f"{found[place].key!r} and {rule[1]!r}."
+                    )
+                found[place] = Over(rule[1], what == "picks")
+    return found
+
+
+def said(leaf: Leaf, over: Over) -> str:
+    """Begin a message about a leaf over rows."""
+    return f"{OVER_ROWS[not over.is_pick]}={ {leaf.name: over.key} }, for {leaf.space},"
 
 
 class Given(NamedTuple):

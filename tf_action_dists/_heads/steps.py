@@ -24,8 +24,9 @@ from .._spaces.conditions import OnlyIf, Values
 from .choice import Part
 from .rules import Given
 
-# Both are part of the checkpoint format.
+# These three are part of the checkpoint format.
 LARGEST_TABLE = 4096
+MOST_BESIDE_ROWS = 16  # A table with an axis of rows has at most this many other joint values.
 RANK = 8
 
 MAX_CHAIN = 256  # This many steps may each depend on the one before.
@@ -68,6 +69,11 @@ class Step:
     @property
     def features(self) -> int:
         return sum(self.leaf.branches) or self.leaf.size
+
+    @property
+    def terms(self) -> int:
+        """The number of terms in its embedding. A subset counts as one, however many its rows."""
+        return 1 if self.part.over and self.leaf.kind == "binary" else self.leaf.size
 
     @functools.cached_property
     def blocks(self) -> list[int]:
@@ -122,6 +128,7 @@ def origins(step: Step) -> np.ndarray:
 
 def plan(parts: Sequence[Part], given: Sequence[Given], only_if: Sequence[OnlyIf]) -> Steps:
     parents, required = _by_child(len(parts), given, only_if)
+    _check_rows(parts, parents, required)
     steps: list[Step] = []
     scopes: dict[int, Scope] = {}
     for place in _order(parts, [[*a, *b] for a, b in zip(parents, required, strict=True)]):
@@ -131,7 +138,7 @@ def plan(parts: Sequence[Part], given: Sequence[Given], only_if: Sequence[OnlyIf
         for part in _elements(parts[place]):
             scope = union(*(scopes[i] for i in parents[place]), range(first, len(steps)))
             rows = math.prod(steps[i].count * steps[i].leaf.is_discrete for i in scope)
-            is_table = not scope or rows * part.family.width <= LARGEST_TABLE
+            is_table = _is_table(part, [steps[i] for i in scope], rows)
             steps.append(Step(place, part, scope, conditions, rows * is_table))
         scopes[place] = tuple(range(first, len(steps)))
     embedded = {i for step in steps if not step.rows for i in step.parents}
@@ -139,6 +146,30 @@ def plan(parts: Sequence[Part], given: Sequence[Given], only_if: Sequence[OnlyIf
     widest = max(steps, key=lambda step: sum(step.blocks))
     _spaces.check_width(sum(sum(step.blocks) for step in steps), f"The action with {widest.leaf}")
     return tuple(steps)
+
+
+def _is_table(part: Part, parents: Sequence[Step], rows: int) -> bool:
+    """Where there are leaves over rows, the answer must not depend on how many rows they have."""
+    picked = [step for step in parents if step.part.over]
+    if not (part.over or picked):
+        return not parents or rows * part.family.width <= LARGEST_TABLE
+    is_one_axis = len(picked) + bool(part.over) == 1
+    if not is_one_axis or any(step.leaf.kind != "discrete" for step in picked):
+        return False
+    return rows <= MOST_BESIDE_ROWS * math.prod(step.count for step in picked)
+
+
+def _check_rows(
+    parts: Sequence[Part], parents: list[list[int]], required: list[dict[int, Values]]
+) -> None:
+    for child, own, deciders in zip(parts, parents, required, strict=True):
+        for part in (parts[i] for i in own if parts[i].over and not parts[i].is_pick):
+            raise ValueError(f"{part.rule} cannot be a parent, but {child.env} is given it.")
+        for part in (parts[i] for i in deciders if parts[i].over):
+            raise ValueError(
+                f"{part.rule} cannot decide only_if for {child.env}, since its values are only the "
+                "places of rows. Let a leaf of its own decide."
+            )
 
 
 def _by_child(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -14,7 +14,7 @@ from .._numerics.shapes import Dims, dims
 from .._spaces import masks
 from .._spaces.conditions import OnlyIf
 from .._types import Nest, Space
-from . import mask_shapes
+from . import mask_shapes, rows
 from .arguments import width_of
 from .choice import Part
 from .masking import Mask, Masking
@@ -53,7 +53,8 @@ class Structure:
         self.is_independent = not (self.read or self.masking.carried or is_chained)
         self.is_validated = any(part.validates(None) for part in parts)
         self.signature = tuple((s.place, s.parents, s.conditions, s.rows) for s in steps)
-        features = [steps[i].features * steps[i].is_embedded for i in self.laid_out]
+        laid_out = [steps[i] for i in self.laid_out]
+        features = [s.features * (s.is_embedded and not s.part.over) for s in laid_out]
         self.first_features = dict(zip(self.laid_out, np.cumsum([0, *features]), strict=False))
         self.plans: dict[Hashable, object] = {}  # Variable elimination keeps its plans here.
 
@@ -123,12 +124,19 @@ class Structure:
             for pair in mask_shapes.read(self.steps, part, own, as_allowed(allowed), batch)
         ]
 
-    def masked(self, x: tf.Tensor, mask: Nest, *, is_observed: bool) -> tf.Tensor:
-        """Write the mask into the inputs, along with any that they carry already."""
+    def masked(
+        self,
+        x: tf.Tensor,
+        mask: Nest,
+        *,
+        is_observed: bool,
+        present: Mapping[str, tf.Tensor] | None = None,
+    ) -> tf.Tensor:
+        """Write the mask into the inputs, with any that they carry, and the absent rows'."""
         steps, masking, (blocks, carried) = self.steps, self.masking, self.split(x)
         given = [(i, Mask(masking.unpack(i, t), masking.carried[i])) for i, t in carried.items()]
         given += self.read_masks(mask, None if is_observed else dims(x)[:-1])
-        left = {}
+        given, left = rows.without_absent(steps, given, present) if present else given, {}
         for i, own in masking.look_ahead(given).items():
             if masking.is_written(i, own):
                 blocks[i][0] = masking.write(i, blocks[i][0], own)

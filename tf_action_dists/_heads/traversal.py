@@ -113,9 +113,7 @@ class Traversal:
         else:
             base, slopes, bias = (self.stack([self.blocks[i][n] for i in group]) for n in range(3))
             context = self.stack([earlier.context(steps[i].parents) for i in group])
-            elements = np.array(
-                [[sum(steps[p].leaf.size for p in steps[i].parents)] for i in group]
-            )
+            elements = np.array([[sum(steps[p].terms for p in steps[i].parents)] for i in group])
             base = ops.widen(base, masks=family.has_logits)
             inputs = links.low_rank(base, ops.widen(slopes), ops.widen(bias), context, elements)
         if group[0] not in self.carried:

@@ -9,14 +9,16 @@ from .. import _spaces
 from .._families import LARGEST_BOUND
 from .._spaces import one_of
 from .config.settings import ParsedConfig
-from .types import Config, Space
+from .types import Config, Path, Space
 
 # RLlib saves a policy's space as a plain Tuple, so its config says which ones stand for a OneOf.
 _PATHS = "tfad_one_of"
 
 
-def _opened(box: gym.spaces.Box) -> gym.spaces.Box:
+def _opened(_: Path, box: Space) -> Space:
     """Envs write the largest float for "no bound". RLlib would stretch [-1, 1] over that range."""
+    if not isinstance(box, gym.spaces.Box):
+        return box
     ends = np.array([box.low, box.high], np.float64)
     below, above = np.isfinite(ends) & [ends[0] < -LARGEST_BOUND, ends[1] > LARGEST_BOUND]
     if not (below | above).any():
@@ -29,7 +31,7 @@ def _opened(box: gym.spaces.Box) -> gym.spaces.Box:
 def for_policy(space: Space, config: ParsedConfig) -> Space:
     """It has a Tuple for each OneOf, and infinity for each bound that stands for it."""
     space = one_of.as_tuples(space, [tuple(path) for path in config.get(_PATHS) or ()])
-    return space if config.settings.legacy.keeps_huge_bounds else _spaces.map_boxes(_opened, space)
+    return space if config.settings.legacy.keeps_huge_bounds else _spaces.map_leaves(_opened, space)
 
 
 def note(space: Space) -> Config:

@@ -16,6 +16,7 @@ from .._distributions.for_head import DROP_INS
 from .._exploration import process
 from .._families import AUTOMATIC, FullFamily, built_in
 from .._heads import HeadSpec, head_for
+from .candidates.networks import check_model
 from .config.fields import Row
 from .config.settings import ParsedConfig
 from .observations import mask_reader
@@ -100,6 +101,8 @@ class Adapter:
             model_config=config["model"],
             given=settings.given,
             only_if=settings.only_if,
+            picks=settings.picks,
+            for_each=settings.for_each,
             is_strict=len(config["policies"]) == 1,
         )
 
@@ -112,6 +115,8 @@ class Adapter:
         if (spec := cls._head_spec(config)) is None:
             return None
         head, settings = head_for(space, spec), config.settings
+        if any(part.over for part in head.parts):
+            cls._check_rows(config, head)
         cls._check_head(config, head)
         mask_reader(config, obs_space, head)
         cls._check_exploration(config, head)
@@ -153,22 +158,27 @@ class Adapter:
             or any(settings.rules.values())
         ):
             raise ValueError(
-                "Options, masks, given, only_if, exploration processes, normalize_values, "
-                "central_critic, diagnose and record_parts need this package's classes, but "
+                "Options, masks, given, only_if, picks, for_each, exploration processes, "
+                "normalize_values, central_critic, diagnose and record_parts need this package's "
+                "classes, but "
                 f"custom_action_dist is {config['model']['custom_action_dist']!r}. Pass the class "
                 "as dist= instead."
             )
         if settings.normalize_values and not (cls._NORMALIZES_VALUES and config["use_critic"]):
             raise ValueError("normalize_values needs PPO, with use_critic=True.")
         cls._check_teams(config)
+        if len(config["policies"]) == 1 and not settings.has_rows:
+            for name in filter(vars(settings).get, ("fixed_actions", "max_rows", "row_attention")):
+                raise ValueError(f"{name} needs picks or for_each.")
         if settings.exploration and cls._IS_OFFLINE:
             warnings.warn(
                 f"{cls._ALGORITHM} learns offline, so exploration affects only evaluation.",
                 stacklevel=2,
             )
-        if settings.action_mask and explorer == "Random":
+        if (settings.action_mask or settings.has_rows) and explorer == "Random":
             raise ValueError(
-                "RLlib's Random exploration ignores masks. Use exploration=EpsilonGreedy(1.0)."
+                "RLlib's Random exploration ignores masks and absent rows. Use "
+                " exploration=EpsilonGreedy(1.0)."
             )
         # It measures how far a policy has moved only for subclasses of two of RLlib's classes.
         name = settings.name.removeprefix(_names.PREFIX)
@@ -189,6 +199,11 @@ class Adapter:
             raise ValueError("central_critic needs PPO, with use_critic=True.")
         if settings.central_critic and settings.self_play:
             raise ValueError("central_critic is for a team, and in self_play one agent learns.")
+        if settings.central_critic and settings.has_rows:
+            raise ValueError(
+                "central_critic cannot work with picks or for_each: its weights would depend on "
+                "the number of rows."
+            )
         if settings.self_play and cls._IS_OFFLINE:
             raise ValueError(f"{cls._ALGORITHM} learns offline, so it cannot use self_play.")
         if settings.self_play and (names := list(config["policies"])) != [DEFAULT_POLICY_ID]:
@@ -197,6 +212,16 @@ class Adapter:
             )
         if (settings.self_play or settings.central_critic) and config["remote_worker_envs"]:
             raise ValueError("self_play and central_critic need remote_worker_envs=False.")
+
+    @classmethod
+    def _check_rows(cls, config: ParsedConfig, head: ActionHead) -> None:
+        """Refuse what cannot work with leaves over rows."""
+        for key in ("model", *cls._MODEL_CONFIGS):
+            check_model(config["model"] | config[key])
+        if config["_disable_preprocessor_api"] or config["preprocessor_pref"] is None:
+            raise ValueError(
+                "picks and for_each need RLlib's preprocessors, which are switched off."
+            )
 
     @classmethod
     def _check_head(cls, config: ParsedConfig, head: ActionHead) -> None:

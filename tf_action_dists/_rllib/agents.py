@@ -31,7 +31,7 @@ from .._agent.columns import Columns
 from .._calls import Compiler
 from .._numerics.ops import is_portable
 from . import observations
-from .adapter import adapter_for
+from .adapter import Adapter, adapter_for
 from .config.settings import ParsedConfig
 from .exploration import Sampling
 from .networks.single_steps import single_steps
@@ -150,7 +150,8 @@ def _no_action(policy: Policy) -> Tree:
 def _network(policy: Policy, columns: Columns) -> tuple[tf.Tensor, list[tf.Tensor]]:
     model = policy.model
     if list(columns) == [OBS]:
-        return adapter_for(model)._inputs_for(policy, columns[OBS]), []
+        adapter = policy if isinstance(policy, Adapter) else adapter_for(model)
+        return adapter._inputs_for(policy, columns[OBS]), []
     states = [x for name, x in columns.items() if name.startswith("state_in_")]
     others = {name: x for name, x in columns.items() if not name.startswith("state_in_")}
     lengths = tf.ones(tf.shape(tree.flatten(columns[OBS])[0])[:1], tf.int32)

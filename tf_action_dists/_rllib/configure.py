@@ -15,14 +15,14 @@ from ray.rllib.policy.policy import PolicySpec
 from ray.tune.registry import get_trainable_cls
 
 from .. import _env_paths, _names, _spaces, _wrappers
-from .._agent.encoding import check_space
 from .._demonstrations.sources import Demonstrations
 from .._exploration import process
 from .._families import REGISTERED
+from .._families._options import check_count
 from .._heads import choice
 from .._heads.rules import as_rules
 from ..migrate import Legacy
-from . import action_spaces, classes, env_masks, offline
+from . import action_spaces, classes, env_masks, observations, offline
 from .adapter import Adapter
 from .config import own_classes, searches
 from .config.audit import audit
@@ -56,6 +56,11 @@ def configure(
     *,
     given: Rules | None = None,
     only_if: Rules | None = None,
+    picks: Rules | str | None = None,
+    for_each: Rules | str | None = None,
+    fixed_actions: int | None = None,
+    max_rows: Mapping[str, int] | None = None,
+    row_attention: bool | None = None,
     action_mask: str | Literal[False] | None = None,
     exploration: process.Process | Mapping[Any, Any] | None = None,
     record_parts: bool | None = None,
@@ -79,6 +84,12 @@ def configure(
             By default it is "auto".
         given: `{leaf: parent}`, or a list of parents, whose values its distribution depends on.
         only_if: `{leaf: {other: values}}`, for a leaf or subtree that is active only then.
+        picks: `{leaf: key}`, for a leaf that chooses among the rows under that key of the
+            observation. For an action that is one leaf, the key alone is enough.
+        for_each: the same, for a leaf that has an element or a row for each of those rows.
+        fixed_actions: how many values of a Discrete follow the rows of a Sequence or a Graph.
+        max_rows: `{key: most}`, for further rows that no leaf is over, or for "key/edges".
+        row_attention: let each row attend to the others, and not only see them pooled.
         action_mask: its key in a Dict observation, or else in the info, or else the name of the
             env's method that gives it. False ignores the env's mask, without a warning.
         exploration: a process, or a mapping from keys of the action space to processes.
@@ -105,14 +116,19 @@ def configure(
     draft = config.copy(copy_frozen=False)
     use_old_stack(draft)
     settings = _choose(draft, dist, options)
-    for what, value in {"given": given, "only_if": only_if}.items():
+    rules = {"given": given, "only_if": only_if, "picks": picks, "for_each": for_each}
+    for what, value in rules.items():
         if value is not None:
             setattr(settings, what, as_rules(what, copy.deepcopy(value), (), searches.is_search))
+    if fixed_actions is not None:
+        settings.fixed_actions = searches.each(_checked_fixed_actions, fixed_actions)
+    if max_rows is not None:
+        settings.max_rows = searches.each(_checked_max_rows, max_rows)
     if action_mask is not None:
         settings.action_mask = action_mask
     flags = {"record_parts": record_parts, "fast": fast, "normalize_values": normalize_values}
     flags |= {"diagnose": diagnose, "self_play": self_play, "central_critic": central_critic}
-    for what, flag in flags.items():
+    for what, flag in (flags | {"row_attention": row_attention}).items():
         if flag is not None:
             setattr(settings, what, searches.each(bool, flag))
     if wrappers is not None:
@@ -174,6 +190,19 @@ def _checked_wrappers(wrappers: Sequence[str]) -> list[str]:
     for each in wrappers:
         _wrappers.parse(each)
     return list(wrappers)
+
+
+def _checked_fixed_actions(count: int) -> int:
+    check_count(count, "fixed_actions", 0)
+    return int(count)
+
+
+def _checked_max_rows(given: Mapping[str, int]) -> dict[str, int]:
+    if not isinstance(given, Mapping):
+        raise TypeError(f'max_rows must be a mapping such as {{"walls": 50}}, not {given!r}.')
+    for key, count in given.items():
+        check_count(count, f"max_rows for {key!r}", 1)
+    return {str(key): int(count) for key, count in given.items()}
 
 
 def _overrides(config: AlgorithmConfig) -> list[str]:
@@ -311,13 +340,16 @@ def _check(config: AlgorithmConfig, adapter: type[Adapter]) -> list[str]:
     messages += remarks
     for spec in specs:
         own, given = spec.policy_class, _parsed(spec.config)
-        if spec.observation_space is not None:
-            check_space(spec.observation_space)
-        spaces = spec.observation_space, action_spaces.for_policy(spec.action_space, given)
+        acted = action_spaces.for_policy(spec.action_space, given)
+        if (observed := spec.observation_space) is not None:
+            observed = observations.space_for(given, observed, acted)
+        spaces = observed, acted
         translated, found = audit(own, given, *spaces)
         messages += found
         if head := own._head_for(translated, *spaces):
             messages += own._remarks(translated, head)
+            if observed is not None:
+                observations.candidates_for(translated, observed, head)
             parts += head.parts
             heads.append(head)
     if parts:

@@ -12,13 +12,13 @@ import numpy as np
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from .. import _spaces
+from .._agent.rows import INNER
 from .._demonstrations.tables import MASKS
 from .._spaces import one_of
 from .teams import members
 from .teams.members import ALL, SeeThrough, TeamWrapper
 from .types import Space, Stock, Tree
 
-INNER = "observation"  # the key of the env's own observation, beside the mask's
 Env = Any  # of any of the kinds that RLlib takes
 Info = Mapping[Any, Any]
 
@@ -205,7 +205,9 @@ def check_found(env: Env, name: str) -> None:
         raise WrongName(f"The env has no mask {name!r}. Did you mean {found[0]!r}, {found[1]}?")
 
 
-def joined(space: Space, name: str | None, obs: Tree, mask: Tree) -> Tree:
+def joined(
+    space: Space, name: str | None, obs: Tree, mask: Tree, *, any_size: bool = False
+) -> Tree:
     """What a policy observes in `space`, given the env's own observation and perhaps a mask."""
     if not (name and _holds(space, name)):
         if mask is not None:
@@ -218,7 +220,9 @@ def joined(space: Space, name: str | None, obs: Tree, mask: Tree) -> Tree:
     if not is_whole and set(parts) != {name, INNER}:
         raise ValueError(f"The observation must be a dict with the keys {list(parts)}.")
     whole = dict(obs) if is_whole and isinstance(obs, Mapping) else {INNER: obs}
-    if mask is not None:
+    if mask is not None and any_size:
+        whole[name] = mask
+    elif mask is not None:
         nest = _as_observed(parts[name], mask)
         pairs = zip(_spaces.walk(parts[name]), _spaces.unpack(parts[name], nest), strict=True)
         whole[name] = _spaces.pack(parts[name], (x.astype(part.dtype) for (_, part), x in pairs))

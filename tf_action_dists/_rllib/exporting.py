@@ -5,20 +5,27 @@ from __future__ import annotations
 import functools
 import os
 import pathlib
+from collections.abc import Mapping
 
 import tensorflow as tf
 
 from .. import _files, _names, _spaces
-from .._agent import Agent, non_finite
+from .._agent import Agent, Candidates, non_finite
+from .._agent.candidates import Sizes
+from .._agent.rows import default_edges
 from .._export import formats, frozen, lowering
+from .._export.any_rows import AnyRowsStep
 from .._export.step import ExportedStep
 from . import (
     connectors,
     registry,  # noqa: F401  (for every adapter)
 )
 from .agents import agent_of
+from .candidates import playing
 from .loading import LoadedPolicy, unwrapped
 from .types import Policy
+
+_ROWS = 1024
 
 
 def export_policy(
@@ -27,6 +34,7 @@ def export_policy(
     *,
     format: str = "savedmodel",
     explore: bool = False,
+    max_rows: int | Mapping[str, int] | None = None,
 ) -> None:
     """Write a model from raw observations to env-ready actions and their logp.
 
@@ -39,6 +47,8 @@ def export_policy(
         format: "savedmodel", "tflite" or "onnx".
         explore: draw the actions, and do not take the greedy ones. A SavedModel has both, as the
             signatures "greedy" and "sample", so there this only chooses the default.
+        max_rows: for `picks` and `for_each`, the most rows that the model takes. By default that is
+            1,024, or the number in training if that is more.
 
     Examples:
         ```py
@@ -46,16 +56,49 @@ def export_policy(
         tf.saved_model.load("model").signatures["greedy"](observation=tf.zeros([1, 3]))
         ```
     """
+    export(unwrapped(policy), pathlib.Path(path), format, explore=explore, max_rows=max_rows)
+
+
+def export(
+    policy: Policy,
+    target: pathlib.Path,
+    format: str,
+    *,
+    explore: bool,
+    max_rows: int | Sizes | None,
+) -> str:
+    """Write the model, and describe its inputs."""
     if format not in _names.FORMATS:
         raise ValueError(_names.unknown("format", format, _names.FORMATS))
-    policy, is_folder = unwrapped(policy), format == "savedmodel"
-    step = ExportedStep(_agent(policy), is_portable=not is_folder)
-    _files.refuse_existing(target := pathlib.Path(path), may_be_empty_folder=is_folder)
+    agent, is_folder = _agent(policy), format == "savedmodel"
+    _files.refuse_existing(target, may_be_empty_folder=is_folder)
+    trained, step = agent.candidates, None
+    if trained and (max_rows is not None or not trained.has_one_size):
+        policy = _with_room(policy, trained, max_rows)
+        step = AnyRowsStep(trained, policy.agent, is_portable=not is_folder)
+    elif max_rows is not None:
+        raise ValueError("max_rows needs a policy that was trained with picks or for_each.")
+    step = step or ExportedStep(agent, is_portable=not is_folder)
     with _files.draft_of(target) as draft:
         if is_folder:
             _save(policy, step, explore, str(draft))
         else:
             draft.write_bytes(_convert(policy, step, explore, format))
+    return ", ".join(
+        f"{name} {x.dtype.name}[{', '.join(['batch', *(str(n or 'any') for n in x.shape[1:])])}]"
+        for name, x in step.specs.items()
+    )
+
+
+def _with_room(policy: Policy, trained: Candidates, max_rows: int | Sizes | None) -> Policy:
+    stated = playing.as_sizes(trained, max_rows)
+    room = {key: stated.get(key, max(rows, _ROWS)) for key, rows in trained.sizes.items()}
+    edges = {
+        key: stated.get(f"{key}/edges", max(len(each.links), default_edges(room[key])))
+        for key, each in trained.rows.items()
+        if each.links
+    }
+    return playing.with_room(policy, room, edges)
 
 
 def _agent(policy: Policy) -> Agent:
@@ -65,14 +108,6 @@ def _agent(policy: Policy) -> Agent:
     if own := connectors.users_own(policy):
         raise ValueError(f"The policy's connector {own[0]} runs in Python, and cannot be exported.")
     return agent
-
-
-def inputs_of(policy: Policy | LoadedPolicy, format: str) -> str:
-    specs = ExportedStep(_agent(unwrapped(policy)), is_portable=format != "savedmodel").specs
-    return ", ".join(
-        f"{name} {x.dtype.name}[{', '.join(map(str, ['batch', *x.shape[1:]]))}]"
-        for name, x in specs.items()
-    )
 
 
 def _save(policy: Policy, step: ExportedStep, explore: bool, path: str) -> None:
@@ -97,7 +132,7 @@ def _convert(policy: Policy, step: ExportedStep, explore: bool, format: str) -> 
     else:
         graph = frozen.from_eager(step.specs, function)
     try:
-        return getattr(formats, format)(lowering.lower(graph))
+        return getattr(formats, format)(lowering.lower(graph, step.inputs), step.inputs)
     except NotImplementedError as error:
         head = getattr(policy, "_head", None)
         names = [

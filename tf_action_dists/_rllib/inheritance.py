@@ -73,6 +73,7 @@ def conflicts(config: AlgorithmConfig, source: AlgorithmConfig, space: Space) ->
         found = {"dist": ",".join(names), "mask": settings.action_mask or None, **settings.rules}
         found |= {"normalize_values": settings.normalize_values, "wrappers": settings.wrappers}
         found |= {"central_critic": settings.central_critic, **settings.options}
+        found |= {"row_attention": settings.row_attention}
         return found | {field: vars(each).get(field) for field in FIELDS}
 
     return differing("", meaning(config), meaning(source))
@@ -83,6 +84,8 @@ def _check_spaces(policy: Policy, source: Policy) -> None:
         leaves = _spaces.leaves(one_of.as_tuples(space))
         return [(x.kind, np.float32(x.low).tolist(), np.float32(x.high).tolist()) for x in leaves]
 
+    if (ours := policy.agent.candidates) and (theirs := agent_of(source).candidates):
+        return theirs.check_like(ours, "The source")
     if form(policy.action_space) != form(source.action_space):
         raise ValueError(
             f"The source acts in {source.action_space}, but the env takes {policy.action_space}. "

@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 
 from .. import _runs
 from .._agent import PREV_REWARDS, non_finite
 from . import env_masks, reading
 from .agents import agent_of
+from .candidates.playing import ResizingPlayer
 from .players import player_of
 from .types import Nest, Policy, Tree
 
 
-def load_policy(path: str | os.PathLike[str], *, policy_id: str | None = None) -> LoadedPolicy:
+def load_policy(
+    path: str | os.PathLike[str],
+    *,
+    policy_id: str | None = None,
+    max_rows: int | Mapping[str, int] | None = None,
+) -> LoadedPolicy:
     """The policy of a checkpoint, or of the best one in a run's folder. It starts no Ray.
 
     A checkpoint names modules to import, and an old one is a pickle. Load only those you trust.
 
     Args:
         policy_id: chooses among several policies.
+        max_rows: for leaves over a Sequence, a Repeated or a Graph, how many rows the env's actions
+            have room for. It is needed if that has changed, and no mask tells.
 
     Examples:
         ```py
@@ -28,17 +37,23 @@ def load_policy(path: str | os.PathLike[str], *, policy_id: str | None = None) -
         ```
     """
     state = reading.policy_state(_runs.find_checkpoint(path), policy_id)
-    return LoadedPolicy(reading.policy_from(state))
+    return LoadedPolicy(reading.policy_from(state), max_rows)
 
 
 class LoadedPolicy:
     """A function from observations to actions, which follows one episode at a time."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, max_rows: int | Mapping[str, int] | None = None) -> None:
         if found := non_finite(policy.get_weights()):
             raise ValueError(f"The policy's weights are {found}. Load an earlier checkpoint.")
         self._policy, self._agent, self._steps = policy, agent_of(policy), 0
-        self._play = player_of(policy, self._agent)
+        if max_rows is not None and not self._agent.candidates:
+            raise ValueError("max_rows needs a policy that was trained with picks or for_each.")
+        self._play = (
+            ResizingPlayer(policy, max_rows)
+            if self._agent.candidates
+            else player_of(policy, self._agent)
+        )
 
     def reset(self) -> None:
         """Begin a new episode: forget the recurrent state, and any exploration's noise."""
@@ -58,8 +73,10 @@ class LoadedPolicy:
         agent = self._agent
         if PREV_REWARDS in agent.history.recalled and self._steps and reward is None:
             raise ValueError("This policy reads the previous reward. Pass it as reward=.")
-        obs = env_masks.joined(agent.encoding.space, agent.mask_key, obs, mask)
-        agent.encoding.check_finite(obs)
+        any_size = agent.candidates is not None
+        obs = env_masks.joined(agent.encoding.space, agent.mask_key, obs, mask, any_size=any_size)
+        if not any_size:
+            agent.encoding.check_finite(obs)
         earned = reward if self._steps and reward is not None else 0.0
         action = self._play(obs, earned, explore=bool(explore))
         self._steps += 1

@@ -7,10 +7,43 @@ import numpy as np
 from ray.rllib.models.preprocessors import ATARI_OBS_SHAPE, GenericPixelPreprocessor
 from ray.rllib.utils.spaces.repeated import Repeated
 
-from .._agent import Encoding, Filter, MaskReader, encoding, images
+from .._agent import Candidates, Encoding, Filter, MaskReader, encoding, images, rows
+from .candidates.encoder import check_attended
+from .candidates.spaces import padded
 from .config.settings import ParsedConfig
 from .observation_spaces import original
 from .types import ActionHead, Path, Space
+
+
+def space_for(config: ParsedConfig, observed: Space, acted: Space) -> Space:
+    """The checked space that a policy works on. The config keeps only the rows that it observes."""
+    if hasattr(observed, "original_space"):  # RLlib has flattened a space that came this way.
+        space_for(config, original(observed), acted)
+        return observed
+    if len(config["policies"]) > 1:
+        config.settings = config.settings.for_observed(observed)
+    observed = padded(config.settings, observed, acted, is_strict=len(config["policies"]) == 1)
+    encoding.check_space(observed)
+    return observed
+
+
+def candidates_for(config: ParsedConfig, obs_space: Space, head: ActionHead) -> Candidates | None:
+    if not any(part.over for part in head.parts):
+        return None
+    settings, mask = config.settings, mask_reader(config, obs_space, head)
+    others = [key for key in settings.max_rows if rows.is_table(original(obs_space), key)]
+    encoded = _encoding(config, original(obs_space), flattens=True)
+    encoded.shape = (encoded.width,)
+    found = Candidates(encoded, head, mask.key if mask else None, others)
+    fixed = [found.axis(part, part.length).fixed for part in found.leaves]
+    if settings.fixed_actions not in (0, *fixed):
+        raise ValueError(
+            f"fixed_actions={settings.fixed_actions}, but {found.leaves[0].rule} has {fixed[0]} "
+            "values after its rows."
+        )
+    for key, count in found.sizes.items() if settings.row_attention else ():
+        check_attended(key, count)
+    return found
 
 
 def mask_reader(config: ParsedConfig, space: Space | None, head: ActionHead) -> MaskReader | None:
@@ -33,7 +66,7 @@ def _encoding(config: ParsedConfig, space: Space, flattens: bool) -> Encoding:
 
     def part(path: Path, leaf: Space) -> encoding.Part:
         if isinstance(leaf, Repeated):
-            return encoding.repeated(
+            return encoding.Repeated(
                 path, leaf, _encoding(config, leaf.child_space, True), leaf.max_len
             )
         if legacy.guesses_atari and flattens and leaf.shape == ATARI_OBS_SHAPE:

@@ -19,7 +19,7 @@ from ray.rllib.policy.view_requirement import ViewRequirement
 from ray.rllib.utils.exploration import Exploration
 
 from .. import _spaces
-from .._agent import ACTIONS, NOISE_IN, NOISE_OUT, OBS, Agent, MaskReader
+from .._agent import ACTIONS, NOISE_IN, NOISE_OUT, OBS, Agent, Candidates, MaskReader, RowFilter
 from .._agent.columns import Columns, rows_of
 from .._distributions.factory import class_for
 from .._exploration.process import Process
@@ -27,6 +27,7 @@ from .._heads import validation
 from .._spaces import codec
 from . import action_spaces, agents, calls, connectors, named, observations, private
 from .adapter import Adapter
+from .candidates.networks import Design, network_class
 from .checkpoints import plain_files, state
 from .checkpoints.training_state import TrainingState
 from .config.audit import audit
@@ -41,7 +42,7 @@ from .patches import free_log_std, previous_actions, stock_exploration
 from .patches.keras_choice import refuse_keras_3
 from .patches.model_config import with_head_spec
 from .patches.towers import OnTowers
-from .types import ActionHead, Config, Leaf, ModelV2, Nest, SampleBatch, Space, Tree
+from .types import ActionHead, Config, Leaf, ModelV2, Nest, SampleBatch, Space, Stock, Tree
 
 _PREPARED = "tfad_prepared"  # It marks a policy's own config, which has been audited and altered.
 Acted = tuple[Tree, list[Tree], Columns]  # The actions, the states and the other outputs.
@@ -74,6 +75,7 @@ class Configured(Adapter, OnTowers):
         named.install(config.settings.own_classes())
 
         own_space = action_spaces.for_policy(action_space, config)
+        observation_space = observations.space_for(config, observation_space, own_space)
         config, messages = audit(type(self), config, observation_space, own_space)
         self.settings = settings = config.settings
         self._head = head = self._head_for(config, observation_space, own_space)
@@ -90,17 +92,23 @@ class Configured(Adapter, OnTowers):
         models = {key: config[key] for key in ("model", *self._MODEL_CONFIGS)}
         self._has_users_model = any(model.get("custom_model") for model in models.values())
         actor = {**config["model"], **config[self._MODEL_CONFIGS[0]]}
-        sees_images = image_network.suits(actor, observation_space)
-        encoding = observations.encoding_for(config, observation_space)
-        filter_ = observations.filter_for(
-            config, encoding, scales_images=sees_images and not settings.legacy.has_rllib_vision
-        )
-        observation_space = observations.shown_space(encoding, filter_)
-        private.lay_out(encoding)
-        self._prepare_config(config, observation_space)
         self._frees_log_std = bool(
             head and actor["free_log_std"] and not settings.legacy.frees_half_of_outputs
         )
+        self._design = None
+        if candidates := head and observations.candidates_for(config, observation_space, head):
+            flags = settings.row_attention, self._frees_log_std, actor["use_lstm"]
+            self._design, encoding = Design(candidates, *flags), candidates.encoding
+            filter_ = None if config["observation_filter"] == "NoFilter" else RowFilter(candidates)
+        else:
+            sees_images = image_network.suits(actor, observation_space)
+            encoding = observations.encoding_for(config, observation_space)
+            filter_ = observations.filter_for(
+                config, encoding, scales_images=sees_images and not settings.legacy.has_rllib_vision
+            )
+        observation_space = observations.shown_space(encoding, filter_)
+        private.lay_out(encoding)
+        self._prepare_config(config, observation_space)
         if head and self._frees_log_std:
             adapting.hide_free_log_std(config, self._MODEL_CONFIGS, head)
 
@@ -115,6 +123,9 @@ class Configured(Adapter, OnTowers):
         self._put_back(models)
         self._compiler = calls.quicken(self, is_fast=settings.fast)
         self.agent = agents.assemble(self, encoding, filter_, head, self._read_mask, self._compiler)
+        if candidates:
+            self.agent.candidates = candidates
+            wrap(self.agent, "step", _with_candidates(candidates))
         self._keep_columns()
         connectors.install(self, self.agent)
         if self._has_users_model and len(self._models) > 1:
@@ -142,7 +153,7 @@ class Configured(Adapter, OnTowers):
     @property
     def _input_width(self) -> int:
         """That of the distribution's inputs, after which a mask may be carried."""
-        return (self._read_mask or self._chooser).width
+        return (self._design.candidates if self._design else self._read_mask or self._chooser).width
 
     @property
     def _flattens_actions(self) -> bool:
@@ -154,6 +165,8 @@ class Configured(Adapter, OnTowers):
         adapting.accept_whole_nests(config, obs_space)
         is_whole = config["model"]["_disable_preprocessor_api"] or _spaces.children(obs_space)
         model = adapting.chosen_model(config, config["model"], obs_space, is_flat=not is_whole)
+        if self._design:  # RLlib would put its own LSTM after the scores.
+            model = {**model, "custom_model": network_class(self._design), "use_lstm": False}
         if spec := self._head_spec(config):
             model = with_head_spec(model, str(config.settings.name_in(config)), spec)
             if previous_actions.need_help(model, self._leaves):
@@ -202,14 +215,16 @@ class Configured(Adapter, OnTowers):
         return exploration
 
     def _adapt_networks(self, head: ActionHead) -> None:
+        candidates = self._design and self._design.candidates  # Their network masks by itself.
         for model in self._models:
-            actor = getattr(model, "action_model", model)
-            free_log_std.install(actor, head, of_all=self._frees_log_std)
+            if not candidates:
+                actor = getattr(model, "action_model", model)
+                free_log_std.install(actor, head, of_all=self._frees_log_std)
             if self.settings.standardizes:
-                standardizing.install(model, self.observation_space)
+                standardizing.install(model, self.observation_space, candidates)
             if previous_actions.need_help(self.config["model"], self._leaves):
                 previous_actions.install(model, self._leaves)
-        if self._read_mask:
+        if self._read_mask and not candidates:
             self._apply_mask(head, self._read_mask)
 
     def _apply_mask(self, head: ActionHead, read_mask: MaskReader) -> None:
@@ -421,7 +436,15 @@ class Configured(Adapter, OnTowers):
         plain_files.write(pathlib.Path(export_dir), saved)
 
 
-_ONLY_FOR_BUILDING = ("custom_model", "free_log_std")
+_ONLY_FOR_BUILDING = ("custom_model", "free_log_std", "use_lstm")
+
+
+def _with_candidates(candidates: Candidates) -> Callable[..., Columns]:
+    def step(original: Stock, inputs: Columns, *args: object, **kwargs: object) -> Columns:
+        candidates.check(np.asarray(inputs[OBS]))
+        return original(inputs, *args, **kwargs)
+
+    return step
 
 
 def _fill_in_numbers(config: Config) -> None:

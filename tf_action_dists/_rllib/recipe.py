@@ -86,10 +86,16 @@ class _Task(NamedTuple):
 
     @property
     def sees_images(self) -> bool:
-        return any(map(sees_images, self.observed))
+        return not self.has_rows and any(map(sees_images, self.observed))
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self.settings.get("picks") or self.settings.get("for_each"))
 
     @property
     def model(self) -> dict[str, Any]:
+        if self.has_rows:
+            return dict(MODEL)
         observed = gym.spaces.Tuple(self.observed)
         is_game = self.settings.get("self_play") and not self.sees_images
         return _model_for_game(observed) if is_game else model_for(observed)
@@ -244,9 +250,10 @@ def model_for(observed: Space | None) -> dict[str, Any]:
 
 
 def _in_one_process(config: AlgorithmConfig, task: _Task) -> AlgorithmConfig:
-    """With a small network, and a filter if every agent observes a vector."""
+    """With a small network, and a filter if every agent observes a vector, or rows."""
     config.model.update(task.model)
-    if all(_is_vector(each, task.settings.get("action_mask")) for each in task.observed):
+    mask = task.settings.get("action_mask")
+    if task.has_rows or all(_is_vector(each, mask) for each in task.observed):
         config.env_runners(observation_filter="MeanStdFilter")
     config.env_runners(num_env_runners=0).resources(num_gpus=0)
     return config.reporting(min_time_s_per_iteration=0, metrics_num_episodes_for_smoothing=32)

@@ -86,7 +86,15 @@ class Translator:
         """An array per leaf, in the policy's units. Values past a bound count as on it."""
         nest = self._spec.from_tuple(ActionTuple(c.continuous, c.discrete))
         pairs = zip(self.leaves, _spaces.unpack(self._policy.action_space, nest), strict=True)
-        return [_convert(x, env, own) for (env, own), x in pairs]
+        found = [_convert(x, env, own) for (env, own), x in pairs]
+        for i, part in enumerate(self.agent.head.parts if self.agent.candidates else ()):
+            if part.over and not part.is_pick and part.family.is_finite:
+                # An expert may leave anything in an absent row, which the policy could not emit.
+                present = self.agent.candidates.rows[part.key].nodes.present(self.observations(c))
+                present = present.reshape(*present.shape, *[1] * (found[i].ndim - 2))
+                first = part.leaf.low.reshape(part.leaf.shape).astype(found[i].dtype)
+                found[i] = np.where(present, found[i], first)
+        return found
 
     def action_tuple(self, action: Nest) -> ActionTuple:
         """What the env would get for a batch of the policy's actions."""

@@ -13,10 +13,9 @@ from ray.rllib.evaluation.rollout_worker import RolloutWorker
 from ray.rllib.offline.input_reader import InputReader
 from ray.rllib.policy.policy import PolicySpec
 
-from .._agent.encoding import check_space
 from . import calls, env_masks, envs, private
-from .config.settings import KEY, Settings
-from .observation_spaces import original
+from .config.settings import KEY, ParsedConfig, Settings
+from .observations import space_for
 from .opponents import Opponents
 from .patches import file_units, turns
 from .policies import adapt_policy
@@ -98,7 +97,7 @@ class Runner(RolloutWorker):
 
     def _warn_of_unused_rules(self, settings: Settings) -> None:
         """`configure` refuses these if it knows the spaces."""
-        if settings.given or settings.only_if:
+        if any(settings.rules.values()):
             heads = [getattr(policy, "_head", None) for policy in self.policy_map.values()]
             try:
                 settings.check_rules_used([head for head in heads if head])
@@ -124,7 +123,11 @@ class Runner(RolloutWorker):
                 continue
             spec.policy_class = adapted
             if issubclass(adapted, Configured):
-                check_space(original(spec.observation_space))
+                own = {KEY: (spec.config or {}).get(KEY) or self.config.get(KEY)}
+                config = ParsedConfig(own, policies={*self.config.policies, name})
+                spec.observation_space = space_for(
+                    config, spec.observation_space, spec.action_space
+                )
             if isinstance(spec.config, AlgorithmConfig) and not spec.config.get(KEY):
                 spec.config = spec.config.copy(copy_frozen=False)
                 setattr(spec.config, KEY, self.config.get(KEY))

@@ -10,6 +10,7 @@ import tensorflow as tf
 from .. import _spaces
 from .._action_tuple import ActionTuple, LogProbsTuple
 from .._agent import DIST_INPUTS, OBS
+from .._agent.rows import INNER
 from .._demonstrations.provider import DemonstrationProvider
 from .._demonstrations.sources import Demonstrations, as_provider
 from .._demonstrations.spec import BehaviorSpec
@@ -20,7 +21,6 @@ from .._spaces.masks import flat_sizes
 from .adapter import Adapter, adapter_for
 from .agents import agent_of
 from .config.settings import ParsedConfig
-from .env_masks import INNER
 from .loading import unwrapped
 from .recordings import Translator, full_mask
 from .types import Array, Policy
@@ -54,7 +54,8 @@ class Scorer:
         self._distribution = getattr(policy, "_enumerated", None) or self._head
 
     def __call__(self, c: Columns) -> tuple[np.ndarray, LogProbsTuple, ActionTuple]:
-        inputs, mask = self._inputs(c), full_mask(c, self._spec)
+        inputs, mask, agent = self._inputs(c), full_mask(c, self._spec), self._translator.agent
+        mask = mask | bool(agent.candidates and agent.mask_key)  # The inputs hold it then.
         space, leaves = self._policy.action_space, self._translator.leaves
         with tf.Graph().as_default(), tf.compat.v1.Session() as session:  # works in either mode
             size = sum(flat_sizes(self._head.space, self._head.mask_sizes).values())

@@ -7,7 +7,7 @@ from .tree import (
     check_size,
     children,
     leaves,
-    map_boxes,
+    map_leaves,
     pack,
     unpack,
     walk,

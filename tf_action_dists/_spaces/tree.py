@@ -66,12 +66,11 @@ def walk(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
             yield from walk(part, (*path, key))
 
 
-def map_boxes(function: Callable[[gym.spaces.Box], Space], space: Space) -> Space:
-    """The space with `function(box)` for each Box. It is the same object if no Box changes."""
-    if isinstance(space, gym.spaces.Box):
-        return function(space)
-    parts = children(space) or {}
-    found = {key: map_boxes(function, part) for key, part in parts.items()}
+def map_leaves(function: Callable[[Path, Space], Space], space: Space, path: Path = ()) -> Space:
+    """The space with `function(path, leaf)` for each leaf. It is the same object if all are."""
+    if (parts := children(space)) is None:
+        return function(path, space)
+    found = {key: map_leaves(function, part, (*path, key)) for key, part in parts.items()}
     if all(found[key] is part for key, part in parts.items()):
         return space
     nest: Any = copy.copy(space)

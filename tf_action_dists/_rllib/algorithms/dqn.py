@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import numbers
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -22,12 +23,14 @@ from ..._agent.columns import Columns
 from ..._distributions.factory import class_for
 from ..._exploration.epsilon_greedy import EachBranch, EpsilonGreedy
 from ..._exploration.process import Process
+from ..._numerics.masks import is_allowed
 from ..._q_learning import dqn
 from ..._q_learning.branches import Branches, OneBranch
 from ..._q_learning.choices import takes_q_values
 from ..._q_learning.elements import Elements
 from ..._q_learning.enumerated import Enumerated, EnumeratedDistribution, layout_for
 from ..._q_learning.transitions import Losses, Transitions
+from ..candidates.networks import QNetwork
 from ..config import fields
 from ..config.fields import Row
 from ..config.settings import ParsedConfig
@@ -94,6 +97,12 @@ class DQN(ValuePolicy):
     @classmethod
     def _suits_rllib(cls, config: ParsedConfig, head: ActionHead) -> bool:
         return isinstance(head.space, gym.spaces.Discrete)
+
+    @classmethod
+    def _check_rows(cls, config: ParsedConfig, head: ActionHead) -> None:
+        super()._check_rows(config, head)
+        if config["noisy"] or stock_exploration.kind_of(config) == "ParameterNoise":
+            raise ValueError("picks cannot work with noisy=True or with ParameterNoise.")
 
     @classmethod
     def _check_head(cls, config: ParsedConfig, head: ActionHead) -> None:
@@ -169,6 +178,15 @@ class DQN(ValuePolicy):
         return self._chooser.width if self._enumerated else super()._input_width
 
     def _make_models(self, obs_space: Space, space: Space, config: ParsedConfig) -> ModelV2:
+        if self._design:
+            model = config["model"]
+            if config["hiddens"]:
+                model = model | {"post_fcnet_hiddens": config["hiddens"]}
+            online, self.target_model = (
+                QNetwork(self._design, model, name, config["num_atoms"])
+                for name in ("q_func", "target_q_func")
+            )
+            return online
         outputs = gym.spaces.Discrete(sum(self._layout.sizes)) if self._elements else space
         return dqn_tf_policy.build_q_model(self, obs_space, outputs, config)
 
@@ -176,7 +194,12 @@ class DQN(ValuePolicy):
         """The mask goes on the Q-values, and not on the model's features."""
 
     def _q_values(self, model: ModelV2, obs: Tree) -> dqn.QValues:
-        layout, config, mask = self._layout, self.config, None
+        layout, mask = self._layout, None
+        if self._design:
+            logits = model(SampleBatch({OBS: obs}), [], None)[0]
+            logits = tf.reshape(logits, [-1, *layout.sizes, self.config["num_atoms"]])
+            mask = is_allowed(self._design.candidates.masked(tf.zeros_like(logits[..., 0]), obs))
+            return self._of_logits(logits, lambda: model.state_value, mask)
         if self._read_mask:
             mask = self._read_mask(restore_original_dimensions(obs, self.observation_space, "tf"))
         features, _ = model(SampleBatch({OBS: obs}), [], None)
@@ -192,12 +215,17 @@ class DQN(ValuePolicy):
             return dqn.QValues(features, None, layout.masked(features, mask, strict=False))
         scores, *rest = model.get_q_value_distributions(features)
         logits = scores[..., None] if self._support is None else rest[1]
-        if config["dueling"]:
+        return self._of_logits(logits, lambda: model.get_state_value(features), mask)
+
+    def _of_logits(
+        self, logits: tf.Tensor, state_value: Callable[[], tf.Tensor], mask: Tree
+    ) -> dqn.QValues:
+        layout = self._layout
+        if self.config["dueling"]:
             allowed = None
             if mask is not None and isinstance(layout, OneBranch):
                 allowed = layout.allowed(mask, strict=False)
-            state = model.get_state_value(features)[:, None]
-            logits = state + dqn.centred(logits, layout.sizes, allowed)
+            logits = state_value()[:, None] + dqn.centred(logits, layout.sizes, allowed)
         terms = logits if self._support is None else self._support * tf.nn.softmax(logits)
         values = tf.reduce_sum(terms, 2)
         return dqn.QValues(values, logits, layout.masked(values, mask, strict=False))

@@ -25,6 +25,7 @@ from ..._q_learning.choices import takes_q_values
 from ..._q_learning.elements import Elements
 from ..._q_learning.expectations import Actions, Drawn, PerLeaf, Tabulated, repeat
 from ..._q_learning.transitions import Losses, Transitions
+from ..candidates.networks import SoftModel
 from ..config.fields import NETWORK, Row, is_number
 from ..config.settings import ParsedConfig
 from ..networks.adapting import chosen_model, mask_outputs
@@ -33,6 +34,7 @@ from ..patches.towers import Gradients
 from ..types import ActionHead, ModelV2, Policy, SampleBatch, Space, Stock, Tree
 from .value import FEED_FORWARD, REPLAY_ROWS, ValuePolicy
 
+_MODELS = ("sac_model", "target_sac_model")
 _RATES = "training(optimization_config={'actor_learning_rate': ..., ...})"
 SOFT_ROWS = (
     Row("actor_lr", f"Set {_RATES}.", is_number, to="optimization.actor_learning_rate"),
@@ -168,12 +170,14 @@ class SAC(ValuePolicy):
             config["lr"] = config["optimization"]["actor_learning_rate"]
 
     def _make_models(self, obs_space: Space, space: Space, config: ParsedConfig) -> ModelV2:
+        if self._design:
+            model, self.target_model = (SoftModel(self._design, config, name) for name in _MODELS)
+            return model
         if self._elements is None:
             return sac_tf_policy.build_sac_model(self, obs_space, space, config)
         alpha = np.full(self._alpha_shape, config["initial_alpha"])
         model, self.target_model = (
-            FeatureModel(obs_space, self._elements, config, name, alpha)
-            for name in ("sac_model", "target_sac_model")
+            FeatureModel(obs_space, self._elements, config, name, alpha) for name in _MODELS
         )
         return model
 
@@ -200,7 +204,7 @@ class SAC(ValuePolicy):
         model, is_ours = policy.model, isinstance(policy, SAC)
         seen = policy._seen(model, obs) if is_ours else ValuePolicy._inputs_for(policy, obs)
         inputs = model.get_action_model_outputs(seen)[0]
-        is_masked = is_ours and policy._read_mask and model.discrete
+        is_masked = is_ours and (policy._read_mask or policy._design) and model.discrete
         return tf.maximum(inputs, IMPOSSIBLE) if is_masked else inputs
 
     def _critics(self, model: ModelV2, obs: Tree, features: tf.Tensor) -> list[tf.Tensor]:

@@ -79,6 +79,18 @@ class ValuePolicy(Configured):
         """Whether its networks take the head as it is. Checkpoints depend on the answer."""
         raise NotImplementedError
 
+    @classmethod
+    def _check_rows(cls, config: ParsedConfig, head: ActionHead) -> None:
+        super()._check_rows(config, head)
+        rule, part = next(part.rule for part in head.parts if part.over), head.parts[0]
+        if cls._IS_OFFLINE:
+            raise ValueError(f"{cls._ALGORITHM} takes neither picks nor for_each. Use BC.")
+        if not (part.leaf.kind == "discrete" and cls._suits_rllib(config, head)):
+            raise ValueError(
+                f"{rule} cannot work with {cls._ALGORITHM}, which takes picks only where the whole "
+                "action is one Discrete, with a plain categorical. Use PPO, APPO or IMPALA."
+            )
+
     def _needs_elements(self, config: ParsedConfig, head: ActionHead) -> bool:
         return not self._suits_rllib(config, head)
 

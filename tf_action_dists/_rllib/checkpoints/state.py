@@ -149,7 +149,14 @@ def become_as_trained(policy: Policy, state: Config) -> None:
             )
 
 
-def twin_of(policy: Policy, obs_space: Space, config: Config, *, reseeded: int = 0) -> Policy:
+def twin_of(
+    policy: Policy,
+    obs_space: Space,
+    config: Config,
+    *,
+    action_space: Space | None = None,
+    reseeded: int = 0,
+) -> Policy:
     """Another policy of the same class, in a graph of its own."""
     session = policy.get_session()
     seed = session and session.graph.seed
@@ -160,7 +167,7 @@ def twin_of(policy: Policy, obs_space: Space, config: Config, *, reseeded: int =
             type(policy),
             config,
             obs_space,
-            policy.given.action_space,
+            policy.given.action_space if action_space is None else action_space,
             worker_index=config.get("worker_index", 0),
             seed=None if seed is None else seed + reseeded,
         )
@@ -195,7 +202,8 @@ def _describe(policy: Policy, config: ParsedConfig) -> str:
     words += [f"{what}={as_mapping(found)}" for what, found in settings.rules.items() if found]
     if settings.action_mask:
         words.append(f"action_mask={settings.action_mask!r}")
-    words += [f"{x}=True" for x in ("normalize_values", "central_critic") if getattr(settings, x)]
+    flags = "normalize_values", "central_critic", "row_attention"
+    words += [f"{x}=True" for x in flags if getattr(settings, x)]
     if settings.standardizes:
         words.append("a clone's standardised observations")
     return ", ".join(words)

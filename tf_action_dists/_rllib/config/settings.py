@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from ... import _names, _spaces, migrate
+from ..._agent import rows
 from ..._exploration import process
 from ..._families import REGISTERED
 from ..._heads import is_pair, rules
 from ..._heads.rules import Rule, as_rules
-from ..types import ActionHead, Config
+from ..types import ActionHead, Config, Space
 from . import own_classes
 from .searches import is_search
 
@@ -29,6 +30,11 @@ class Settings:
     exploration: list[Any] = dataclasses.field(default_factory=list)  # of (path, process)
     given: list[Rule] = dataclasses.field(default_factory=list)
     only_if: list[Rule] = dataclasses.field(default_factory=list)
+    picks: list[Rule] = dataclasses.field(default_factory=list)
+    for_each: list[Rule] = dataclasses.field(default_factory=list)
+    fixed_actions: int = 0
+    max_rows: dict[str, int] = dataclasses.field(default_factory=dict)
+    row_attention: bool = False
     record_parts: bool = False
     diagnose: bool = False
     fast: bool = True
@@ -46,7 +52,6 @@ class Settings:
         """The settings of an AlgorithmConfig or a policy's config dict."""
         is_clone = isinstance(source := config.get("input"), str) and source == READER
         settings = cls(**migrate.settings(config.get(KEY) or {}, has_demonstrations=is_clone))
-        settings.given, settings.only_if = list(settings.given), list(settings.only_if)
         # A rule's process may have been a search, which Tune has resolved to any number of them.
         settings.exploration = [
             rule
@@ -54,7 +59,8 @@ class Settings:
             for rule in process.as_rules(given, tuple(path), is_search)
         ]
         for what, found in settings.rules.items():
-            found[:] = [r for keys, v in found for r in as_rules(what, v, tuple(keys), is_search)]
+            own = [r for keys, v in found for r in as_rules(what, v, tuple(keys), is_search)]
+            setattr(settings, what, own)
         return settings
 
     def to_dict(self, **changes: object) -> dict[str, Any]:
@@ -62,7 +68,22 @@ class Settings:
 
     @property
     def rules(self) -> dict[str, list[Rule]]:
-        return {"given": self.given, "only_if": self.only_if}
+        return {what: getattr(self, what) for what in ("given", "only_if", *rules.OVER_ROWS)}
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self.picks or self.for_each)
+
+    def for_observed(self, space: Space) -> Settings:
+        """With several policies, rows that one does not observe are another's."""
+        picks, for_each = (
+            [rule for rule in own if rows.find(space, rule[1])]
+            for own in (self.picks, self.for_each)
+        )
+        most = {
+            k: n for k, n in self.max_rows.items() if rows.find(space, k.removesuffix("/edges"))
+        }
+        return dataclasses.replace(self, picks=picks, for_each=for_each, max_rows=most)
 
     @property
     def name(self) -> str:
@@ -81,11 +102,13 @@ class Settings:
         return {name: own_classes.load(name, stored) for name, stored in self.own.items()}
 
     def check_rules_used(self, heads: Sequence[ActionHead]) -> None:
-        """With several policies, each rule of `given` and `only_if` must fit one of them."""
+        """With several policies, each rule must fit one of them."""
         spaces = [rules.Leaves([part.env for part in head.parts]) for head in heads]
+        keys = {part.key for head in heads for part in head.parts}
         for what, found in self.rules.items():
             for rule in found:
-                if not any(leaves.fit(what, rule) for leaves in spaces):
+                is_observed = what not in rules.OVER_ROWS or rule[1] in keys
+                if not (is_observed and any(leaves.fit(what, rule) for leaves in spaces)):
                     known = [[_spaces.path_name(x.path) for x in leaves.each] for leaves in spaces]
                     said = f"{what}={rules.as_mapping([rule])}"
                     raise ValueError(f"{said} fits no policy. Their leaves are {known}.")

@@ -74,6 +74,12 @@ def _image_features(x: tf.Tensor, config: Config, name: str) -> tf.Tensor:
     return x if given else _dense(x, _FEATURES, activation, f"{name}_features")
 
 
+def feature_model(image: gym.spaces.Box, config: Config, name: str) -> tf.keras.Model:
+    """It takes what `scaled` gives."""
+    inputs = tf.keras.Input(_channels_last(image.shape)[1])
+    return tf.keras.Model(inputs, _image_features(inputs, config, name))
+
+
 def _features(inputs: Sequence[tf.Tensor], config: Config, name: str) -> tf.Tensor:
     found = []
     for i, x in enumerate(inputs):
@@ -131,7 +137,7 @@ class ImageNetwork(TFModelV2):
         pictures, columns = [], []
         for part, x, is_image in zip(parts, values, self._are_images, strict=True):
             if is_image and isinstance(part, gym.spaces.Box):
-                pictures.append(_scaled(part, x))
+                pictures.append(scaled(part, x))
             else:
                 columns.append(as_columns(part, x))
         vector = [tf.concat(columns, 1)] if columns else []
@@ -142,7 +148,7 @@ class ImageNetwork(TFModelV2):
         return tf.reshape(self._value_out, [-1])
 
 
-def _scaled(image: gym.spaces.Box, x: tf.Tensor) -> tf.Tensor:
+def scaled(image: gym.spaces.Box, x: tf.Tensor) -> tf.Tensor:
     order, shape = _channels_last(image.shape)
     x = tf.reshape(x, [-1, *image.shape])
     if order != sorted(order):

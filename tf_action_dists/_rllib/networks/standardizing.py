@@ -15,22 +15,24 @@ import numpy as np
 import tensorflow as tf
 from ray.rllib.models.modelv2 import restore_original_dimensions
 
-from ..._agent import images
+from ..._agent import Candidates, RowFilter, images
 from ..hooks import replaced, wrap
 from ..types import ModelV2, Nest, Policy, SampleBatch, Space, Stock
 
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 
 
-def install(model: ModelV2, obs_space: Space) -> None:
-    size = math.prod(obs_space.shape or ())
-    start = np.array([np.zeros(size), np.ones(size)], np.float32)
+def install(model: ModelV2, obs_space: Space, candidates: Candidates | None) -> None:
+    """The rows of candidates share their statistics, as in their filter."""
+    size, shared = math.prod(obs_space.shape or ()), candidates and RowFilter(candidates)
+    start = np.float32(shared.shifts_and_gains() if shared else [np.zeros(size), np.ones(size)])
     variable = tf.Variable(start, trainable=False, name="observation_shift_and_scale")
     model.observation_shift_and_scale = variable
 
     def forward(stock: Stock, input_dict: SampleBatch, state: Nest, seq_lens: Nest) -> Any:
         flat = tf.reshape(tf.cast(input_dict["obs_flat"], tf.float32), [-1, size])
-        shift, scale = tf.unstack(variable, 2)
+        own = tf.gather(variable, shared.features % start.shape[1], axis=1) if shared else variable
+        shift, scale = tf.unstack(own, 2)
         flat = (flat - shift) / scale
         shaped = tf.reshape(flat, [-1, *(obs_space.shape or ())])
         obs = restore_original_dimensions(shaped, obs_space, "tf")
@@ -42,6 +44,21 @@ def install(model: ModelV2, obs_space: Space) -> None:
 
 def fit(policy: Policy, chunks: Callable[[], Iterable[np.ndarray]]) -> None:
     """Set the statistics of a `tf` policy. Each call of `chunks` gives all of its observations."""
+    if candidates := policy.agent.candidates:
+        shared = RowFilter(candidates)
+        for x in chunks():
+            shared.batch(x, update=True)
+        mean, gains = shared.shifts_and_gains()
+        scale = 1 / np.maximum(gains, 1e-30)
+    else:
+        mean, scale = _statistics(policy, chunks)
+    with (session := policy.get_session()).graph.as_default():
+        policy.model.observation_shift_and_scale.load([mean, scale], session)
+
+
+def _statistics(
+    policy: Policy, chunks: Callable[[], Iterable[np.ndarray]]
+) -> tuple[np.ndarray, np.ndarray]:
     rows, total, squares = 0, np.zeros(()), np.zeros(())
     for x in chunks():
         rows, total = rows + len(x), total + x.sum(0, float).ravel()
@@ -59,6 +76,4 @@ def fit(policy: Policy, chunks: Callable[[], Iterable[np.ndarray]]) -> None:
             variance[own] = variance[own].mean() + mean[own].var()
             mean[own] = mean[own].mean()
     std = np.sqrt(variance)
-    scale = np.where(std > _ROUNDING * np.abs(mean), std, 1)
-    with (session := policy.get_session()).graph.as_default():
-        policy.model.observation_shift_and_scale.load([mean, scale], session)
+    return mean, np.where(std > _ROUNDING * np.abs(mean), std, 1)

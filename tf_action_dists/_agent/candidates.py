@@ -1,0 +1,243 @@
+"""`Candidates`: how the rows of an observation, the leaves over them, and the mask fit together."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import tensorflow as tf
+
+from .. import _spaces
+from .._heads import ActionHead, Part
+from .._heads.masking import axes_of
+from .._spaces import masks
+from .._types import Nest, Path
+from . import images, rows
+from .encoding import Encoding, Repeated
+from .rows import Rows, Table
+
+Sizes = Mapping[str, int]  # Each key has its number of rows.
+
+
+class Axis(NamedTuple):
+    """It has some entries for each row of a key, if it has a key, and then some fixed ones."""
+
+    key: str | None
+    per_row: int
+    fixed: int
+
+    def length(self, sizes: Sizes) -> int:
+        return self.per_row * sizes[self.key] + self.fixed if self.key else self.fixed
+
+
+class LeafMask(NamedTuple):
+    """
+    Attributes:
+        start: its first entry, with the mask's arrays end to end in the order of their keys.
+        axes: those of its parents, and then its own.
+        columns: where it lies in an encoded observation, with those axes.
+    """
+
+    part: Part
+    start: int
+    axes: list[Axis]
+    columns: np.ndarray
+
+
+class Candidates:
+    """
+    Args:
+        others: the keys of further rows, which no leaf is over.
+
+    Attributes:
+        rows: by key. Any `Repeated` is among them.
+        context: the rest of the observation as a single row, without the mask and the images.
+        images: the space and the columns of each.
+    """
+
+    def __init__(
+        self, encoding: Encoding, head: ActionHead, mask_key: str | None, others: Collection[str]
+    ) -> None:
+        self.encoding, self.head, self.mask_key = encoding, head, mask_key
+        self.leaves = [part for part in head.parts if part.over]
+        ends = itertools.accumulate(part.width for part in encoding.parts)
+        starts = {part: end - part.width for part, end in zip(encoding.parts, ends, strict=True)}
+        users = dict.fromkeys(others, "max_rows") | {p.key: p.rule for p in self.leaves}
+        unmasked = {part: at for part, at in starts.items() if part.path[:1] != (mask_key,)}
+        self.rows: dict[str, Rows] = {}
+        for key, user in sorted(users.items()):
+            path, space = rows.locate(encoding.space, key, user)
+            if path[:1] == (mask_key,):
+                raise ValueError(f"{user} needs rows of features, but {key!r} is the mask.")
+            self.rows[key] = rows.rows_at(path, space, unmasked, user)
+        taken = {p for each in self.rows.values() for table in each.tables for p in table.parts}
+        columns = {p: np.arange(at, at + p.width, dtype=np.int32) for p, at in starts.items()}
+        rest, self.images = [], list[tuple[gym.spaces.Box, np.ndarray]]()
+        for part in (part for part in unmasked if part not in taken):
+            if isinstance(part, Repeated):
+                name = _spaces.path_name(part.path)
+                self.rows[name] = rows.rows_at(part.path, part.space, starts, name)
+            elif isinstance(part.space, gym.spaces.Box) and images.is_image(part.space):
+                self.images.append((part.space, columns[part]))
+            else:
+                rest.append(part)
+        joined = np.concatenate([np.zeros(0, np.int32), *(columns[part] for part in rest)])
+        self.context = Table(tuple(rest), joined[None])
+        self.sizes = {key: len(each) for key, each in self.rows.items()}
+        for part in self.leaves:
+            self._check_length(part)
+        by_path = {p.path: x.reshape(1, *p.shape or (1,)) for p, x in columns.items() if not p.leaf}
+        self.mask_width, self.masks = 0, list[LeafMask]()
+        if mask_key:
+            self._find_masks(mask_key, by_path)
+
+    def _check_length(self, part: Part) -> None:
+        size, is_choice = self.sizes[part.key], part.leaf.kind == "discrete"
+        if part.length < size or (part.length > size and not is_choice):
+            needs = "at least one value" if is_choice else "one place"
+            raise ValueError(
+                f"{part.rule} needs {needs} for each of the {size} rows of {part.key!r}, but it "
+                f"has {part.length}."
+            )
+
+    @property
+    def has_one_size(self) -> bool:
+        """Whether every row is always there, and some have bounds of their own."""
+        are_fixed = all(each.nodes.count is None for each in self.rows.values())
+        return are_fixed and not all(part.has_like_rows for part in self.leaves)
+
+    def axis(self, part: Part, entries: int) -> Axis:
+        """Divide entries that follow a leaf's values among its rows and its fixed actions."""
+        if not part.over:
+            return Axis(None, 0, entries)
+        return Axis(part.key, entries // part.length, part.length - self.sizes[part.key])
+
+    def _find_masks(self, key: str, columns: Mapping[Path, np.ndarray]) -> None:
+        """Share the numbers of the mask's entries out among the leaves, as its values would be."""
+        head, space = self.head, (_spaces.children(self.encoding.space) or {})[key]
+        each = [columns[path] for path, _ in _spaces.walk(space, (key,))]
+        flat = np.concatenate([x.ravel() for x in each])
+        self.mask_width, order, steps = len(flat), np.argsort(flat), head.structure.steps
+        places = _spaces.pack(space, (order[x - flat.min()] for x in each))
+        any_shape = not head.structure.is_independent
+        found = masks.by_leaf(
+            head.space, head.mask_sizes, places, strict=False, any_shape=any_shape
+        )
+        for part, own in zip(head.parts, head.structure.scopes, strict=True):
+            if (x := found.get(part.leaf.path)) is None:
+                continue
+            parents = [steps[i] for i in axes_of(steps, steps[own[0]])]
+            axes = [self.axis(step.part, n) for step in parents for n in step.leaf.branches]
+            outer, entries = math.prod(a.length(self.sizes) for a in axes), part.family.mask_size
+            joint = math.prod(part.leaf.branches) if part.is_chained else entries
+            if x.size not in (outer * entries, outer * joint):
+                axes = []
+            is_joint = part.is_chained and x.shape[1 + len(axes) :] == part.leaf.branches
+            axes += [self.axis(part, n) for n in (part.leaf.branches if is_joint else [entries])]
+            x = x.astype(int).reshape([axis.length(self.sizes) for axis in axes])
+            self.masks.append(LeafMask(part, x.min(), axes, flat[x]))
+        self.masks.sort(key=lambda mask: mask.start)
+
+    # What a network reads.
+
+    def features(self, key: str | None) -> np.ndarray:
+        """Give the columns of each row of a key, or of the context, with those of its mask."""
+        found = [self.rows[key].nodes.columns if key else self.context.columns]
+        for mask in sorted(self.masks, key=lambda mask: mask.part.leaf.path):
+            over = [(i, axis) for i, axis in enumerate(mask.axes) if axis.key]
+            if len(over) > 1:  # Its entries belong to pairs of rows.
+                continue
+            place, axis = over[0] if over else (0, Axis(None, 0, len(mask.columns)))
+            x = np.moveaxis(mask.columns, place, 0)
+            cut = len(x) - axis.fixed
+            if key is None:
+                found.append(x[cut:].reshape(1, -1))
+            elif key == axis.key:
+                found.append(x[:cut].reshape(self.sizes[key], -1))
+        return np.hstack(found)
+
+    def masked(self, inputs: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+        """Write the mask and the absent rows of encoded observations into a head's inputs."""
+        present = {k: r.nodes.present(x) for k, r in self.rows.items() if r.nodes.count is not None}
+        mask = self.nest([tf.gather(x, each.columns, axis=1) for each in self.masks])
+        return self.head.structure.masked(inputs, mask, is_observed=True, present=present)
+
+    @functools.cached_property
+    def width(self) -> int:
+        """That of the masked inputs."""
+        with tf.Graph().as_default():
+            widths = self.head.width, self.encoding.width
+            return self.masked(
+                *(tf.compat.v1.placeholder(tf.float32, [None, n]) for n in widths)
+            ).shape[1]
+
+    def nest(self, each: list[Nest]) -> Nest:
+        """Arrange a value for each of `masks` by the keys of their leaves."""
+        found: dict[object, Nest] = {}
+        for mask, x in zip(self.masks, each, strict=True):
+            *outer, last = ("", *mask.part.leaf.path)
+            inner: Nest = found
+            for key in outer:
+                inner = inner.setdefault(key, {})
+            inner[last] = x
+        return found.get("")
+
+    # Checks.
+
+    def check(self, x: np.ndarray) -> None:
+        """Refuse to act on encoded observations that leave a leaf nothing to pick."""
+        structure = self.head.structure
+        for step in (s for s in structure.steps if s.part.is_pick and not s.conditions):
+            part, key = step.part, step.part.key
+            allowed = np.ones((len(x), part.length), bool)
+            allowed[:, : self.sizes[key]] = present = self.rows[key].nodes.present(x)
+            for mask in (mask for mask in self.masks if mask.part is part):
+                allowed &= (x[:, mask.columns.reshape(-1, part.length)] > 0).any(1)
+            needed = part.leaf.size if part.leaf.kind == "multi_discrete" else 1
+            if (found := int((counts := allowed.sum(1)).min())) < needed:
+                there = int(np.broadcast_to(present.sum(1), len(x))[counts.argmin()])
+                raise ValueError(
+                    f"{part.rule} has {found or 'no'} candidate{'s' * (found > 1)}, and needs "
+                    f"{needed}: {key!r} has {there} rows{', less those masked' * (there > found)}. "
+                    "End the episode there, or give the leaf a fixed action such as waiting."
+                )
+        for key, each in self.rows.items():
+            if each.links and each.nodes.count is not None:
+                links = x[:, each.links.columns]
+                is_wrong = ((links < 0) | (links >= x[:, each.nodes.count, None, None])).any(2)
+                if (is_wrong := is_wrong & each.links.present(x)).any():
+                    link = links[is_wrong][0].astype(int).tolist()
+                    raise ValueError(f"The graph {key!r} has the edge {link}, to a node it lacks.")
+
+    def _form(self) -> Iterator[tuple[str, object]]:
+        """All that the weights depend on."""
+        for part in self.context.parts:
+            yield f"the values of '{_spaces.path_name(part.path)}'", part.width
+        yield "the images", [space.shape for space, _ in self.images]
+        for key, each in self.rows.items():
+            yield f"the features of each row of {key!r}", [t.columns.shape[1] for t in each.tables]
+        for part in self.head.parts:
+            leaf, ends = part.env, np.float32([part.env.low, part.env.high])
+            if part.is_pick:
+                fixed = self.axis(part, part.length).fixed
+                yield f"the fixed actions of '{leaf.name}'", fixed
+                ends = ends[:1, : 1 if leaf.kind == "binary" else None]
+            elif part.over:
+                ends = ends.reshape(2, part.length, -1)
+                ends = ends[:, 0] if part.has_like_rows else ends
+            yield f"the kind and the bounds of '{leaf.name}'", (leaf.kind, ends.tolist())
+        yield "the masked leaves", sorted(mask.part.leaf.name for mask in self.masks)
+
+    def check_like(self, other: Candidates, who: str) -> None:
+        """Refuse an env that differs in more than its numbers of rows."""
+        ours, theirs = dict(self._form()), dict(other._form())
+        for name in (name for name in ours | theirs if ours.get(name) != theirs.get(name)):
+            raise ValueError(
+                f"{who} and the env differ in {name}: {ours.get(name)} and {theirs.get(name)}. "
+                "Only the numbers of rows may change. max_rows marks further parts as rows."
+            )

@@ -1,0 +1,138 @@
+"""Act on other numbers of rows than a policy was built for.
+
+RLlib fixes a policy's sizes, so a *twin* with more room takes the same weights. There are only a
+few sizes of twin, and each computes only the rows that are present.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+import tree
+
+from ... import _spaces
+from ..._agent import Candidates, Player, resizing
+from ..._agent.candidates import Sizes
+from ..._agent.encoding import Repeated, item
+from ..._agent.rows import MOST_ROWS, Table, check_count, default_edges
+from ..._spaces import one_of
+from ..checkpoints.state import twin_of
+from ..players import player_of
+from ..types import Policy, Tree
+from . import spaces
+from .encoder import check_attended
+
+_ROOMS = (64, 256, 1024, 4096, MOST_ROWS)
+
+
+def with_room(policy: Policy, room: Sizes, edges: Sizes) -> Policy:
+    observed, acted = spaces.with_room(policy.agent.candidates, room, edges)
+    twin = twin_of(policy, observed, policy.given.config, action_space=acted)
+    sized = ("policy_spec", "_exploration_state")
+    twin.set_state({key: x for key, x in policy.get_state().items() if key not in sized})
+    return twin
+
+
+def as_sizes(trained: Candidates, given: int | Sizes | None) -> dict[str, int]:
+    """A single number is for the rows of every leaf."""
+    keys = {part.key for part in trained.leaves}
+    found = dict(given) if isinstance(given, Mapping) else dict.fromkeys(keys, given)
+    for key, count in found.items() if given is not None else ():
+        if key.removesuffix("/edges") not in trained.rows:
+            raise ValueError(f"max_rows names {key!r}, but the rows are {list(trained.rows)}.")
+        if not isinstance(count, (int, np.integer)) or count < 1:
+            raise ValueError(f"max_rows must be a whole number above 0, not {count!r}.")
+    return {key: int(count) for key, count in found.items() if count is not None}
+
+
+def _count(table: Table, obs: Tree) -> int:
+    part = table.parts[0]
+    try:
+        value = functools.reduce(item, part.path, obs)
+        return part.count(value) if isinstance(part, Repeated) else len(value)
+    except (LookupError, TypeError):
+        raise ValueError(f"The observation has no rows for {part}.") from None
+
+
+class ResizingPlayer:
+    """A `Player` for any numbers of rows.
+
+    Args:
+        max_rows: for rows that vary, how many the env's actions have room for.
+    """
+
+    def __init__(self, policy: Policy, max_rows: int | Sizes | None) -> None:
+        self._policy, self._trained = policy, policy.agent.candidates
+        self._stated = as_sizes(self._trained, max_rows)
+        self._own = self._latest = player_of(policy, policy.agent)
+        self._players: dict[Policy, Player] = {policy: self._own}
+
+    def reset(self) -> None:
+        self._latest.reset()
+
+    def _sizes(self, counts: Sizes, mask: np.ndarray | None) -> dict[str, int]:
+        """Tell how many rows the env's actions and masks have room for."""
+        trained, sizes = self._trained, {**counts}
+        varying = [key for key, each in trained.rows.items() if each.nodes.count is not None]
+        for key in varying:
+            sizes[key] = self._stated.get(key) or max(counts[key], trained.sizes[key])
+        if mask is not None:
+            width = functools.partial(resizing.mask_width, trained)
+            for key in (key for key in varying if key not in self._stated):
+                if per_row := width(sizes | {key: sizes[key] + 1}) - width(sizes):
+                    sizes[key] += (mask.size - width(sizes)) // per_row
+            if mask.size != width(sizes):
+                raise ValueError(
+                    f"The mask has {mask.size} entries, but the rows {sizes} need {width(sizes)}."
+                )
+        for key in (key for key in sizes if counts[key] > sizes[key]):
+            raise ValueError(
+                f"{key!r} has {counts[key]} rows, but the mask or max_rows allows {sizes[key]}."
+            )
+        return sizes
+
+    def _twin_for(self, sizes: Sizes, edges: Sizes) -> Policy:
+        trained, policy = self._trained, self._policy
+        fit = (count <= len(trained.rows[key].links or ()) for key, count in edges.items())
+        if sizes == trained.sizes and all(fit):
+            return policy
+        for key, count in sizes.items():
+            check_count(count, trained.rows[key].path)
+            check_attended(key, count * policy.settings.row_attention)
+        least = max((part.leaf.size for part in trained.leaves if part.is_pick), default=0)
+        room = {key: next(n for n in _ROOMS if n >= max(x, least)) for key, x in sizes.items()}
+        links = {
+            key: max(default_edges(room[key]), 2 ** (count - 1).bit_length())
+            for key, count in edges.items()
+        }
+        twins = vars(policy).setdefault("twins", {})  # The players of a team share them.
+        if (name := str([room, links])) not in twins:
+            twins[name] = with_room(policy, room, links)
+        return twins[name]
+
+    def __call__(self, obs: Tree, reward: float, *, explore: bool) -> Tree:
+        trained, key = self._trained, self._trained.mask_key
+        counts = {name: _count(each.nodes, obs) for name, each in trained.rows.items()}
+        edges = {name: _count(each.links, obs) for name, each in trained.rows.items() if each.links}
+        mask = np.hstack(list(map(np.ravel, tree.flatten(obs[key])))) if key else None
+        twin = self._twin_for(sizes := self._sizes(counts, mask), edges)
+        if (player := self._players.get(twin)) is None:
+            player = self._players[twin] = player_of(twin, twin.agent)
+        if player is not self._latest:
+            player.follow(self._latest)
+        self._latest, room = player, twin.agent.candidates
+        if key and player is not self._own:
+            grown = resizing.grown_mask(trained, mask[None] > 0, sizes, room.sizes)
+            obs = {**obs, key: tree.map_structure(lambda x: x[0], grown)}
+        room.encoding.check_finite(obs)
+        action = player(obs, reward, explore=explore)
+        return action if player is self._own else _shrunk(room, action, sizes)
+
+
+def _shrunk(room: Candidates, action: Tree, sizes: Sizes) -> Tree:
+    space = room.head.space
+    pairs = zip(room.head.parts, _spaces.unpack(space, one_of.from_env(space, action)), strict=True)
+    each = (resizing.shrunk_action(p, np.asarray(x)[None], sizes, room.sizes)[0] for p, x in pairs)
+    return one_of.to_env(space, _spaces.pack(space, each))
