@@ -14,7 +14,7 @@ from scipy import special, stats
 import tf_action_dists as tfad
 from tests.candidates.envs import EVERY_LEAF, FIXED, FORMS, ROW, drawn, every_leaf, rows_in
 from tf_action_dists._agent import RowFilter
-from tf_action_dists._heads import Part
+from tf_action_dists._heads import Part, metrics
 from tf_action_dists._rllib import observations
 from tf_action_dists._rllib.algorithms.ppo import PPO
 from tf_action_dists._rllib.candidates.networks import CandidateNetwork, Design
@@ -74,7 +74,7 @@ def test_permuting_the_rows_permutes_the_probabilities(form, attends):
     assert_allclose(other.probs()[0], probs[[*order, 5]], rtol=1e-4)
     assert_allclose(same, value, rtol=1e-4)
     if form == "graph":
-        assert not np.allclose(network(observation(form, x, moved, legal))[1], value, rtol=1e-3)
+        assert not np.allclose(network(observation(form, x, moved, legal))[0].probs(), probs, 1e-2)
     if form not in FIXED:
         larger = for_jobs(form, 70, spaces.Discrete(71), **settings)
         other, same = larger(observation(form, x, links, np.append(legal, np.ones(65))))
@@ -139,6 +139,14 @@ def test_absent_rows_add_nothing_to_any_score(space, dist):
         large(x[::-1])[0].deterministic_sample()[0, 2::-1], a.deterministic_sample()[0], atol=1e-5
     )
     assert np.ptp(action[0, 3:]) == 0
+
+
+def test_metrics_count_only_the_present_rows():
+    observed, acted = spaces.Sequence(ROW, stack=True), spaces.Box(-1, 1, (4,))
+    dist = Network(observed, acted, dist="beta", for_each="observation")(np.ones((1, 3)))[0]
+    (found,) = metrics.by_leaf(*metrics.measure(dist))
+    assert_allclose(found["max_entropy"], np.log(2), rtol=1e-6)
+    assert_allclose(found["spread"], found["spread"][0], rtol=1e-6)
 
 
 def test_a_free_spread_is_one_for_all_rows():
@@ -248,7 +256,10 @@ def test_an_observation_that_cannot_be_acted_on_is_named():
     x, links = drawn(np.random.default_rng(0), 2)
     for obs, message in [
         ((x, links, [0, 0, 1, 0]), r"Discrete\(4\), has no candidate.*'jobs' has 2 rows"),
-        ((x, links + np.array([0, 2, 0]), [1, 1, 1, 1]), "'jobs' has the edge .* to a node it lacks"),
+        (
+            (x, links + np.array([0, 2, 0]), [1, 1, 1, 1]),
+            "'jobs' has the edge .* to a node it lacks",
+        ),
         ((np.tile(x, (2, 1)), links, [1, 1, 1, 1]), "4 items at 'jobs/nodes'.* holds 3"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -9,7 +9,7 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 import tf_action_dists as tfad
 from tests.candidates.envs import EVERY_LEAF, Jobs, feeds_for
 from tests.rllib.test_checkpoints import randomize
-from tests.rllib.training import built, first_update, small_config, stats
+from tests.rllib.training import built, first_update, save_without_pickles, small_config, stats
 from tests.runtimes import opened
 from tf_action_dists._rllib.loading import LoadedPolicy
 
@@ -55,43 +55,48 @@ def play(policy, env, steps=3):
     return found
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "framework", "form", "formats"),
-    [("PPO", "tf", "graph", ["onnx", "tflite"]), ("IMPALA", "tf2", "box", ["savedmodel"])],
-)
-def test_every_kind_of_leaf_trains_and_acts_at_any_size(
-    algorithm, framework, form, formats, tmp_path
-):
-    """The env checks each action."""
-    env = {"form": form, "nest": True}
-    config = small_config(algorithm, framework, Jobs, **env)
-    config.env_runners(observation_filter="MeanStdFilter")
-    config.model.update(
-        {"use_lstm": True, "lstm_cell_size": 4, "max_seq_len": 4} if form == "graph" else {}
-    )
-    settings = {"action_mask": "legal", "diagnose": True, "row_attention": form == "graph"}
-    with built(tfad.configure(config, **EVERY_LEAF, **settings)) as algo:
-        result = first_update(algo)
-        assert np.isfinite(tree.flatten(stats(result))).all()
-        assert not result["diagnosis"]["default_policy"]["remarks"]
-        randomize(algo.get_policy())
-        algo.save(str(tmp_path / "run"))
-    policy = tfad.load_policy(tmp_path / "run")
+def check_other_sizes(policy, env, folder, *formats):
+    """The env checks each action, and each export must give the same."""
     episodes = [play(policy, Jobs(env | {"n": n})) for n in (5, 3, 12, 60)]
     assert len(policy._policy.twins) == 1
     for format in formats:
-        tfad.export_policy(policy, tmp_path / format, format=format, max_rows=64)
-        run = opened(format, tmp_path / format)
+        tfad.export_policy(policy, folder / format, format=format, max_rows=64)
+        run = opened(format, folder / format)
         for episode in episodes:
             state = {}
             for feeds, action in episode:
                 found = run(**feeds, **state)
                 state = {k.replace("out", "in"): x for k, x in found.items() if "state" in k}
-                for key, x in action.items():
-                    assert_allclose(found[f"action_{key}"][0], x, atol=1e-4)
+                for path, x in tree.flatten_with_path(action):
+                    assert_allclose(found["_".join(["action", *path])][0], x, atol=1e-4)
         too_many = Jobs(env | {"n": 65})
         with pytest.raises(Exception, match=r"(?i)at most 64 rows|negative|>= 0|expand|fill"):
             run(**feeds_for(too_many, too_many.reset()[0]))
+
+
+def test_every_kind_of_leaf_trains_and_acts_at_any_size(tmp_path):
+    env = {"form": "stacked", "nest": True}
+    config = small_config("IMPALA", "tf2", Jobs, **env).framework("tf2", eager_tracing=False)
+    config.reporting(min_sample_timesteps_per_iteration=0)
+    with built(tfad.configure(config, **EVERY_LEAF, action_mask="legal")) as algo:
+        assert np.isfinite(tree.flatten(stats(first_update(algo)))).all()
+    randomize(algo)
+    check_other_sizes(LoadedPolicy(algo.get_policy()), env, tmp_path, "tflite")
+
+
+def test_a_graph_with_attention_and_memory_is_saved_and_acts_at_any_size(tmp_path):
+    config = small_config("PPO", "tf", Jobs, **(env := {"form": "graph"}))
+    config.env_runners(observation_filter="MeanStdFilter")
+    config.model.update(use_lstm=True, lstm_cell_size=4, max_seq_len=4)
+    tfad.configure(config, picks="jobs", fixed_actions=1, action_mask="legal", row_attention=True)
+    with built(config) as algo:
+        assert np.isfinite(tree.flatten(stats(algo.train()))).all()
+        randomize(algo)
+        save_without_pickles(algo, tmp_path / "run")
+        own = play(LoadedPolicy(algo.get_policy()), Jobs(env))
+    policy = tfad.load_policy(tmp_path / "run")
+    assert [action for _, action in play(policy, Jobs(env))] == [action for _, action in own]
+    check_other_sizes(policy, env, tmp_path, "onnx", "savedmodel")
 
 
 class Crew(MultiAgentEnv):

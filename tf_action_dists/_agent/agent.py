@@ -15,7 +15,7 @@ from .._heads import ActionHead, Distribution
 from .._spaces import arrays
 from .._types import Array, Tree
 from .candidates import Candidates
-from .columns import ACTIONS, OBS, PREV_REWARDS, REWARDS, Columns
+from .columns import ACTIONS, NOISE_IN, OBS, PREV_REWARDS, REWARDS, Columns
 from .decoding import Decoding
 from .encoding import Encoding
 from .filter import Filter
@@ -93,9 +93,9 @@ class Player:
         self._past = self._agent.history.start(1)
 
     def follow(self, other: Player) -> None:
-        """Go on with another's episode. The noise of a leaf of another size starts anew."""
+        """Go on with another's episode. The noise starts anew, since a leaf's size may differ."""
         self.reset()
-        self._past |= {k: x for k, x in other._past.items() if x.shape == self._past[k].shape}
+        self._past |= {k: x for k, x in other._past.items() if k != NOISE_IN}
 
     def __call__(self, obs: Tree, reward: ArrayLike, *, explore: bool) -> Tree:
         """Give the env's action. `reward` is that of the step before, and 0 at first."""

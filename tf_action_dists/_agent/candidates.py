@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -16,7 +16,7 @@ from .. import _spaces
 from .._heads import ActionHead, Part
 from .._heads.masking import axes_of
 from .._spaces import masks
-from .._types import Nest, Path
+from .._types import Array, Nest, Path
 from . import images, rows
 from .encoding import Encoding, Repeated
 from .rows import Rows, Table
@@ -176,20 +176,17 @@ class Candidates:
                 *(tf.compat.v1.placeholder(tf.float32, [None, n]) for n in widths)
             ).shape[1]
 
-    def nest(self, each: list[Nest]) -> Nest:
+    def nest(self, each: list[Array]) -> Nest:
         """Arrange a value for each of `masks` by the keys of their leaves."""
-        found: dict[object, Nest] = {}
+        found: dict[object, Any] = {}
         for mask, x in zip(self.masks, each, strict=True):
             *outer, last = ("", *mask.part.leaf.path)
-            inner: Nest = found
-            for key in outer:
-                inner = inner.setdefault(key, {})
-            inner[last] = x
+            functools.reduce(lambda inner, key: inner.setdefault(key, {}), outer, found)[last] = x
         return found.get("")
 
     # Checks.
 
-    def check(self, x: np.ndarray) -> None:
+    def check(self, x: Array) -> None:
         """Refuse to act on encoded observations that leave a leaf nothing to pick."""
         structure = self.head.structure
         for step in (s for s in structure.steps if s.part.is_pick and not s.conditions):
@@ -216,13 +213,13 @@ class Candidates:
 
     def _form(self) -> Iterator[tuple[str, object]]:
         """All that the weights depend on."""
-        for part in self.context.parts:
-            yield f"the values of '{_spaces.path_name(part.path)}'", part.width
+        for seen in self.context.parts:
+            yield f"the values of '{_spaces.path_name(seen.path)}'", seen.width
         yield "the images", [space.shape for space, _ in self.images]
         for key, each in self.rows.items():
             yield f"the features of each row of {key!r}", [t.columns.shape[1] for t in each.tables]
         for part in self.head.parts:
-            leaf, ends = part.env, np.float32([part.env.low, part.env.high])
+            leaf, ends = part.env, np.array([part.env.low, part.env.high], np.float32)
             if part.is_pick:
                 fixed = self.axis(part, part.length).fixed
                 yield f"the fixed actions of '{leaf.name}'", fixed

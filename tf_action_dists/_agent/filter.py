@@ -179,7 +179,7 @@ class RowFilter(Filter):
         ]
         return np.hstack([*each, [[0.0], [1.0]]])
 
-    def batch(self, obs: Tree, *, update: bool) -> Tree:
+    def batch(self, obs: Array, *, update: bool) -> Array:
         if update:
             scaled, after = obs.astype(np.float64), []
             for table, before in zip(self._tables, self.moments, strict=True):

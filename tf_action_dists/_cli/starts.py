@@ -160,7 +160,7 @@ class Start:
         mapping = source.policy_mapping_fn
         policies = mapping.policies if isinstance(mapping, Assignment) else "shared"
         rows = {what: as_mapping(getattr(inherited, what)) or None for what in OVER_ROWS}
-        rows |= {"fixed_actions": inherited.fixed_actions, "max_rows": inherited.max_rows}
+        rows |= {name: getattr(inherited, name) for name in ("fixed_actions", "max_rows")}
         config = self._anew(
             name, env, policies, action_mask=inherited.action_mask, wrappers=wrappers, **rows
         )

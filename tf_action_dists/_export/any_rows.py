@@ -60,7 +60,7 @@ class AnyRowsStep(ExportedStep):
             if key := self._keys[part.path]:
                 self._sizes[key] = rows
         if name := trained.mask_key:
-            each = [given[path] for path in sorted(given) if path[:1] == (name,)]
+            each = [given[path] for path in sorted(p for p in given if p[:1] == (name,))]
             flat = [tf.reshape(tf.cast(x, tf.float32), [tf.shape(x)[0], -1]) for x in each]
             mask = resizing.grown_mask(trained, tf.concat(flat, 1), self._sizes, self._room)
             space = (_spaces.children(encoding.space) or {})[name]

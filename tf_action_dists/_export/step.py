@@ -57,7 +57,7 @@ class ExportedStep:
         _check(agent)
         self._agent, self._is_portable = agent, is_portable
         self._leaves, recalled = _spaces.leaves(agent.decoding.space), agent.history.recalled
-        observed = sorted(self._observed(), key=lambda each: each.path)
+        observed = list(self._observed())
         self._paths = [each.path for each in observed]
         # The latest reward needs no state, since the caller gives it.
         self._starts: dict[str, Array] = {
@@ -78,7 +78,7 @@ class ExportedStep:
         self.specs = {name: each.spec(name) for name, each in self.inputs.items()}
 
     def _observed(self) -> Iterator[Input]:
-        for part in self._agent.encoding.parts:
+        for part in sorted(self._agent.encoding.parts, key=lambda part: part.path):
             if isinstance(part, Listed):
                 raise ValueError(f"{part} is encoded in Python, which cannot be exported.")
             yield Input(part.path, part.shape, self._input_type(part))

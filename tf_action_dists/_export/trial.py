@@ -22,8 +22,8 @@ def _inputs(lowered: Frozen, examples: Examples, rng: np.random.Generator) -> Ar
         shape, most = examples[name].shape, examples[name].most
         values = (rng.normal(size=[*shape, _ROWS]) + np.linspace(-0.5, 2.5, _ROWS)).T
         typed = values if x.dtype.is_floating else values > 1
-        typed = rng.integers(most // 2, most, _ROWS, endpoint=True) if most else typed
-        feeds[name] = typed.reshape(_ROWS, *shape).astype(x.dtype.as_numpy_dtype, "C")
+        chosen = rng.integers(most // 2, most, _ROWS, endpoint=True) if most else typed
+        feeds[name] = chosen.reshape(_ROWS, *shape).astype(x.dtype.as_numpy_dtype, "C")
     return feeds
 
 

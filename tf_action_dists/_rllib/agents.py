@@ -29,6 +29,7 @@ from .._agent import (
 from .._agent.agent import narrowed
 from .._agent.columns import Columns
 from .._calls import Compiler
+from .._heads import Distribution
 from .._numerics.ops import is_portable
 from . import observations
 from .adapter import Adapter, adapter_for
@@ -64,7 +65,7 @@ def assemble(
         network=functools.partial(_network, policy),
         mask=mask,
         head=head,
-        distribution=lambda inputs: policy.dist_class(inputs, policy.model),
+        distribution=functools.partial(_distribution, policy),
         step=GraphStep(policy) if policy.get_session() else EagerStep(policy, compiler),
         decoding=decoding,
     )
@@ -145,6 +146,11 @@ def _no_action(policy: Policy) -> Tree:
     if _spaces.children(space) and not policy.config["_disable_action_flattening"]:
         zeros = np.concatenate([x.reshape(1, -1) for x in tree.flatten(zeros)], 1)
     return tree.map_structure(lambda x: narrowed(x).reshape(x.shape[1:]), zeros)
+
+
+def _distribution(policy: Policy, inputs: tf.Tensor) -> Distribution:
+    """In `tf2`, RLlib learns the class of DQN and SAC only when they first act."""
+    return (policy.dist_class or policy._acting_class)(inputs, policy.model)
 
 
 def _network(policy: Policy, columns: Columns) -> tuple[tf.Tensor, list[tf.Tensor]]:

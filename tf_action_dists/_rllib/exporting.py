@@ -19,9 +19,9 @@ from .._export.step import ExportedStep
 from . import (
     connectors,
     registry,  # noqa: F401  (for every adapter)
+    twins,
 )
 from .agents import agent_of
-from .candidates import playing
 from .loading import LoadedPolicy, unwrapped
 from .types import Policy
 
@@ -72,13 +72,14 @@ def export(
         raise ValueError(_names.unknown("format", format, _names.FORMATS))
     agent, is_folder = _agent(policy), format == "savedmodel"
     _files.refuse_existing(target, may_be_empty_folder=is_folder)
-    trained, step = agent.candidates, None
-    if trained and (max_rows is not None or not trained.has_one_size):
+    step: ExportedStep
+    if (trained := agent.candidates) and (max_rows is not None or not trained.has_one_size):
         policy = _with_room(policy, trained, max_rows)
         step = AnyRowsStep(trained, policy.agent, is_portable=not is_folder)
     elif max_rows is not None:
         raise ValueError("max_rows needs a policy that was trained with picks or for_each.")
-    step = step or ExportedStep(agent, is_portable=not is_folder)
+    else:
+        step = ExportedStep(agent, is_portable=not is_folder)
     with _files.draft_of(target) as draft:
         if is_folder:
             _save(policy, step, explore, str(draft))
@@ -91,14 +92,14 @@ def export(
 
 
 def _with_room(policy: Policy, trained: Candidates, max_rows: int | Sizes | None) -> Policy:
-    stated = playing.as_sizes(trained, max_rows)
+    stated = twins.as_sizes(trained, max_rows)
     room = {key: stated.get(key, max(rows, _ROWS)) for key, rows in trained.sizes.items()}
     edges = {
         key: stated.get(f"{key}/edges", max(len(each.links), default_edges(room[key])))
         for key, each in trained.rows.items()
         if each.links
     }
-    return playing.with_room(policy, room, edges)
+    return twins.with_room(policy, room, edges)
 
 
 def _agent(policy: Policy) -> Agent:

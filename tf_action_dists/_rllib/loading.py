@@ -9,8 +9,8 @@ from .. import _runs
 from .._agent import PREV_REWARDS, non_finite
 from . import env_masks, reading
 from .agents import agent_of
-from .candidates.playing import ResizingPlayer
 from .players import player_of
+from .twins import ResizingPlayer
 from .types import Nest, Policy, Tree
 
 

@@ -19,7 +19,17 @@ from ray.rllib.policy.view_requirement import ViewRequirement
 from ray.rllib.utils.exploration import Exploration
 
 from .. import _spaces
-from .._agent import ACTIONS, NOISE_IN, NOISE_OUT, OBS, Agent, Candidates, MaskReader, RowFilter
+from .._agent import (
+    ACTIONS,
+    NOISE_IN,
+    NOISE_OUT,
+    OBS,
+    Agent,
+    Candidates,
+    Filter,
+    MaskReader,
+    RowFilter,
+)
 from .._agent.columns import Columns, rows_of
 from .._distributions.factory import class_for
 from .._exploration.process import Process
@@ -42,9 +52,10 @@ from .patches import free_log_std, previous_actions, stock_exploration
 from .patches.keras_choice import refuse_keras_3
 from .patches.model_config import with_head_spec
 from .patches.towers import OnTowers
-from .types import ActionHead, Config, Leaf, ModelV2, Nest, SampleBatch, Space, Stock, Tree
+from .types import ActionHead, Config, Leaf, ModelV2, Nest, Policy, SampleBatch, Space, Stock, Tree
 
 _PREPARED = "tfad_prepared"  # It marks a policy's own config, which has been audited and altered.
+ONLY_ACTS = "tfad_only_acts"  # A policy with this in its config builds no loss.
 Acted = tuple[Tree, list[Tree], Columns]  # The actions, the states and the other outputs.
 
 
@@ -54,6 +65,7 @@ class Configured(Adapter, OnTowers):
     Attributes:
         given: the arguments that it was built from.
         agent: the way from observations to actions. A tower on a GPU has none.
+        twins: its copies for other numbers of rows, which the players of a team share.
     """
 
     agent: Agent
@@ -95,7 +107,8 @@ class Configured(Adapter, OnTowers):
         self._frees_log_std = bool(
             head and actor["free_log_std"] and not settings.legacy.frees_half_of_outputs
         )
-        self._design = None
+        self._design, self.twins = None, dict[str, Policy]()
+        filter_: Filter | None
         if candidates := head and observations.candidates_for(config, observation_space, head):
             flags = settings.row_attention, self._frees_log_std, actor["use_lstm"]
             self._design, encoding = Design(candidates, *flags), candidates.encoding
@@ -198,6 +211,12 @@ class Configured(Adapter, OnTowers):
         ):
             previous_actions.declare_flat(self.model, self._leaves)
         super()._update_model_view_requirements_from_init_state()
+
+    def _initialize_loss_from_dummy_batch(self, *args: object, **kwargs: object) -> None:
+        if not self.config.get(ONLY_ACTS):
+            super()._initialize_loss_from_dummy_batch(*args, **kwargs)
+        elif session := self.get_session():
+            session.run(tf.compat.v1.global_variables_initializer())
 
     def _create_exploration(self) -> Exploration:
         # Every kind of policy calls this after making its models and before running them.
@@ -418,6 +437,7 @@ class Configured(Adapter, OnTowers):
 
     def set_state(self, saved: Config) -> None:
         state.become_as_trained(self, saved)
+        self.twins.clear()
         with self._lock, state.own_graph(self):
             state.restore(self, saved, super().set_state)
 

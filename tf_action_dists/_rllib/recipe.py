@@ -121,7 +121,9 @@ def _ppo(config: PPOConfig, task: _Task) -> Options:
     config.training(minibatch_size=128, use_kl_loss=False, clip_param=0.2, vf_clip_param=math.inf)
     config.reporting(min_sample_timesteps_per_iteration=_STEPS_PER_ITERATION)
     own = (_for_control if task.is_control else _for_choices)(config, task)
-    if task.sees_images:
+    if task.has_rows:
+        own = {**own, **_for_rows(config)}
+    elif task.sees_images:
         _for_images(config)
     elif task.settings.get("self_play") and not task.is_control:
         _for_games(config)
@@ -211,6 +213,13 @@ def _for_images(config: PPOConfig) -> None:
     """An update costs far more than a step here, and a wide network needs a lower rate."""
     config.training(train_batch_size=512, minibatch_size=64, num_epochs=4, grad_clip=0.5)
     _at_rate(config.training(vf_loss_coeff=0.5), 1e-3)
+
+
+def _for_rows(config: PPOConfig) -> Options:
+    """An update costs as much as one for each row, and a schedule or a tour pays off late."""
+    config.training(gamma=0.997, lambda_=0.97, num_epochs=4, grad_clip=0.5)
+    _at_rate(config, 1e-3)
+    return {"normalize_values": True}
 
 
 def _for_games(config: PPOConfig) -> None:

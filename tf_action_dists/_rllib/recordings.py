@@ -87,10 +87,12 @@ class Translator:
         nest = self._spec.from_tuple(ActionTuple(c.continuous, c.discrete))
         pairs = zip(self.leaves, _spaces.unpack(self._policy.action_space, nest), strict=True)
         found = [_convert(x, env, own) for (env, own), x in pairs]
-        for i, part in enumerate(self.agent.head.parts if self.agent.candidates else ()):
+        if not (candidates := self.agent.candidates):
+            return found
+        for i, part in enumerate(candidates.head.parts):
             if part.over and not part.is_pick and part.family.is_finite:
                 # An expert may leave anything in an absent row, which the policy could not emit.
-                present = self.agent.candidates.rows[part.key].nodes.present(self.observations(c))
+                present = candidates.rows[part.key].nodes.present(self.observations(c))
                 present = present.reshape(*present.shape, *[1] * (found[i].ndim - 2))
                 first = part.leaf.low.reshape(part.leaf.shape).astype(found[i].dtype)
                 found[i] = np.where(present, found[i], first)

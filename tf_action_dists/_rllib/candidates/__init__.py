@@ -1,1 +1,1 @@
-"""What `picks=` and `for_each=` need from RLlib: fixed spaces, a network, and other sizes."""
+"""What `picks=` and `for_each=` need from RLlib: spaces of a fixed size, and a network."""

@@ -99,6 +99,18 @@ def _read(x: tf.Tensor, table: Table, columns: np.ndarray) -> Read:
     return Read(tf.gather(x, columns, axis=1) * present[..., None], present[..., None], count)
 
 
+def _with_standing(read: Read) -> Read:
+    """Add each feature in standard deviations from its mean over this observation's rows.
+
+    Which row is best seldom depends on a level that they all share, and that changes with their
+    number.
+    """
+    x, count = read.features, tf.maximum(read.count, 1.0)[:, None]
+    apart = read.only_present(x - tf.reduce_sum(x, 1, keepdims=True) / count)
+    variance = tf.reduce_sum(apart * apart, 1, keepdims=True) / count
+    return read._replace(features=tf.concat([x, apart * tf.math.rsqrt(variance + 1e-4)], 2))
+
+
 class Seen(NamedTuple):
     context: tf.Tensor  # It ends with 1 / (1 + count) for each key, which is bounded at any size.
     images: list[tf.Tensor]
@@ -110,7 +122,7 @@ def see(candidates: Candidates, x: tf.Tensor) -> Seen:
     """Take encoded observations apart."""
     rows, edges = {}, {}
     for key, each in candidates.rows.items():
-        rows[key] = _read(x, each.nodes, candidates.features(key))
+        rows[key] = _with_standing(_read(x, each.nodes, candidates.features(key)))
         if each.links:
             edges[key] = _read(x, each.links, np.hstack([t.columns for t in each.tables[1:]]))
     columns = candidates.features(None)[0]
@@ -197,7 +209,7 @@ class Encoder(tf.Module):
         width += sum(model.output_shape[1] for model in self.images)
         self.rows, self.messages = [], []
         for i, (key, each) in enumerate(candidates.rows.items()):
-            inputs = [candidates.features(key).shape[1], *sizes]
+            inputs = [2 * candidates.features(key).shape[1], *sizes]
             self.rows.append(Layers(f"{name}/rows_{i}", inputs, activation, width))
             self.messages.append(_rounds(f"{name}/graph_{i}", each, sizes, activation))
         self.attention = _Attention(f"{name}/attention", sizes[-1]) if attends else None

@@ -105,9 +105,8 @@ class _Scorer(tf.Module):
     ) -> tf.Tensor:
         hidden, found = {key: own(codes[key], summary) for key, own in self.hidden.items()}, []
         for i, (part, roles) in enumerate(blocks):
-            fixed = self.of_summary.get(str(i))
             if part is None:
-                found.append(fixed(summary))
+                found.append(self.of_summary[str(i)](summary))
                 continue
             y, table = self.of_rows[str(i)](hidden[part.key]), candidates.rows[part.key].nodes
             if y.shape[1] != len(table):
@@ -115,7 +114,7 @@ class _Scorer(tf.Module):
                 y = tf.reshape(y, [-1, len(table), roles.size])
             if table.count is not None and (flags := roles.ravel() == Role.ABSENCE).any():
                 y += tf.cast(~table.present(x), tf.float32)[..., None] * flags.astype(np.float32)
-            if fixed:
+            if fixed := self.of_summary.get(str(i)):
                 shape = [-1, part.length - len(table), roles.size]
                 y = tf.concat([y, tf.reshape(fixed(summary), shape)], 1)
             if len(roles) > 1:

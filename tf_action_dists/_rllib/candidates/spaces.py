@@ -12,7 +12,7 @@ from ..._agent.candidates import Sizes
 from ..._heads import rules
 from ..._spaces import one_of
 from ..config.settings import Settings
-from ..types import Leaf, Path, Space
+from ..types import Leaf, Nest, Path, Space
 
 
 def _room(leaf: Leaf, over: rules.Over, fixed_actions: int) -> int:
@@ -58,10 +58,10 @@ def with_room(trained: Candidates, room: Sizes, edges: Sizes) -> tuple[Space, Sp
             most = room[key] if table is each.nodes else rows.checked_edges(edges[key])
             changed |= {part.path: Repeated(_row_space(part), most) for part in table.parts}
     observed = _spaces.map_leaves(changed.get, trained.encoding.space)
-    if key := trained.mask_key:
+    if name := trained.mask_key:
         shapes = [[axis.length(room) for axis in mask.axes] for mask in trained.masks]
         mask = _as_space(trained.nest([gym.spaces.Box(0, 1, shape) for shape in shapes]))
-        parts = observed.spaces | {key: mask}  # type: ignore[attr-defined]
+        parts = observed.spaces | {name: mask}  # type: ignore[attr-defined]
         observed = gym.spaces.Dict(list(parts.items()))
 
     acted: dict[Path, Space] = {}
@@ -77,9 +77,11 @@ def with_room(trained: Candidates, room: Sizes, edges: Sizes) -> tuple[Space, Sp
     return observed, _spaces.map_leaves(acted.get, trained.head.space)
 
 
-def _as_space(nest: Space | dict[str, Space]) -> Space:
-    is_nest = isinstance(nest, dict)
-    return gym.spaces.Dict({k: _as_space(x) for k, x in nest.items()}) if is_nest else nest  # type: ignore[union-attr, return-value]
+def _as_space(nest: Nest | Space) -> Space:
+    if isinstance(nest, dict):
+        return gym.spaces.Dict({key: _as_space(part) for key, part in nest.items()})
+    assert isinstance(nest, gym.Space)
+    return nest
 
 
 def _resized(leaf: Leaf, length: int, *, is_pick: bool) -> Space:

@@ -25,7 +25,7 @@ _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 def install(model: ModelV2, obs_space: Space, candidates: Candidates | None) -> None:
     """The rows of candidates share their statistics, as in their filter."""
     size, shared = math.prod(obs_space.shape or ()), candidates and RowFilter(candidates)
-    start = np.float32(shared.shifts_and_gains() if shared else [np.zeros(size), np.ones(size)])
+    start = np.array(shared.shifts_and_gains() if shared else [[0] * size, [1] * size], np.float32)
     variable = tf.Variable(start, trainable=False, name="observation_shift_and_scale")
     model.observation_shift_and_scale = variable
 

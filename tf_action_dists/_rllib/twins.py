@@ -8,30 +8,45 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import tree
 
-from ... import _spaces
-from ..._agent import Candidates, Player, resizing
-from ..._agent.candidates import Sizes
-from ..._agent.encoding import Repeated, item
-from ..._agent.rows import MOST_ROWS, Table, check_count, default_edges
-from ..._spaces import one_of
-from ..checkpoints.state import twin_of
-from ..players import player_of
-from ..types import Policy, Tree
-from . import spaces
-from .encoder import check_attended
+from .. import _spaces
+from .._agent import Candidates, Player, resizing
+from .._agent.candidates import Sizes
+from .._agent.encoding import Repeated, item
+from .._agent.rows import MOST_ROWS, Table, check_count, default_edges
+from .._spaces import one_of
+from .candidates import spaces
+from .candidates.encoder import check_attended
+from .checkpoints.state import twin_of
+from .players import player_of
+from .policy import ONLY_ACTS
+from .sampler.eligibility import policy_obstacle
+from .types import Policy, Tree
 
 _ROOMS = (64, 256, 1024, 4096, MOST_ROWS)
 
 
 def with_room(policy: Policy, room: Sizes, edges: Sizes) -> Policy:
+    """Make a twin that can only act, since a loss would take most of the time to build."""
     observed, acted = spaces.with_room(policy.agent.candidates, room, edges)
-    twin = twin_of(policy, observed, policy.given.config, action_space=acted)
-    sized = ("policy_spec", "_exploration_state")
-    twin.set_state({key: x for key, x in policy.get_state().items() if key not in sized})
+    if obstacle := policy_obstacle(policy):
+        raise ValueError(f"This policy acts only on as many rows as in training: {obstacle}.")
+    twin = twin_of(policy, observed, policy.given.config | {ONLY_ACTS: True}, action_space=acted)
+    ours, theirs = twin.model.variables(), policy.model.variables()
+    if session := twin.get_session():
+        pairs = zip(ours, policy.get_session().run(theirs), strict=True)
+        session.run([x.initializer for x in ours], {v.initializer.inputs[1]: x for v, x in pairs})
+        twin.global_timestep = policy.global_timestep
+    else:
+        for variable, x in zip(ours, theirs, strict=True):
+            variable.assign(x)
+        twin.global_timestep.assign(policy.global_timestep)
+    if twin.agent.filter:
+        twin.agent.filter.restore(policy.agent.filter.moments)
     return twin
 
 
@@ -67,7 +82,7 @@ class ResizingPlayer:
         self._policy, self._trained = policy, policy.agent.candidates
         self._stated = as_sizes(self._trained, max_rows)
         self._own = self._latest = player_of(policy, policy.agent)
-        self._players: dict[Policy, Player] = {policy: self._own}
+        self._players = {policy: self._own}
 
     def reset(self) -> None:
         self._latest.reset()
@@ -107,23 +122,23 @@ class ResizingPlayer:
             key: max(default_edges(room[key]), 2 ** (count - 1).bit_length())
             for key, count in edges.items()
         }
-        twins = vars(policy).setdefault("twins", {})  # The players of a team share them.
-        if (name := str([room, links])) not in twins:
-            twins[name] = with_room(policy, room, links)
-        return twins[name]
+        if (name := str([room, links])) not in policy.twins:
+            policy.twins[name] = with_room(policy, room, links)
+        return policy.twins[name]
 
-    def __call__(self, obs: Tree, reward: float, *, explore: bool) -> Tree:
+    def __call__(self, obs: Any, reward: float, *, explore: bool) -> Tree:
         trained, key = self._trained, self._trained.mask_key
         counts = {name: _count(each.nodes, obs) for name, each in trained.rows.items()}
         edges = {name: _count(each.links, obs) for name, each in trained.rows.items() if each.links}
         mask = np.hstack(list(map(np.ravel, tree.flatten(obs[key])))) if key else None
         twin = self._twin_for(sizes := self._sizes(counts, mask), edges)
         if (player := self._players.get(twin)) is None:
-            player = self._players[twin] = player_of(twin, twin.agent)
+            player = self._players[twin] = Player(twin.agent)
         if player is not self._latest:
+            assert isinstance(player, Player) and isinstance(self._latest, Player)
             player.follow(self._latest)
         self._latest, room = player, twin.agent.candidates
-        if key and player is not self._own:
+        if key and mask is not None and player is not self._own:
             grown = resizing.grown_mask(trained, mask[None] > 0, sizes, room.sizes)
             obs = {**obs, key: tree.map_structure(lambda x: x[0], grown)}
         room.encoding.check_finite(obs)
