@@ -36,6 +36,7 @@ nav:
       - how-to/choose-a-family.md
       - how-to/masks.md
       - how-to/dependent-actions.md
+      - how-to/candidates.md
       - how-to/observations.md
       - how-to/explore.md
       - how-to/train.md

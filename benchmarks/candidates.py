@@ -63,6 +63,20 @@ def lengths(folder: pathlib.Path | None) -> list[float]:
     return [-np.mean([_return(env, act, 2_000_000 + i) for i in range(TOURS)]) for env in envs]
 
 
+def report_shops(spans: np.ndarray) -> None:
+    """The rule has the first row, and each seed another. Ten instances have each size."""
+    rule, ours = spans[0], spans[1:]
+    gaps = 100 * (ours / rule - 1)
+    for first in (0, *range(1, len(INSTANCES), 10)):
+        mean = gaps[:, first : first + (10 if first else 1)].mean(1).round(1)
+        print(f"ta{INSTANCES[first]:02}: {rule[first]} and {ours[:, first]}; its size: {mean}%")
+    gaps = gaps[:, 1:]
+    errors = gaps.std(1, ddof=1) / np.sqrt(gaps.shape[1])
+    print(f"All larger ones: {gaps.mean(1).round(1)} ± {errors.round(1)}%")
+    always = np.array(INSTANCES[1:])[(gaps < 0).all(0)]
+    print(f"Shorter on {(gaps < 0).sum(1)} of {gaps.shape[1]}, and with every seed on {always}")
+
+
 def train(name: str, seed: int, folder: pathlib.Path) -> None:
     if not (folder / "curve.png").exists():
         command("train", *RUNS[name], "--seed", seed, "--out", folder)
@@ -79,24 +93,8 @@ def main() -> None:
     with concurrent.futures.ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         list(pool.map(train, *zip(*jobs, strict=True)))
         if "shop" in args.tasks:
-            folders = [folder for name, _, folder in jobs if name == "shop"]
-            rule, *ours = np.array(list(pool.map(makespans, [None, *folders])))
-            for i in range(0, len(INSTANCES), 10):
-                first = max(i - 9, 0)
-                gaps = [100 * np.mean(x[first : i + 1] / rule[first : i + 1] - 1) for x in ours]
-                own = [int(x[first]) for x in ours]
-                print(
-                    f"ta{INSTANCES[first]:02}: rule {rule[first]}, ours {own}; size {np.round(gaps, 1)}%"
-                )
-            ratios = np.array(ours)[:, 1:] / rule[1:]
-            errors = ratios.std(1, ddof=1) / np.sqrt(ratios.shape[1])
-            print(
-                f"Larger: {np.round(100 * (ratios.mean(1) - 1), 1)} ± {np.round(100 * errors, 1)}%"
-            )
-            always = np.array(INSTANCES[1:])[(ratios < 1).all(0)]
-            print(
-                f"Shorter on {(ratios < 1).sum(1)} of {ratios.shape[1]}; with every seed on {always}"
-            )
+            folders = [None, *(folder for name, _, folder in jobs if name == "shop")]
+            report_shops(np.array(list(pool.map(makespans, folders))))
         if "tour" in args.tasks:
             folders = [None, *(folder for name, _, folder in jobs if name != "shop")]
             for folder, found in zip(folders, pool.map(lengths, folders), strict=True):

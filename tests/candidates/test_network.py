@@ -246,6 +246,13 @@ def test_configure_names_what_cannot_work(observed, acted, settings, message):
         tfad.configure(config, **{k: x for k, x in settings.items() if k not in ("cls", "model")})
 
 
+def test_a_part_that_would_tie_the_policy_to_its_size_is_named():
+    observed = spaces.Dict(jobs=FORMS["box"](8), prices=spaces.Box(0, 1, (8,)))
+    config = ppo.PPOConfig().environment(Spaces, env_config={0: observed, 1: spaces.Discrete(8)})
+    with pytest.warns(UserWarning, match="at 'prices' has an entry for each row of 'jobs'"):
+        tfad.configure(config, picks="jobs")
+
+
 class Spaces(gym.Env):
     def __init__(self, config):
         self.observation_space, self.action_space = config[0], config[1]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 import tree
 from numpy.testing import assert_allclose
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
@@ -84,7 +85,9 @@ def test_every_kind_of_leaf_trains_and_acts_at_any_size(tmp_path):
     check_other_sizes(LoadedPolicy(algo.get_policy()), env, tmp_path, "tflite")
 
 
-def test_a_graph_with_attention_and_memory_is_saved_and_acts_at_any_size(tmp_path):
+def test_a_graph_with_attention_and_memory_is_saved_and_acts_at_any_size(tmp_path, request):
+    tf.compat.v1.disable_v2_tensorshape()  # RLlib does this if it is imported first.
+    request.addfinalizer(tf.compat.v1.enable_v2_tensorshape)
     config = small_config("PPO", "tf", Jobs, **(env := {"form": "graph"}))
     config.env_runners(observation_filter="MeanStdFilter")
     config.model.update(use_lstm=True, lstm_cell_size=4, max_seq_len=4)

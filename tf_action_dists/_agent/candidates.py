@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import _spaces
-from .._heads import ActionHead, Part
+from .._heads import ActionHead, Part, width_of
 from .._heads.masking import axes_of
 from .._spaces import masks
 from .._types import Array, Nest, Path
@@ -89,8 +89,8 @@ class Candidates:
         joined = np.concatenate([np.zeros(0, np.int32), *(columns[part] for part in rest)])
         self.context = Table(tuple(rest), joined[None])
         self.sizes = {key: len(each) for key, each in self.rows.items()}
-        for part in self.leaves:
-            self._check_length(part)
+        for leaf in self.leaves:
+            self._check_length(leaf)
         by_path = {p.path: x.reshape(1, *p.shape or (1,)) for p, x in columns.items() if not p.leaf}
         self.mask_width, self.masks = 0, list[LeafMask]()
         if mask_key:
@@ -172,9 +172,8 @@ class Candidates:
         """That of the masked inputs."""
         with tf.Graph().as_default():
             widths = self.head.width, self.encoding.width
-            return self.masked(
-                *(tf.compat.v1.placeholder(tf.float32, [None, n]) for n in widths)
-            ).shape[1]
+            inputs, x = (tf.compat.v1.placeholder(tf.float32, [None, n]) for n in widths)
+            return width_of(self.masked(inputs, x))
 
     def nest(self, each: list[Array]) -> Nest:
         """Arrange a value for each of `masks` by the keys of their leaves."""
@@ -210,6 +209,16 @@ class Candidates:
                 if (is_wrong := is_wrong & each.links.present(x)).any():
                     link = links[is_wrong][0].astype(int).tolist()
                     raise ValueError(f"The graph {key!r} has the edge {link}, to a node it lacks.")
+
+    def remarks(self) -> list[str]:
+        """Warn of a part that seems to have rows too. A few entries may be as many by chance."""
+        return [
+            f"{part} has an entry for each row of {key!r}, but is read as a whole, so the policy "
+            "will act on no other number of rows. Put both in a Dict and name that, or name it in "
+            "max_rows or as the mask."
+            for part, (key, size) in itertools.product(self.context.parts, self.sizes.items())
+            if part.shape[:1] == (size,) and size >= 8
+        ]
 
     def _form(self) -> Iterator[tuple[str, object]]:
         """All that the weights depend on."""

@@ -160,18 +160,18 @@ class Repeated(Listed):
         items = Encoding(child, [Part(*each) for each in parts_of(child)], flattens=True)
         return cls((), space, items, most)
 
-    def _columns(self, value: Tree) -> list[Sequence[Tree]] | None:
+    def _columns(self, value: Array) -> list[Array] | None:
         """Give the values of each of the items' parts, if they are stacked in a nest."""
         is_tuple = isinstance(self.items.space, gym.spaces.Tuple) and isinstance(value, tuple)
         if isinstance(value, Mapping) or (is_tuple and value and type(value[0]) is not tuple):
             return [functools.reduce(item, part.path, value) for part in self.items.parts]
         return None
 
-    def count(self, value: Tree) -> int:
+    def count(self, value: Array) -> int:
         """A graph without edges has None for them."""
         return 0 if value is None else len((self._columns(value) or [value])[0])
 
-    def _encoded(self, value: Tree) -> np.ndarray:
+    def _encoded(self, value: Array) -> np.ndarray:
         items, found = self.items, np.zeros(self.width, np.float32)
         if (count := self.count(value)) > self.most:
             where = f" at '{_spaces.path_name(self.path)}'" * bool(self.path)
@@ -181,7 +181,7 @@ class Repeated(Listed):
             )
         if count:
             pairs = zip(items.parts, self._columns(value) or items.by_part(value), strict=True)
-            x = np.ravel(items.of_leaves([part.stacked(own) for part, own in pairs]))
+            x = np.ravel(np.asarray(items.of_leaves([part.stacked(own) for part, own in pairs])))
             found[0], found[1 : 1 + len(x)] = count, x
         return found
 
@@ -249,7 +249,7 @@ class Encoding:
         return [np.concatenate(each).reshape(self.shape)]
 
 
-def item(nest: Tree, key: str | int) -> Tree:
+def item(nest: Any, key: str | int) -> Tree:
     return getattr(nest, str(key)) if type(nest) is gym.spaces.GraphInstance else nest[key]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._heads import Part
+from .._numerics.shapes import dims
 from .._spaces import arrays
 from .._types import Array, Nest
 from .candidates import Candidates, LeafMask, Sizes
@@ -20,7 +21,7 @@ def padded(x: Array, axis: int, more: int | tf.Tensor) -> Array:
     """Append zeros. A negative number fails in every runtime, where ONNX's `Pad` would crop."""
     if isinstance(x, np.ndarray):
         return np.pad(x, [(0, more if i == axis else 0) for i in range(x.ndim)])
-    shape = [more if i == axis else n or tf.shape(x)[i] for i, n in enumerate(x.shape)]
+    shape = [more if i == axis else n or tf.shape(x)[i] for i, n in enumerate(dims(x))]
     return tf.concat([x, tf.zeros(shape, x.dtype)], axis)
 
 

@@ -58,9 +58,7 @@ def by_paths(space: Space, max_rows: Mapping[str, int]) -> dict[Path, int]:
     found = {}
     for key, count in max_rows.items():
         is_edges = not is_table(space, key)
-        path, part = locate(space, key.rpartition("/")[0] or INNER if is_edges else key, "max_rows")
-        if (part.shape or (0,))[0] > count:
-            raise ValueError(f"max_rows allows {count} rows of {key!r}, but that is {part}.")
+        path, _ = locate(space, key.rpartition("/")[0] or INNER if is_edges else key, "max_rows")
         found[(*path, EDGES) if is_edges else path] = count
     return found
 
@@ -119,7 +117,7 @@ class Table:
 
 def table_of(parts: Mapping[Part, int], user: str) -> Table:
     """Join leaves with as many rows each, given their first columns."""
-    each, count = [], None
+    each, count = list[np.ndarray](), None
     for part, start in parts.items():
         if isinstance(part, Repeated):
             count, rows, first = start, part.most, start + 1

@@ -98,7 +98,7 @@ def _check_fit(policy: Policy, spaces: members.Spaces, who: str) -> Sizes | None
         offered = observations.candidates_for(config, observed, head)
         assert offered
         agent.candidates.check_like(offered, who)
-        return offered.sizes
+        return {part.key: offered.sizes[part.key] for part in offered.leaves}
     check_space(spaces.observed)
     if gym.spaces.flatdim(observed) != gym.spaces.flatdim(spaces.observed):
         raise ValueError(

@@ -50,6 +50,13 @@ def _check_sharing(config: AlgorithmConfig, policies: str, path: pathlib.Path) -
         raise ValueError(f"--policies conflicts with {path}, which has {list(config.policies)}.")
 
 
+def _of_rows(settings: Settings) -> dict[str, Any]:
+    """The recipe for leaves over rows differs, and some of their spaces need these to be valid."""
+    found = {what: as_mapping(getattr(settings, what)) for what in OVER_ROWS}
+    found |= {name: getattr(settings, name) for name in ("dist", "fixed_actions", "max_rows")}
+    return found | settings.options if settings.has_rows else {}
+
+
 class Start:
     """An algorithm that is ready to train from `done` env steps to `goal`.
 
@@ -85,7 +92,7 @@ class Start:
         args, overrides = self._args, self._overrides
         self.goal = args.steps or DEFAULT_STEPS[name]
         self.record = Record(self.goal)
-        dist = "auto" if settings else args.dist or "auto"
+        dist = settings.pop("dist", "auto") if settings else args.dist or "auto"
         settings, policies = dict(settings or overrides.settings), args.policies or policies
         # It names a wrong id or argument more clearly than RLlib would.
         named = {"env": env, "env_config": overrides.env_config}
@@ -159,10 +166,13 @@ class Start:
         wrappers = self._args.wrappers or inherited.wrappers
         mapping = source.policy_mapping_fn
         policies = mapping.policies if isinstance(mapping, Assignment) else "shared"
-        rows = {what: as_mapping(getattr(inherited, what)) or None for what in OVER_ROWS}
-        rows |= {name: getattr(inherited, name) for name in ("fixed_actions", "max_rows")}
         config = self._anew(
-            name, env, policies, action_mask=inherited.action_mask, wrappers=wrappers, **rows
+            name,
+            env,
+            policies,
+            action_mask=inherited.action_mask,
+            wrappers=wrappers,
+            **_of_rows(inherited),
         )
         inheritance.adopt(config, source)
         if is_clone and config.get("lr_schedule"):

@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from .._families._padded import Padded
 from .._numerics.shapes import with_tail
+from .arguments import width_of
 from .choice import Part
 from .masking import Mask
 from .steps import RANK, Step, Steps, size
@@ -86,10 +87,11 @@ def without_absent(
             continue
         allowed = present[over.key][:, None]
         if over.is_pick or not family.is_finite:
-            fixed = tf.ones([tf.shape(allowed)[0], 1, family.mask_size - allowed.shape[2]], tf.bool)
-            found.append(
-                (i, Mask(tf.concat([allowed, fixed], 2) if fixed.shape[2] else allowed, ()))
-            )
+            if fixed := family.mask_size - width_of(allowed):
+                allowed = tf.concat(
+                    [allowed, tf.ones([tf.shape(allowed)[0], 1, fixed], tf.bool)], 2
+                )
+            found.append((i, Mask(allowed, ())))
             continue
         entries, elements = family.mask_size // step.part.length, math.prod(step.leaf.shape[1:])
         values = step.leaf.branches[:elements] or [entries // elements] * elements

@@ -349,7 +349,8 @@ def _check(config: AlgorithmConfig, adapter: type[Adapter]) -> list[str]:
         if head := own._head_for(translated, *spaces):
             messages += own._remarks(translated, head)
             if observed is not None:
-                observations.candidates_for(translated, observed, head)
+                candidates = observations.candidates_for(translated, observed, head)
+                messages += candidates.remarks() if candidates else []
             parts += head.parts
             heads.append(head)
     if parts:

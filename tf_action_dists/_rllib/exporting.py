@@ -86,7 +86,7 @@ def export(
         else:
             draft.write_bytes(_convert(policy, step, explore, format))
     return ", ".join(
-        f"{name} {x.dtype.name}[{', '.join(['batch', *(str(n or 'any') for n in x.shape[1:])])}]"
+        f"{name} {x.dtype.name}[{', '.join(['batch', *(str(n or 'any') for n in x.shape.as_list()[1:])])}]"
         for name, x in step.specs.items()
     )
 
@@ -94,6 +94,8 @@ def export(
 def _with_room(policy: Policy, trained: Candidates, max_rows: int | Sizes | None) -> Policy:
     stated = twins.as_sizes(trained, max_rows)
     room = {key: stated.get(key, max(rows, _ROWS)) for key, rows in trained.sizes.items()}
+    if any(rows < trained.sizes[key] for key, rows in room.items()):
+        raise ValueError(f"max_rows must be at least the rows of training, {trained.sizes}.")
     edges = {
         key: stated.get(f"{key}/edges", max(len(each.links), default_edges(room[key])))
         for key, each in trained.rows.items()

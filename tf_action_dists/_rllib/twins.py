@@ -95,12 +95,14 @@ class ResizingPlayer:
             sizes[key] = self._stated.get(key) or max(counts[key], trained.sizes[key])
         if mask is not None:
             width = functools.partial(resizing.mask_width, trained)
-            for key in (key for key in varying if key not in self._stated):
-                if per_row := width(sizes | {key: sizes[key] + 1}) - width(sizes):
-                    sizes[key] += (mask.size - width(sizes)) // per_row
+            entries = {key: width(sizes | {key: sizes[key] + 1}) - width(sizes) for key in varying}
+            unknown = [key for key, n in entries.items() if n and key not in self._stated]
+            for key in unknown if len(unknown) == 1 else ():
+                sizes[key] += (mask.size - width(sizes)) // entries[key]
             if mask.size != width(sizes):
                 raise ValueError(
                     f"The mask has {mask.size} entries, but the rows {sizes} need {width(sizes)}."
+                    + " Give load_policy the env's max_rows." * (len(unknown) > 1)
                 )
         for key in (key for key in sizes if counts[key] > sizes[key]):
             raise ValueError(

@@ -18,6 +18,7 @@ from ray.rllib.models.utils import get_activation_fn
 
 from ..._agent import Candidates
 from ..._agent.rows import Rows, Table
+from ..._numerics.shapes import dims
 from ..networks import image_network
 from ..types import Config
 
@@ -34,7 +35,7 @@ def activation_of(name: str | None) -> Activation:
 
 
 def _shape(x: tf.Tensor) -> list[int | tf.Tensor]:
-    return [n or tf.shape(x)[i] for i, n in enumerate(x.shape)]
+    return [n or tf.shape(x)[i] for i, n in enumerate(dims(x))]
 
 
 class Dense(tf.Module):
@@ -51,12 +52,12 @@ class Dense(tf.Module):
     def __call__(self, x: tf.Tensor, shared: tf.Tensor | None = None) -> tf.Tensor:
         if x.shape.rank == 2:
             return x @ self.kernel + self.bias
-        kernel, bias, width = self.kernel, self.bias, x.shape[2]
+        kernel, bias, width = self.kernel, self.bias, dims(x)[2]
         if shared is not None:
-            kernel, rest = tf.split(kernel, [width, shared.shape[1]])
+            kernel, rest = tf.split(kernel, [width, dims(shared)[1]])
             bias = (shared @ rest + bias)[:, None]
         y = tf.reshape(x, [-1, width]) @ kernel
-        return tf.reshape(y, [*_shape(x)[:2], y.shape[1]]) + bias
+        return tf.reshape(y, [*_shape(x)[:2], dims(y)[1]]) + bias
 
 
 class Layers(tf.Module):

@@ -17,6 +17,7 @@ from ray.rllib.policy.rnn_sequencing import add_time_dimension
 from ..._agent import Candidates
 from ..._agent.resizing import padded
 from ..._heads.rows import Block, Role, blocks_of
+from ..._numerics.shapes import dims
 from ..types import Config, Nest, SampleBatch, Space, Tree
 from .encoder import Dense, Encoder, Layers, activation_of, see
 
@@ -109,7 +110,7 @@ class _Scorer(tf.Module):
                 found.append(self.of_summary[str(i)](summary))
                 continue
             y, table = self.of_rows[str(i)](hidden[part.key]), candidates.rows[part.key].nodes
-            if y.shape[1] != len(table):
+            if dims(y)[1] != len(table):
                 y = padded(y, 1, len(table) - tf.shape(y)[1])
                 y = tf.reshape(y, [-1, len(table), roles.size])
             if table.count is not None and (flags := roles.ravel() == Role.ABSENCE).any():
@@ -177,7 +178,7 @@ class CandidateNetwork(TFModelV2):
         codes, summary = self.encoder(seen := see(self._candidates, x))
         if self._cells:
             steps = add_time_dimension(summary, seq_lens=seq_lens, framework="tf")
-            steps = tf.ensure_shape(steps, [None, None, summary.shape[1]])
+            steps = tf.ensure_shape(steps, [None, None, dims(summary)[1]])
             memory, *state = self.lstm(steps, initial_state=state)
             summary = tf.concat([summary, tf.reshape(memory, [-1, self._cells])], 1)
         self._latest = seen, summary
