@@ -18,7 +18,6 @@ ROWS, FEATURES, BATCH, ROUNDS = (100, 1000, 10_000), 8, 32, 9
 def calls(rows: int) -> dict[str, Callable[[], object]]:
     """Acting on one observation, and an update on a batch, with the recipe's network."""
     from ray.rllib.algorithms.ppo import PPOConfig
-    from ray.rllib.policy.sample_batch import SampleBatch
     from ray.rllib.utils.policy import create_policy_for_framework
 
     import tf_action_dists as tfad
@@ -32,8 +31,9 @@ def calls(rows: int) -> dict[str, Callable[[], object]]:
     cls = config.policies["default_policy"].policy_class
     policy = create_policy_for_framework("default_policy", cls, config.to_dict(), observed, acted)
     x = policy.agent.observe([observed.sample() for _ in range(BATCH)], update=True)
-    targets = dict.fromkeys(["advantages", "value_targets"], np.ones(BATCH, np.float32))
-    batch = SampleBatch({"obs": x, **policy.agent.step({"obs": x}), **targets})
+    batch = policy._get_dummy_batch_from_view_requirements(BATCH)
+    batch.update({"obs": x, **policy.agent.step({"obs": x})})
+    batch.update(dict.fromkeys(["advantages", "value_targets"], np.ones(BATCH, np.float32)))
     loaded, obs = LoadedPolicy(policy), observed.sample()
     return {"act": lambda: loaded(obs), "update": lambda: policy.learn_on_batch(batch)}
 

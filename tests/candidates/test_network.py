@@ -271,3 +271,7 @@ def test_an_observation_that_cannot_be_acted_on_is_named():
     ]:
         with pytest.raises(ValueError, match=message):
             candidates.check(candidates.encoding([observation("graph", *obs)]))
+    with pytest.warns(UserWarning, match="say how many with fixed_actions="):
+        candidates.check(
+            candidates.encoding([observation("graph", x[:1], 0 * links, [1, 0, 1, 0])])
+        )

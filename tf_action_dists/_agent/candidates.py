@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import warnings
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -185,23 +186,34 @@ class Candidates:
 
     # Checks.
 
+    def _check_pick(self, part: Part, x: np.ndarray) -> None:
+        key, allowed = part.key, np.ones((len(x), part.length), bool)
+        for mask in (mask for mask in self.masks if mask.part is part):
+            allowed &= (x[:, mask.columns.reshape(-1, part.length)] > 0).any(1)
+        present = self.rows[key].nodes.present(x)
+        # A mask treats absent rows alike, so it would allow none after one that it forbids.
+        own = allowed[:, : self.sizes[key]]
+        if (~present[:, :-1] & ~own[:, :-1] & own[:, 1:]).any():
+            warnings.warn(
+                f"{part.rule} never takes a value past the last row, but the mask allows some. If "
+                "they are fixed actions such as waiting, say how many with fixed_actions=.",
+                stacklevel=1,
+            )
+        own &= present
+        needed = part.leaf.size if part.leaf.kind == "multi_discrete" else 1
+        if (found := int((counts := allowed.sum(1)).min())) < needed:
+            there = int(np.broadcast_to(present.sum(1), len(x))[counts.argmin()])
+            raise ValueError(
+                f"{part.rule} has {found or 'no'} candidate{'s' * (found > 1)}, and needs "
+                f"{needed}: {key!r} has {there} rows{', less those masked' * (there > found)}. "
+                "End the episode there, or give the leaf a fixed action such as waiting."
+            )
+
     def check(self, x: Array) -> None:
         """Refuse to act on encoded observations that leave a leaf nothing to pick."""
-        structure = self.head.structure
-        for step in (s for s in structure.steps if s.part.is_pick and not s.conditions):
-            part, key = step.part, step.part.key
-            allowed = np.ones((len(x), part.length), bool)
-            allowed[:, : self.sizes[key]] = present = self.rows[key].nodes.present(x)
-            for mask in (mask for mask in self.masks if mask.part is part):
-                allowed &= (x[:, mask.columns.reshape(-1, part.length)] > 0).any(1)
-            needed = part.leaf.size if part.leaf.kind == "multi_discrete" else 1
-            if (found := int((counts := allowed.sum(1)).min())) < needed:
-                there = int(np.broadcast_to(present.sum(1), len(x))[counts.argmin()])
-                raise ValueError(
-                    f"{part.rule} has {found or 'no'} candidate{'s' * (found > 1)}, and needs "
-                    f"{needed}: {key!r} has {there} rows{', less those masked' * (there > found)}. "
-                    "End the episode there, or give the leaf a fixed action such as waiting."
-                )
+        for step in self.head.structure.steps:
+            if step.part.is_pick and not step.conditions:
+                self._check_pick(step.part, x)
         for key, each in self.rows.items():
             if each.links and each.nodes.count is not None:
                 links = x[:, each.links.columns]
@@ -224,6 +236,7 @@ class Candidates:
         """All that the weights depend on."""
         for seen in self.context.parts:
             yield f"the values of '{_spaces.path_name(seen.path)}'", seen.width
+        yield "the order of the parts", [seen.path for seen in self.context.parts]
         yield "the images", [space.shape for space, _ in self.images]
         for key, each in self.rows.items():
             yield f"the features of each row of {key!r}", [t.columns.shape[1] for t in each.tables]

@@ -85,10 +85,12 @@ def export(
             _save(policy, step, explore, str(draft))
         else:
             draft.write_bytes(_convert(policy, step, explore, format))
-    return ", ".join(
-        f"{name} {x.dtype.name}[{', '.join(['batch', *(str(n or 'any') for n in x.shape.as_list()[1:])])}]"
-        for name, x in step.specs.items()
-    )
+    return ", ".join(map(_described, step.specs.values()))
+
+
+def _described(spec: tf.TensorSpec) -> str:
+    axes = ["batch", *(str(n or "any") for n in spec.shape.as_list()[1:])]
+    return f"{spec.name} {spec.dtype.name}[{', '.join(axes)}]"
 
 
 def _with_room(policy: Policy, trained: Candidates, max_rows: int | Sizes | None) -> Policy:

@@ -148,8 +148,8 @@ def _vtrace(config: AlgorithmConfig, task: _Task) -> Options:
 
 
 def _replaying(config: AlgorithmConfig, task: _Task, *, replays: int) -> None:
-    """Each step is replayed so often. With images a batch is half as large, and so is that."""
-    share = 2 if task.sees_images else 1
+    """Each step is replayed so often. With images or rows, that and a batch are halved."""
+    share = 2 if task.sees_images or task.has_rows else 1
     config.training(train_batch_size=128 // share, training_intensity=replays // share)
     config.training(replay_buffer_config={"type": "MultiAgentReplayBuffer", "capacity": 100_000})
     # A filter's drifting statistics would spoil what a replay buffer holds.
@@ -160,7 +160,7 @@ def _replaying(config: AlgorithmConfig, task: _Task, *, replays: int) -> None:
 def _sac(config: AlgorithmConfig, task: _Task) -> Options:
     _replaying(config, task, replays=128)
     model = task.model
-    model |= {} if task.sees_images else {"fcnet_hiddens": [128, 128]}
+    model |= {} if task.sees_images or task.has_rows else {"fcnet_hiddens": [128, 128]}
     config.training(policy_model_config=model, q_model_config=dict(model))
     # A slowly falling alpha keeps Hopper exploring, where a low one settles early.
     rates = {"actor": 1e-3, "critic": 1e-3, "entropy": 3e-4}

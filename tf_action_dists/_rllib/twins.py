@@ -141,7 +141,7 @@ class ResizingPlayer:
             player.follow(self._latest)
         self._latest, room = player, twin.agent.candidates
         if key and mask is not None and player is not self._own:
-            grown = resizing.grown_mask(trained, mask[None] > 0, sizes, room.sizes)
+            grown = resizing.grown_mask(trained, mask[None].astype(float), sizes, room.sizes)
             obs = {**obs, key: tree.map_structure(lambda x: x[0], grown)}
         room.encoding.check_finite(obs)
         action = player(obs, reward, explore=explore)
