@@ -19,8 +19,18 @@ def mean_return(out):
 
 
 def test_a_run_is_evaluated_and_continued_at_another_size(command):
-    small = "--steps", 1, "--episodes", 0, "--set", "num_epochs=1"
-    own = "--set", "picks=cities", "--mask", "unvisited", "--set", "env_config.n=4"
+    small = "--steps", 1, "--episodes", 0, "--set", "train_batch_size=128"
+    small += "--set", "min_sample_timesteps_per_iteration=0", "--set", "diagnose=false"
+    own = (
+        "--set",
+        "picks=cities",
+        "--mask",
+        "unvisited",
+        "--set",
+        "env_config.n=4",
+        "--set",
+        "fcnet_hiddens=[8]",
+    )
     command("train", SALESMAN, *own, *small, "--out", "few")
     out = command("evaluate", "few", "--set", "env_config.n=30", "--episodes", 2).out
     assert "the mean length was 29.0 steps" in out

@@ -15,7 +15,7 @@ from .encoding import Part, Repeated
 
 MOST_ROWS, MOST_EDGES = 2**14, 2**20
 INNER = "observation"  # This is the key of an env's own observation, as beside a mask.
-NODES, EDGES, LINKS = gym.spaces.GraphInstance._fields
+NODES, EDGES, LINKS = "nodes", "edges", "edge_links"  # A GraphInstance has these fields.
 
 
 def _nodes(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:

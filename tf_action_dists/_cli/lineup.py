@@ -12,7 +12,7 @@ import numpy as np
 from .. import _runs, _spaces
 from .._agent.candidates import Sizes
 from .._agent.encoding import check_space
-from .._rllib import action_spaces, env_masks, observations, reading
+from .._rllib import action_spaces, env_masks, reading, twins
 from .._rllib.agents import agent_of
 from .._rllib.config.settings import ParsedConfig, Settings
 from .._rllib.loading import LoadedPolicy
@@ -93,12 +93,7 @@ def _check_fit(policy: Policy, spaces: members.Spaces, who: str) -> Sizes | None
     if mask and mask not in getattr(spaces.observed, "spaces", ()):
         raise ValueError(f"{who} needs the mask {mask!r}, which the env does not offer.")
     if agent.candidates:
-        observed = observations.space_for(config, spaces.observed, theirs)
-        head = policy._head_for(config, observed, theirs)
-        offered = observations.candidates_for(config, observed, head)
-        assert offered
-        agent.candidates.check_like(offered, who)
-        return {part.key: offered.sizes[part.key] for part in offered.leaves}
+        return twins.sizes_in(policy, spaces.observed, theirs, who)
     check_space(spaces.observed)
     if gym.spaces.flatdim(observed) != gym.spaces.flatdim(spaces.observed):
         raise ValueError(

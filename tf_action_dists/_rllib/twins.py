@@ -19,13 +19,15 @@ from .._agent.candidates import Sizes
 from .._agent.encoding import Repeated, item
 from .._agent.rows import MOST_ROWS, Table, check_count, default_edges
 from .._spaces import one_of
+from . import observations
 from .candidates import spaces
 from .candidates.encoder import check_attended
 from .checkpoints.state import twin_of
+from .config.settings import ParsedConfig
 from .players import player_of
 from .policy import ONLY_ACTS
 from .sampler.eligibility import policy_obstacle
-from .types import Policy, Tree
+from .types import Policy, Space, Tree
 
 _ROOMS = (64, 256, 1024, 4096, MOST_ROWS)
 
@@ -48,6 +50,17 @@ def with_room(policy: Policy, room: Sizes, edges: Sizes) -> Policy:
     if twin.agent.filter:
         twin.agent.filter.restore(policy.agent.filter.moments)
     return twin
+
+
+def sizes_in(policy: Policy, observed: Space, acted: Space, who: str) -> Sizes:
+    """Give the rows that an env's actions have room for, or say how else it differs."""
+    config = ParsedConfig(policy.config)
+    observed = observations.space_for(config, observed, acted)
+    head = policy._head_for(config, observed, acted)
+    if not (offered := observations.candidates_for(config, observed, head)):
+        raise ValueError(f"{who} needs the rows {list(policy.agent.candidates.rows)}.")
+    policy.agent.candidates.check_like(offered, who)
+    return {part.key: offered.sizes[part.key] for part in offered.leaves}
 
 
 def as_sizes(trained: Candidates, given: int | Sizes | None) -> dict[str, int]:

@@ -109,7 +109,8 @@ def _with_standing(read: Read) -> Read:
     x, count = read.features, tf.maximum(read.count, 1.0)[:, None]
     apart = read.only_present(x - tf.reduce_sum(x, 1, keepdims=True) / count)
     variance = tf.reduce_sum(apart * apart, 1, keepdims=True) / count
-    return read._replace(features=tf.concat([x, apart * tf.math.rsqrt(variance + 1e-4)], 2))
+    features = tf.concat([x, apart * tf.math.rsqrt(variance + 1e-4)], 2)
+    return Read(features, read.present, read.count)
 
 
 class Seen(NamedTuple):
