@@ -116,7 +116,10 @@ class Candidates:
         """Divide entries that follow a leaf's values among its rows and its fixed actions."""
         if not part.over:
             return Axis(None, 0, entries)
-        return Axis(part.key, entries // part.length, part.length - self.sizes[part.key])
+        return Axis(part.key, entries // part.length, self.fixed_actions(part))
+
+    def fixed_actions(self, part: Part) -> int:
+        return part.length - self.sizes[part.key]
 
     def _find_masks(self, key: str, columns: Mapping[Path, np.ndarray]) -> None:
         """Share the numbers of the mask's entries out among the leaves, as its values would be."""
@@ -243,8 +246,7 @@ class Candidates:
         for part in self.head.parts:
             leaf, ends = part.env, np.array([part.env.low, part.env.high], np.float32)
             if part.is_pick:
-                fixed = self.axis(part, part.length).fixed
-                yield f"the fixed actions of '{leaf.name}'", fixed
+                yield f"the fixed actions of '{leaf.name}'", self.fixed_actions(part)
                 ends = ends[:1, : 1 if leaf.kind == "binary" else None]
             elif part.over:
                 ends = ends.reshape(2, part.length, -1)

@@ -37,7 +37,7 @@ def check_space(space: Space) -> None:
     unfit = {
         path: part
         for path, part in parts_of(space)
-        if (part.shape is None or part.dtype is None) and not hasattr(part, "child_space")
+        if (part.shape is None or part.dtype is None) and not _spaces.is_repeated(part)
     }
     for path, part in unfit.items():
         kept = [k for k in _spaces.children(space) or () if all(p[0] != k for p in unfit)]

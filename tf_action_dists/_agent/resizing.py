@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._heads import Part
-from .._numerics.shapes import dims
+from .._numerics import shapes
 from .._spaces import arrays
 from .._types import Array, Nest
 from .candidates import Candidates, LeafMask, Sizes
@@ -21,7 +21,7 @@ def padded(x: Array, axis: int, more: int | tf.Tensor) -> Array:
     """Append zeros. A negative number fails in every runtime, where ONNX's `Pad` would crop."""
     if isinstance(x, np.ndarray):
         return np.pad(x, [(0, more if i == axis else 0) for i in range(x.ndim)])
-    shape = [more if i == axis else n or tf.shape(x)[i] for i, n in enumerate(dims(x))]
+    shape = [more if i == axis else n for i, n in enumerate(shapes.sizes(x))]
     return tf.concat([x, tf.zeros(shape, x.dtype)], axis)
 
 

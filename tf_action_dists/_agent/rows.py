@@ -51,7 +51,7 @@ def is_table(space: Space, key: str) -> bool:
 def is_graph(space: Space) -> bool:
     """Whether it is the Dict that stands for a Graph."""
     parts = _spaces.children(space) or {}
-    return {NODES, LINKS} <= set(parts) and hasattr(parts[LINKS], "child_space")
+    return {NODES, LINKS} <= set(parts) and _spaces.is_repeated(parts[LINKS])
 
 
 def by_paths(space: Space, max_rows: Mapping[str, int]) -> dict[Path, int]:

@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
         from .._rllib.config.settings import KEY
         from .._rllib.configure import configure
         from .._rllib.networks import standardizing
-        from .._rllib.recipe import MODEL, free_spread, model_for, sees_images
+        from .._rllib.recipe import MODEL, free_spread, model_for, names_rows, sees_images
         from .._rllib.recordings import Translator
         from .._rllib.scoring import Scorer
 
@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
         model = model_for(spec.observation_space) | {"vf_share_layers": False}
         model.pop("fcnet_activation", None)  # A clone keeps RLlib's tanh.
         rate = 1e-3 if sees_images(spec.observation_space) else 3e-3
-        if settings.get("picks") or settings.get("for_each"):
+        if names_rows(settings):
             model = MODEL | {"vf_share_layers": False}
         config = BCConfig().training(lr=rate, grad_clip=10.0, train_batch_size=_BATCH, model=model)
         config.environment(args.env, env_config=env_config).debugging(seed=args.seed or 0)

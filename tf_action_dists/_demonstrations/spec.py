@@ -44,11 +44,6 @@ class BehaviorSpec:
         return boxes[0] if len(boxes) == 1 else gym.spaces.Tuple(boxes)
 
 
-def is_repeated(space: object) -> bool:
-    """Whether it is RLlib's `Repeated`. Asking so spares Ray's import."""
-    return hasattr(space, "child_space")
-
-
 def observation_leaves(space: Any, obs: Any = None) -> Iterator[tuple[Any, Any]]:
     """Each leaf space with its part of `obs`, in the order in which RLlib flattens them."""
     if isinstance(space, (gym.spaces.Dict, gym.spaces.Tuple)):
@@ -64,7 +59,7 @@ def encode_observation(space: Any, obs: Any) -> np.ndarray:
     """A leaf in float32. Discrete ones are one-hot, as RLlib's models take them."""
     if isinstance(space, COUNTED):
         return gym.spaces.flatten(space, obs).astype(np.float32)  # type: ignore[union-attr]
-    if is_repeated(space):
+    if _spaces.is_repeated(space):
         from .._agent.encoding import Repeated  # It loads TensorFlow.
 
         return Repeated.of(space).stacked([obs])[0]
@@ -72,7 +67,7 @@ def encode_observation(space: Any, obs: Any) -> np.ndarray:
 
 
 def encoded_shape(space: Any) -> tuple[int, ...]:
-    if is_repeated(space):
+    if _spaces.is_repeated(space):
         return (1 + space.max_len * int(gym.spaces.flatdim(space.child_space)),)
     is_one_hot = isinstance(space, COUNTED)
     return (int(gym.spaces.flatdim(space)),) if is_one_hot else space.shape
@@ -84,7 +79,7 @@ def space_to_json(space: Any) -> Any:
     if isinstance(space, (gym.spaces.Tuple, gym.spaces.OneOf)):
         name = "Tuple" if isinstance(space, gym.spaces.Tuple) else "OneOf"
         return {"type": name, "parts": [space_to_json(part) for part in space.spaces]}
-    if is_repeated(space):
+    if _spaces.is_repeated(space):
         return {"type": "Repeated", "part": space_to_json(space.child_space), "most": space.max_len}
     if isinstance(space, gym.spaces.Box):
         kind, low, high = "box", space.low.ravel(), space.high.ravel()

@@ -21,6 +21,11 @@ def dims(x: tf.Tensor) -> Dims:
     return x.shape.as_list()
 
 
+def sizes(x: tf.Tensor) -> list[int | tf.Tensor]:
+    """The length of each axis, as a plain int wherever that is known."""
+    return [n or tf.shape(x)[i] for i, n in enumerate(dims(x))]
+
+
 def rows(x: tf.Tensor, columns: int) -> tf.Tensor:
     return x if x.shape.rank == 2 and dims(x)[1] == columns else tf.reshape(x, [-1, columns])
 

@@ -45,6 +45,11 @@ def adapter_for(model: ModelV2) -> type[Adapter]:
     return next((a for cls, a in _BY_MODEL.items() if isinstance(model, cls)), Adapter)
 
 
+def adapter_of(policy: Policy) -> Adapter | type[Adapter]:
+    """A configured policy is its own."""
+    return policy if isinstance(policy, Adapter) else adapter_for(policy.model)
+
+
 class Adapter:
     """The class-level half of a policy mixin, which `configure` asks before any policy exists."""
 
@@ -178,7 +183,7 @@ class Adapter:
         if (settings.action_mask or settings.has_rows) and explorer == "Random":
             raise ValueError(
                 "RLlib's Random exploration ignores masks and absent rows. Use "
-                " exploration=EpsilonGreedy(1.0)."
+                "exploration=EpsilonGreedy(1.0)."
             )
         # It measures how far a policy has moved only for subclasses of two of RLlib's classes.
         name = settings.name.removeprefix(_names.PREFIX)

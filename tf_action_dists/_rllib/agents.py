@@ -32,7 +32,7 @@ from .._calls import Compiler
 from .._heads import Distribution
 from .._numerics.ops import is_portable
 from . import observations
-from .adapter import Adapter, adapter_for
+from .adapter import adapter_of
 from .config.settings import ParsedConfig
 from .exploration import Sampling
 from .networks.single_steps import single_steps
@@ -156,8 +156,7 @@ def _distribution(policy: Policy, inputs: tf.Tensor) -> Distribution:
 def _network(policy: Policy, columns: Columns) -> tuple[tf.Tensor, list[tf.Tensor]]:
     model = policy.model
     if list(columns) == [OBS]:
-        adapter = policy if isinstance(policy, Adapter) else adapter_for(model)
-        return adapter._inputs_for(policy, columns[OBS]), []
+        return adapter_of(policy)._inputs_for(policy, columns[OBS]), []
     states = [x for name, x in columns.items() if name.startswith("state_in_")]
     others = {name: x for name, x in columns.items() if not name.startswith("state_in_")}
     lengths = tf.ones(tf.shape(tree.flatten(columns[OBS])[0])[:1], tf.int32)

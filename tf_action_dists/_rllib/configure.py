@@ -128,7 +128,8 @@ def configure(
         settings.action_mask = action_mask
     flags = {"record_parts": record_parts, "fast": fast, "normalize_values": normalize_values}
     flags |= {"diagnose": diagnose, "self_play": self_play, "central_critic": central_critic}
-    for what, flag in (flags | {"row_attention": row_attention}).items():
+    flags["row_attention"] = row_attention
+    for what, flag in flags.items():
         if flag is not None:
             setattr(settings, what, searches.each(bool, flag))
     if wrappers is not None:

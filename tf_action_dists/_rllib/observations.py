@@ -35,7 +35,7 @@ def candidates_for(config: ParsedConfig, obs_space: Space, head: ActionHead) -> 
     encoded = _encoding(config, original(obs_space), flattens=True)
     encoded.shape = (encoded.width,)
     found = Candidates(encoded, head, mask.key if mask else None, others)
-    fixed = [found.axis(part, part.length).fixed for part in found.leaves]
+    fixed = list(map(found.fixed_actions, found.leaves))
     if settings.fixed_actions not in (0, *fixed):
         raise ValueError(
             f"fixed_actions={settings.fixed_actions}, but {found.leaves[0].rule} has {fixed[0]} "

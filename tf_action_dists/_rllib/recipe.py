@@ -17,6 +17,7 @@ from .. import _names, _spaces
 from .._agent import images
 from .._families import FullFamily
 from .._heads import HeadSpec
+from .._heads.rules import OVER_ROWS
 from .._types import Dist, Options, Space
 from .configure import configure
 from .envs import make_env
@@ -90,7 +91,7 @@ class _Task(NamedTuple):
 
     @property
     def has_rows(self) -> bool:
-        return bool(self.settings.get("picks") or self.settings.get("for_each"))
+        return names_rows(self.settings)
 
     @property
     def model(self) -> dict[str, Any]:
@@ -244,6 +245,10 @@ def _model_for_game(observed: Space) -> dict[str, Any]:
     side = min(4, *(shape[axis] for shape in shapes for axis in images.spatial_axes(shape)))
     layers = {"conv_filters": [[64, side, 1]], "fcnet_hiddens": [], "post_fcnet_hiddens": [128]}
     return MODEL | layers | {"vf_share_layers": True}
+
+
+def names_rows(settings: Options) -> bool:
+    return any(map(settings.get, OVER_ROWS))
 
 
 def sees_images(observed: Space | None) -> bool:

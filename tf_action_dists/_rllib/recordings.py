@@ -90,9 +90,11 @@ class Translator:
         if not (candidates := self.agent.candidates):
             return found
         for i, part in enumerate(candidates.head.parts):
-            if part.over and not part.is_pick and part.family.is_finite:
+            if not part.over or part.is_pick or not part.family.is_finite:
+                continue
+            if (table := candidates.rows[part.key].nodes).count is not None:
                 # An expert may leave anything in an absent row, which the policy could not emit.
-                present = candidates.rows[part.key].nodes.present(self.observations(c))
+                present = table.present(self.observations(c))
                 present = present.reshape(*present.shape, *[1] * (found[i].ndim - 2))
                 first = part.leaf.low.reshape(part.leaf.shape).astype(found[i].dtype)
                 found[i] = np.where(present, found[i], first)

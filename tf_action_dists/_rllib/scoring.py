@@ -18,7 +18,7 @@ from .._demonstrations.trajectory import Columns
 from .._heads import head_for
 from .._numerics.ops import IMPOSSIBLE
 from .._spaces.masks import flat_sizes
-from .adapter import Adapter, adapter_for
+from .adapter import adapter_of
 from .agents import agent_of
 from .config.settings import ParsedConfig
 from .loading import unwrapped
@@ -45,8 +45,7 @@ class Scorer:
     def __init__(self, policy: Policy, spec: BehaviorSpec) -> None:
         self._policy = policy = _policy_of(policy)
         self._translator, self._spec = Translator(policy, spec), spec.action_spec
-        adapter = policy if isinstance(policy, Adapter) else adapter_for(policy.model)
-        if (head_spec := adapter._head_spec(ParsedConfig(policy.config))) is None:
+        if (head_spec := adapter_of(policy)._head_spec(ParsedConfig(policy.config))) is None:
             raise ValueError(
                 "Scoring needs a policy with this package's distributions, or RLlib's."
             )

@@ -6,6 +6,7 @@ from .tree import (
     check_depth,
     check_size,
     children,
+    is_repeated,
     leaves,
     map_leaves,
     pack,

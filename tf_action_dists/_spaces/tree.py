@@ -25,6 +25,11 @@ def children(space: Space | None) -> dict[Any, Space] | None:
     return None
 
 
+def is_repeated(space: Space) -> bool:
+    """Whether it is RLlib's `Repeated`. Asking so spares Ray's import."""
+    return hasattr(space, "child_space")
+
+
 def _parts(space: Space | None) -> Iterable[Space] | None:
     is_one_of = isinstance(space, gym.spaces.OneOf)
     if not (is_one_of or isinstance(space, (gym.spaces.Dict, gym.spaces.Tuple))):

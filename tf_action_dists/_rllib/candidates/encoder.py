@@ -18,24 +18,21 @@ from ray.rllib.models.utils import get_activation_fn
 
 from ..._agent import Candidates
 from ..._agent.rows import Rows, Table
+from ..._numerics import shapes
 from ..._numerics.shapes import dims
 from ..networks import image_network
 from ..types import Config
 
 MOST_ATTENDED = 1024
 _HEADS, _HEAD_SIZE = 4, 16
-# With room for this many rows, computing only those of a batch's longest observation gains more
-# than XLA, which needs fixed shapes.
+# With room for this many rows, only those of a batch's longest observation are computed. That rules
+# out XLA, which needs fixed shapes, so smaller tables are computed whole.
 _TRIMMED = 64
 Activation = Callable[[tf.Tensor], tf.Tensor]
 
 
 def activation_of(name: str | None) -> Activation:
     return get_activation_fn(name, "tf") or tf.identity
-
-
-def _shape(x: tf.Tensor) -> list[int | tf.Tensor]:
-    return [n or tf.shape(x)[i] for i, n in enumerate(dims(x))]
 
 
 class Dense(tf.Module):
@@ -57,7 +54,7 @@ class Dense(tf.Module):
             kernel, rest = tf.split(kernel, [width, dims(shared)[1]])
             bias = (shared @ rest + bias)[:, None]
         y = tf.reshape(x, [-1, width]) @ kernel
-        return tf.reshape(y, [*_shape(x)[:2], dims(y)[1]]) + bias
+        return tf.reshape(y, [*shapes.sizes(x)[:2], dims(y)[1]]) + bias
 
 
 class Layers(tf.Module):
@@ -145,7 +142,7 @@ class _Messages(tf.Module):
         self.update = Dense(f"{name}_update", 3 * size + 2, size)
 
     def __call__(self, nodes: tf.Tensor, edges: Read) -> tf.Tensor:
-        (batch, rows, size), found = _shape(nodes), [nodes]
+        (batch, rows, size), found = shapes.sizes(nodes), [nodes]
         ends = tf.clip_by_value(tf.cast(edges.features[..., :2], tf.int32), 0, rows - 1)
         ends += rows * tf.range(batch)[:, None, None]
         for i, sender in enumerate(self.senders):
@@ -167,7 +164,7 @@ class _Attention(tf.Module):
         self.output = Dense(f"{name}_output", _HEADS * _HEAD_SIZE, size)
 
     def __call__(self, codes: list[tf.Tensor], reads: Sequence[Read]) -> list[tf.Tensor]:
-        lead = _shape(x := tf.concat(codes, 1))[:2]
+        lead = shapes.sizes(x := tf.concat(codes, 1))[:2]
         query, key, value = (
             tf.transpose(tf.reshape(part, [*lead, _HEADS, _HEAD_SIZE]), [0, 2, 1, 3])
             for part in tf.split(self.inputs(x), 3, 2)
@@ -177,7 +174,7 @@ class _Attention(tf.Module):
         scores += (tf.reshape(present, [lead[0], 1, 1, lead[1]]) - 1) * 1e9
         found = tf.transpose(tf.nn.softmax(scores) @ value, [0, 2, 1, 3])
         x += self.output(tf.reshape(found, [*lead, _HEADS * _HEAD_SIZE]))
-        ends = itertools.accumulate((_shape(code)[1] for code in codes), initial=0)
+        ends = itertools.accumulate((shapes.sizes(code)[1] for code in codes), initial=0)
         return [x[:, start:end] for start, end in itertools.pairwise(ends)]
 
 

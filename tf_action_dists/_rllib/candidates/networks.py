@@ -92,7 +92,7 @@ class _Scorer(tf.Module):
         for i, (part, roles) in enumerate(blocks):
             if part:
                 self.of_rows[str(i)] = _Outputs(f"{name}/row_outputs_{i}", sizes[-1], roles)
-            if fixed := candidates.axis(part, part.length).fixed if part else 1:
+            if fixed := candidates.fixed_actions(part) if part else 1:
                 every = np.tile(roles.ravel(), fixed)
                 self.of_summary[str(i)] = _Outputs(f"{name}/outputs_{i}", width, every)
 
@@ -116,7 +116,7 @@ class _Scorer(tf.Module):
             if table.count is not None and (flags := roles.ravel() == Role.ABSENCE).any():
                 y += tf.cast(~table.present(x), tf.float32)[..., None] * flags.astype(np.float32)
             if fixed := self.of_summary.get(str(i)):
-                shape = [-1, part.length - len(table), roles.size]
+                shape = [-1, candidates.fixed_actions(part), roles.size]
                 y = tf.concat([y, tf.reshape(fixed(summary), shape)], 1)
             if len(roles) > 1:
                 y = tf.transpose(tf.reshape(y, [-1, part.length, *roles.shape]), [0, 2, 1, 3])

@@ -72,7 +72,7 @@ def with_room(trained: Candidates, room: Sizes, edges: Sizes) -> tuple[Space, Sp
                 f"{part.length} rows that it was trained with."
             )
         acted[part.env.path] = _resized(
-            part.env, trained.axis(part, part.length).length(room), is_pick=part.is_pick
+            part.env, room[part.key] + trained.fixed_actions(part), is_pick=part.is_pick
         )
     return observed, _spaces.map_leaves(acted.get, trained.head.space)
 
