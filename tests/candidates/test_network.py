@@ -183,6 +183,13 @@ def test_a_mask_has_an_axis_for_a_picked_parent():
     assert_allclose(special.logsumexp(logps), 0, atol=1e-5)
 
 
+def test_rows_that_are_tuples_read_alike_as_lists_and_stacked():
+    observed = Repeated(spaces.Tuple([spaces.Box(0, 9, ())] * 2), 2)
+    encoding = Network(observed, spaces.Discrete(2), picks="observation").candidates.encoding
+    forms = [((1, 2), (3, 4)), ([1, 2], [3, 4]), (np.array([1, 3]), np.array([2, 4]))]
+    assert encoding(forms).tolist() == [[2, 1, 2, 3, 4]] * 3
+
+
 def test_the_filter_is_shared_among_the_present_rows():
     candidates = for_jobs("stacked", 6, spaces.Discrete(7), picks="jobs").candidates
     rng, legal = np.random.default_rng(0), np.ones(7)

@@ -163,7 +163,8 @@ class Repeated(Listed):
     def _columns(self, value: Array) -> list[Array] | None:
         """Give the values of each of the items' parts, if they are stacked in a nest."""
         is_tuple = isinstance(self.items.space, gym.spaces.Tuple) and isinstance(value, tuple)
-        if isinstance(value, Mapping) or (is_tuple and value and type(value[0]) is not tuple):
+        are_columns = is_tuple and value and not isinstance(value[0], (tuple, list))
+        if are_columns or isinstance(value, Mapping):
             return [functools.reduce(item, part.path, value) for part in self.items.parts]
         return None
 

@@ -66,7 +66,8 @@ class Lineup:
     def player(self, agent: Hashable, *, explore: bool) -> Player:
         """For the agent's next episode."""
         if agent not in self._players:
-            self._players[agent] = LoadedPolicy(self.policy_for(agent), self._rows.get(agent))
+            rows = self._rows.get(agent, self._rows.get(None))  # An env need not list its agents.
+            self._players[agent] = LoadedPolicy(self.policy_for(agent), rows)
         (loaded := self._players[agent]).reset()
         return lambda obs, reward: loaded(obs, explore=explore, reward=reward)
 
