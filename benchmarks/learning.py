@@ -1,9 +1,9 @@
 """Learning curves. Each finished run is kept, and a later call does only the others.
 
 "box" has the continuous families beside stock RLlib and Stable-Baselines3. "choices" has ordinal
-and subset, "masks" Taxi with and without its mask, "pixels" a catching game, and "dependent" the
-tasks of examples/. These are all PPO's. "replay" has the recipes of SAC and DQN, and "samples"
-counts the env steps that SAC and PPO need.
+and subset, "masks" Taxi with and without its mask, "pixels" a catching game, and "dependent" and
+"limits" the tasks of examples/. These are all PPO's. "replay" has the recipes of SAC and DQN, and
+"samples" counts the env steps that SAC and PPO need.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ import box_tasks
 import choice_tasks
 import dependent_tasks
 import learning_report
+import limit_tasks
 import mask_tasks
 import pixel_tasks
 import q_tasks
@@ -37,6 +38,7 @@ SUITES = {
     "box": (box_tasks, 100_000, 5),
     "choices": (choice_tasks, 30_000, 3),
     "masks": (mask_tasks, 60_000, 3),
+    "limits": (limit_tasks, 100_000, 5),
     "pixels": (pixel_tasks, 20_000, 3),
     "dependent": (dependent_tasks, 100_000, 5),
     "replay": (q_tasks, 30_000, 3),

@@ -24,10 +24,12 @@ FLOATS = {
     **{name: (BOX, name) for name in ("beta", "diag_gaussian", "squashed_gaussian", "von_mises")},
     **{name: (BOX, name) for name in ("truncated_gaussian", "mixture", "deterministic")},
     "narrow": (BOX, ("beta", {"initial_std": 0.1})),
+    "budget": (BOX, ("allocation", {"at_most": 1.5})),
     "shares": (Simplex((3,)), "dirichlet"),
 }
 CHOICES = {
     "bins": (BOX, "discretized"),
+    "units": (spaces.MultiDiscrete([3, 4, 2]), ("allocation", {"total": 3})),
     "bits": (BITS, "bernoulli"),
     "few": (BITS, ("subset", {"k": 2})),
     "one": (spaces.Discrete(4), ("categorical", {"temperature": 0.5})),

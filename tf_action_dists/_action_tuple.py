@@ -256,4 +256,7 @@ class ActionSpec:
             value = codec.to_action(leaf, value).reshape(-1, *leaf.shape)
             values.append(value if batched else value[0])
         nest = _spaces.pack(self._nest, values)
-        return nest if batched else one_of.to_env(self._nest, nest)
+        if not batched:
+            return one_of.to_env(self._nest, nest)
+        n = len(action.discrete)
+        return one_of.with_empties(self._nest, nest, lambda x: np.zeros((n, *x.shape), x.dtype))

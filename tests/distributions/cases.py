@@ -251,6 +251,27 @@ def subsets(k):
     return oracle
 
 
+def allocations(sizes, total, *, at_most=False, allowed=None):
+    """List every allocation, with the weight that the manual gives it. Values count from zero."""
+    allowed = [np.ones(n, bool) for n in sizes] if allowed is None else allowed
+    values = list(map(np.flatnonzero, allowed))
+    lowest, highest = (np.array([end(v) for v in values]) for end in (min, max))
+    moves, room = highest > lowest, min(total, highest.sum()) - lowest.sum()
+
+    def oracle(x):
+        logits, log_stds = np.split(np.asarray(x, float), 2)
+        shares = special.softmax([*np.where(moves, logits, -np.inf), 0 if at_most else -np.inf])
+        std = np.maximum(0.5 * max(room / (moves.sum() + at_most), 1) * np.exp(log_stds), 0.05)
+        each = np.array(list(itertools.product(*values)))
+        each = each[each.sum(1) <= total if at_most else each.sum(1) == total]
+        logs = stats.norm(lowest + room * shares[:-1], std).logpdf(each).sum(1)
+        found = Finite(dict(zip(map(tuple, each.tolist()), special.softmax(logs), strict=True)))
+        found.actions, found.logps = each, special.log_softmax(logs)
+        return found
+
+    return oracle
+
+
 @dataclasses.dataclass
 class Case:
     name: str
@@ -366,6 +387,14 @@ CASES = [
         "ordinal", spaces.MultiDiscrete([3, 4], start=[1, -2]), 4, peaks([3, 4], [1, -2]), "ordinal"
     ),
     bound("subset", spaces.MultiBinary(5), 5, subsets(2), "subset", k=2),
+    bound(
+        "allocation",
+        spaces.MultiDiscrete([3, 4, 2]),
+        6,
+        allocations([3, 4, 2], 3),
+        "allocation",
+        total=3,
+    ),
     bound("multi_action", NEST, 9, Nest),
 ]
 

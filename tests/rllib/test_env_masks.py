@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
+from tf_action_dists._rllib.env_masks import joined, with_mask
 
 import tf_action_dists as tfad
 from tests.rllib.envs import Bandit, Masked, Team
 from tests.rllib.training import built, sampled_envs, small_config
-from tf_action_dists._rllib.env_masks import joined, with_mask
 
 
 class Guarded(Bandit):

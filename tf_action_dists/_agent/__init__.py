@@ -10,4 +10,5 @@ from .decoding import Decoding
 from .encoding import Encoding, non_finite
 from .filter import Filter, RowFilter
 from .history import History, Recalled
+from .limits import LimitReader
 from .mask import MaskReader

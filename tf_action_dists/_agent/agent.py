@@ -14,12 +14,14 @@ from numpy.typing import ArrayLike, DTypeLike
 from .._heads import ActionHead, Distribution
 from .._spaces import arrays
 from .._types import Array, Tree
+from . import offers
 from .candidates import Candidates
 from .columns import ACTIONS, NOISE_IN, OBS, PREV_REWARDS, REWARDS, Columns
 from .decoding import Decoding
 from .encoding import Encoding
 from .filter import Filter
 from .history import History
+from .limits import LimitReader
 from .mask import MaskReader
 
 
@@ -44,6 +46,7 @@ class Agent:
         network: gives the masked inputs of the distribution and the new states, as tensors.
         head: None if the distribution is a class that was registered with RLlib itself.
         candidates: None unless some leaf is over the rows of the observation.
+        limits: None unless some leaf has bounds or a total.
     """
 
     encoding: Encoding
@@ -57,10 +60,27 @@ class Agent:
     step: PolicyStep
     decoding: Decoding
     candidates: Candidates | None = None
+    limits: LimitReader | None = None
 
     @property
     def mask_key(self) -> str | None:
         return self.mask.key if self.mask else None
+
+    @property
+    def offers(self) -> list[offers.Offer]:
+        """What it reads from its observations by name."""
+        names = (self.limits.bounds_key, self.limits.totals) if self.limits else (None, ())
+        return offers.named(self.mask_key, *names)
+
+    @property
+    def constraints(self) -> Candidates | LimitReader | None:
+        """It knows which actions a flat observation allows, beyond a mask alone."""
+        return self.candidates or (self.limits if self.limits and self.limits.reads else None)
+
+    def check(self, inputs: Columns) -> None:
+        """Refuse to act on filtered observations that leave a leaf no action."""
+        if constraints := self.constraints:
+            constraints.check(np.asarray(inputs[OBS]))
 
     def observe(self, rows: Sequence[Tree], *, update: bool = False) -> Tree:
         """The network's input for a list of observations as envs gave them."""

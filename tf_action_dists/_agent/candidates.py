@@ -7,7 +7,7 @@ import itertools
 import math
 import warnings
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -16,10 +16,11 @@ import tensorflow as tf
 from .. import _spaces
 from .._heads import ActionHead, Part, width_of
 from .._heads.masking import axes_of
-from .._spaces import masks
-from .._types import Array, Nest, Path
+from .._types import Array, Nest
 from . import images, rows
 from .encoding import Encoding, Repeated
+from .limits import LimitReader, Present
+from .mask import columns_by_leaf, nest_of
 from .rows import Rows, Table
 
 Sizes = Mapping[str, int]  # Each key has its number of rows.
@@ -57,24 +58,31 @@ class Candidates:
 
     Attributes:
         rows: by key. Any `Repeated` is among them.
-        context: the rest of the observation as a single row, without the mask and the images.
+        context: the rest of the observation as a single row, without the mask, limits and images.
         images: the space and the columns of each.
     """
 
     def __init__(
-        self, encoding: Encoding, head: ActionHead, mask_key: str | None, others: Collection[str]
+        self,
+        encoding: Encoding,
+        head: ActionHead,
+        mask_key: str | None,
+        others: Collection[str],
+        limits: LimitReader | None = None,
     ) -> None:
-        self.encoding, self.head, self.mask_key = encoding, head, mask_key
+        self.encoding, self.head, self.mask_key, self.limits = encoding, head, mask_key, limits
+        reserved = {(key,) for key in (mask_key, *(limits.keys if limits else ()))}
         self.leaves = [part for part in head.parts if part.over]
         ends = itertools.accumulate(part.width for part in encoding.parts)
         starts = {part: end - part.width for part, end in zip(encoding.parts, ends, strict=True)}
         users = dict.fromkeys(others, "max_rows") | {p.key: p.rule for p in self.leaves}
-        unmasked = {part: at for part, at in starts.items() if part.path[:1] != (mask_key,)}
+        unmasked = {part: at for part, at in starts.items() if part.path[:1] not in reserved}
         self.rows: dict[str, Rows] = {}
         for key, user in sorted(users.items()):
             path, space = rows.locate(encoding.space, key, user)
-            if path[:1] == (mask_key,):
-                raise ValueError(f"{user} needs rows of features, but {key!r} is the mask.")
+            if path[:1] in reserved:
+                what = "is the mask" if path[0] == mask_key else "holds limits"
+                raise ValueError(f"{user} needs rows of features, but {key!r} {what}.")
             self.rows[key] = rows.rows_at(path, space, unmasked, user)
         taken = {p for each in self.rows.values() for table in each.tables for p in table.parts}
         columns = {p: np.arange(at, at + p.width, dtype=np.int32) for p, at in starts.items()}
@@ -92,10 +100,9 @@ class Candidates:
         self.sizes = {key: len(each) for key, each in self.rows.items()}
         for leaf in self.leaves:
             self._check_length(leaf)
-        by_path = {p.path: x.reshape(1, *p.shape or (1,)) for p, x in columns.items() if not p.leaf}
         self.mask_width, self.masks = 0, list[LeafMask]()
         if mask_key:
-            self._find_masks(mask_key, by_path)
+            self._find_masks(mask_key)
 
     def _check_length(self, part: Part) -> None:
         size, is_choice = self.sizes[part.key], part.leaf.kind == "discrete"
@@ -121,17 +128,13 @@ class Candidates:
     def fixed_actions(self, part: Part) -> int:
         return part.length - self.sizes[part.key]
 
-    def _find_masks(self, key: str, columns: Mapping[Path, np.ndarray]) -> None:
-        """Share the numbers of the mask's entries out among the leaves, as its values would be."""
-        head, space = self.head, (_spaces.children(self.encoding.space) or {})[key]
-        each = [columns[path] for path, _ in _spaces.walk(space, (key,))]
-        flat = np.concatenate([x.ravel() for x in each])
-        self.mask_width, order, steps = len(flat), np.argsort(flat), head.structure.steps
-        places = _spaces.pack(space, (order[x - flat.min()] for x in each))
-        any_shape = not head.structure.is_independent
-        found = masks.by_leaf(
-            head.space, head.mask_sizes, places, strict=False, any_shape=any_shape
+    def _find_masks(self, key: str) -> None:
+        head, at = self.head, self.encoding.columns()
+        flat = np.concatenate(
+            [at[path].ravel() for path in sorted(p for p in at if p[:1] == (key,))]
         )
+        self.mask_width, order, steps = len(flat), np.argsort(flat), head.structure.steps
+        found = columns_by_leaf(self.encoding, head, key)
         for part, own in zip(head.parts, head.structure.scopes, strict=True):
             if (x := found.get(part.leaf.path)) is None:
                 continue
@@ -143,14 +146,14 @@ class Candidates:
                 axes = []
             is_joint = part.is_chained and x.shape[1 + len(axes) :] == part.leaf.branches
             axes += [self.axis(part, n) for n in (part.leaf.branches if is_joint else [entries])]
-            x = x.astype(int).reshape([axis.length(self.sizes) for axis in axes])
-            self.masks.append(LeafMask(part, x.min(), axes, flat[x]))
+            x = x.reshape([axis.length(self.sizes) for axis in axes])
+            self.masks.append(LeafMask(part, order[x - flat.min()].min(), axes, x))
         self.masks.sort(key=lambda mask: mask.start)
 
     # What a network reads.
 
     def features(self, key: str | None) -> np.ndarray:
-        """Give the columns of each row of a key, or of the context, with those of its mask."""
+        """Give the columns of each row of a key, or of the context, with its mask and limits."""
         found = [self.rows[key].nodes.columns if key else self.context.columns]
         for mask in sorted(self.masks, key=lambda mask: mask.part.leaf.path):
             over = [(i, axis) for i, axis in enumerate(mask.axes) if axis.key]
@@ -163,13 +166,21 @@ class Candidates:
                 found.append(x[cut:].reshape(1, -1))
             elif key == axis.key:
                 found.append(x[:cut].reshape(self.sizes[key], -1))
+        for place, (*ends, total) in self.limits.columns.items() if self.limits else ():
+            if ends[0] is not None and self.head.parts[place].key == (key or ""):
+                found += [x.reshape(len(found[0]), -1) for x in ends]
+            found += [total[None]] if total is not None and key is None else []
         return np.hstack(found)
 
+    def _present(self, x: Array) -> Present:
+        return {k: r.nodes.present(x) for k, r in self.rows.items() if r.nodes.count is not None}
+
     def masked(self, inputs: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-        """Write the mask and the absent rows of encoded observations into a head's inputs."""
-        present = {k: r.nodes.present(x) for k, r in self.rows.items() if r.nodes.count is not None}
+        """Write the mask, the absent rows and the limits of encoded observations into inputs."""
+        present, structure = self._present(x), self.head.structure
+        limited = self.limits and self.limits.limited(x, present)
         mask = self.nest([tf.gather(x, each.columns, axis=1) for each in self.masks])
-        return self.head.structure.masked(inputs, mask, is_observed=True, present=present)
+        return structure.masked(inputs, mask, is_observed=True, present=present, limited=limited)
 
     @functools.cached_property
     def width(self) -> int:
@@ -181,11 +192,7 @@ class Candidates:
 
     def nest(self, each: list[Array]) -> Nest:
         """Arrange a value for each of `masks` by the keys of their leaves."""
-        found: dict[object, Any] = {}
-        for mask, x in zip(self.masks, each, strict=True):
-            *outer, last = ("", *mask.part.leaf.path)
-            functools.reduce(lambda inner, key: inner.setdefault(key, {}), outer, found)[last] = x
-        return found.get("")
+        return nest_of({mask.part.leaf.path: x for mask, x in zip(self.masks, each, strict=True)})
 
     # Checks.
 
@@ -214,6 +221,8 @@ class Candidates:
 
     def check(self, x: Array) -> None:
         """Refuse to act on encoded observations that leave a leaf nothing to pick."""
+        if self.limits:
+            self.limits.check(x, self._present(x))
         for step in self.head.structure.steps:
             if step.part.is_pick and not step.conditions:
                 self._check_pick(step.part, x)
@@ -253,6 +262,10 @@ class Candidates:
                 ends = ends[:, 0] if part.has_like_rows else ends
             yield f"the kind and the bounds of '{leaf.name}'", (leaf.kind, ends.tolist())
         yield "the masked leaves", sorted(mask.part.leaf.name for mask in self.masks)
+        yield (
+            "the leaves with bounds",
+            [part.leaf.name for part in self.head.parts if part.has_bounds],
+        )
 
     def check_like(self, other: Candidates, who: str) -> None:
         """Refuse an env that differs in more than its numbers of rows."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping
+import itertools
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -11,8 +12,8 @@ import numpy as np
 import tree
 
 from .. import _spaces
-from .._spaces import arrays, codec, one_of
-from .._types import Array, Space, Tree
+from .._spaces import Leaf, arrays, codec, one_of
+from .._types import Array, Path, Space, Tree
 
 
 class _Leaf:
@@ -51,17 +52,35 @@ class _Leaf:
 
 
 class Decoding:
-    """It undoes `normalize_actions`, applies `clip_actions`, and gives each leaf its own dtype."""
+    """It undoes `normalize_actions`, applies `clip_actions`, and gives each leaf its own dtype.
 
-    def __init__(self, space: Space, *, rescales: bool, clips: bool, flattens: bool) -> None:
+    Args:
+        kept: the leaves that the policy emits in the env's units in any case.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        *,
+        rescales: bool,
+        clips: bool,
+        flattens: bool,
+        kept: Collection[Path] = (),
+    ) -> None:
         self.space, self.rescales, self.clips, self.flattens = space, rescales, clips, flattens
-        self.leaves = [_Leaf(part, rescales, clips) for _, part in _spaces.walk(space)]
-        self._nest, self._has_one_of = _spaces.pack(space, self.leaves), any(one_of.find(space))
+        self.kept, each = kept, _spaces.walk(space)
+        self.leaves = [_Leaf(part, rescales and path not in kept, clips) for path, part in each]
+        self._nest = _spaces.pack(space, self.leaves)
+        self._has_stand_ins = any(one_of.find(space)) or any(one_of.empties(space))
+
+    def as_emitted(self, leaf: Leaf) -> Leaf:
+        """Give an env's leaf in the policy's units."""
+        return leaf.normalized() if self.rescales and leaf.path not in self.kept else leaf
 
     def __call__(self, actions: Tree) -> list[Tree]:
         """An action for each env, which that env is free to overwrite."""
         rows = _rows(self._nest, actions)
-        return [one_of.to_env(self.space, x) for x in rows] if self._has_one_of else rows
+        return [one_of.to_env(self.space, x) for x in rows] if self._has_stand_ins else list(rows)
 
     def one(self, action: Tree) -> Tree:
         return self(tree.map_structure(lambda x: np.asarray(x)[None], action))[0]
@@ -83,7 +102,7 @@ class Decoding:
             return action
         values = map(np.asarray, _spaces.unpack(self.space, one_of.from_env(self.space, action)))
         own = [
-            codec.convert(x, leaf, leaf.normalized() if self.rescales else leaf)
+            codec.convert(x, leaf, self.as_emitted(leaf))
             for leaf, x in zip(_spaces.leaves(self.space), values, strict=True)
         ]
         return (
@@ -97,12 +116,15 @@ def _narrowed(x: np.ndarray) -> np.ndarray:
     return x.astype(np.int32) if x.dtype == np.int64 else x
 
 
-def _rows(leaves: Any, x: Tree) -> list[Tree]:
+def _rows(leaves: Any, x: Tree) -> Iterable[Tree]:
+    """A nest without leaves goes on for as long as the others do."""
     if type(leaves) is _Leaf:
-        return list(leaves(x))
+        return leaves(x)
+    if not leaves:
+        return itertools.repeat(type(leaves)())
     if type(leaves) is tuple:
-        return list(zip(*map(_rows, leaves, x), strict=True))
+        return zip(*map(_rows, leaves, x), strict=False)
     assert isinstance(x, Mapping)
     kind = collections.OrderedDict if type(x) is collections.OrderedDict else dict
-    parts = zip(*(_rows(leaves[key], part) for key, part in x.items()), strict=True)
-    return [kind(zip(x, values, strict=True)) for values in parts]
+    parts = zip(*(_rows(leaves[key], part) for key, part in x.items()), strict=False)
+    return (kind(zip(x, values, strict=True)) for values in parts)

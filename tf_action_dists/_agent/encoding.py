@@ -61,10 +61,12 @@ def non_finite(nest: object) -> str | None:
 
 
 class Part:
-    """A leaf of the observation. Its `width` counts its encoded values."""
+    """A leaf of the observation. Its `width` counts its encoded values, which are over `scale`."""
 
-    def __init__(self, path: Path, space: Space, *, is_centred: bool = False) -> None:
-        self.path, self.space, self.is_centred = path, space, is_centred
+    def __init__(
+        self, path: Path, space: Space, *, is_centred: bool = False, scale: float = 1.0
+    ) -> None:
+        self.path, self.space, self.is_centred, self.scale = path, space, is_centred, scale
         self.leaf = _spaces.leaf(space, path) if isinstance(space, _COUNTED) else None
         self.shape: tuple[int, ...] = space.shape or ()
         self.width = sum(self.leaf.branches) if self.leaf else math.prod(self.shape)
@@ -128,7 +130,9 @@ class Part:
                 x = (np.take if module is np else module.gather)(x, elements, axis=1)
             x = module.equal(x, values)
         x = arrays.cast(x, np.float32)
-        return (x - 128) / 128 if self.is_centred else x
+        if self.is_centred:
+            return (x - 128) / 128
+        return x if self.scale == 1 else x / self.scale
 
 
 class Listed(Part):
@@ -232,9 +236,21 @@ class Encoding:
         if self.shape is None:
             return self.parts[0].typed(x.reshape(-1, *self.parts[0].shape))
         x = x.reshape(-1, *self.shape).astype(np.float32, copy=False)
+        if any(part.scale != 1 for part in self.parts):
+            x = x / np.float32(
+                np.repeat(*zip(*((p.scale, p.width) for p in self.parts), strict=True))
+            )
         if centred := [part.path for part in self.parts if part.is_centred]:
             return np.where(self.marks(centred)[0], (x - 128) / 128, x)
         return x
+
+    def columns(self) -> dict[Path, np.ndarray]:
+        """Tell where each part lies in a flat row. Those of a Box have its shape."""
+        found, end = {}, 0
+        for part in self.parts:
+            own = np.arange(end, end := end + part.width, dtype=np.int32)
+            found[part.path] = own if part.leaf else own.reshape(part.shape)
+        return found
 
     def check_finite(self, obs: Tree) -> None:
         for part, values in zip(self.parts, self.by_part([obs]), strict=True):

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
+from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import tensorflow as tf
 
 from .. import _spaces
 from .._heads import ActionHead, width_of
-from .._types import Nest, Space
+from .._spaces import masks
+from .._types import Array, Nest, Path, Space
+from .encoding import Encoding
 
 
 class MaskReader:
@@ -42,3 +47,21 @@ class MaskReader:
     def __call__(self, obs: Mapping[str, Nest]) -> Nest:
         pairs = zip(_spaces.unpack(self._space, obs[self.key], "mask"), self._shapes, strict=True)
         return _spaces.pack(self._space, (tf.reshape(x, [-1, *shape]) for x, shape in pairs))
+
+
+def columns_by_leaf(encoding: Encoding, head: ActionHead, key: str) -> dict[Path, np.ndarray]:
+    """Share the mask's columns out among the leaves, as one row of its values would be."""
+    space, at = (_spaces.children(encoding.space) or {})[key], encoding.columns()
+    each = (np.atleast_1d(at[path])[None] for path, _ in _spaces.walk(space, (key,)))
+    nest, any_shape = _spaces.pack(space, each), not head.structure.is_independent
+    found = masks.by_leaf(head.space, head.mask_sizes, nest, strict=False, any_shape=any_shape)
+    return {path: x.astype(np.int32) for path, x in found.items()}
+
+
+def nest_of(by_path: Mapping[Path, Array]) -> Nest:
+    """Arrange values by the keys of their leaves."""
+    found: dict[object, Any] = {}
+    for path, x in by_path.items():
+        *outer, last = ("", *path)
+        functools.reduce(lambda inner, key: inner.setdefault(key, {}), outer, found)[last] = x
+    return found.get("")

@@ -6,15 +6,17 @@ Masks and actions are converted as NumPy arrays and as tensors alike.
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import tensorflow as tf
 
-from .._heads import Part
+from .._heads import Part, limits
 from .._numerics import shapes
 from .._spaces import arrays
 from .._types import Array, Nest
 from .candidates import Candidates, LeafMask, Sizes
+from .mask import nest_of
 
 
 def padded(x: Array, axis: int, more: int | tf.Tensor) -> Array:
@@ -51,6 +53,35 @@ def grown_mask(trained: Candidates, flat: Array, sizes: Sizes, room: Sizes) -> N
             x = join([grown, x[(*before, slice(cut, None))]], i) if axis.fixed else grown
         found.append(module.reshape(x, [-1, *(axis.length(room) for axis in mask.axes)]))
     return trained.nest(found)
+
+
+def bounds_by_leaf(trained: Candidates, obs: Mapping[str, Nest]) -> dict[int, list[np.ndarray]]:
+    """Give the low and the high of each leaf, for an env with any number of rows."""
+    if not (key := trained.limits and trained.limits.bounds_key):
+        return {}
+    given = limits.by_leaf(f"The value of {key!r}", trained.head.leaves, obs[key])
+    return {place: [np.asarray(x) for x in pair] for place, pair in given}  # type: ignore[union-attr]
+
+
+def rows_of_bounds(trained: Candidates, bounds: Mapping[int, list[np.ndarray]]) -> Sizes:
+    each = ((trained.head.parts[place], x) for place, pair in bounds.items() for x in pair)
+    return {part.key: len(x) for part, x in each if part.over and x.size > 1}
+
+
+def grown_bounds(room: Candidates, bounds: Mapping[int, list[np.ndarray]], sizes: Sizes) -> Nest:
+    """Lengthen them for the larger agent, which ignores those of absent rows."""
+
+    def grown(part: Part, x: np.ndarray) -> np.ndarray:
+        if not (part.over and x.size > 1):
+            return x
+        if len(x) != sizes[part.key]:
+            raise ValueError(f"The bounds have {len(x)} rows, but {part.key!r} {sizes[part.key]}.")
+        return padded(x, 0, part.length - len(x))
+
+    parts = room.head.parts
+    return nest_of(
+        {parts[i].leaf.path: [grown(parts[i], x) for x in xs] for i, xs in bounds.items()}
+    )
 
 
 def shrunk_action(part: Part, x: Array, sizes: Sizes, room: Sizes) -> Array:

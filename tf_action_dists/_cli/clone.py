@@ -7,7 +7,8 @@ import contextlib
 import math
 import sys
 import time
-from typing import Literal, TextIO
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, TextIO
 
 import numpy as np
 
@@ -25,6 +26,9 @@ from .run import Ruined, quiet, running, warnings_shown
 from .selection import Average, merit
 from .text import figure
 from .values import Value
+
+if TYPE_CHECKING:
+    from .._agent.offers import Offer
 
 _BATCH, _STEPS_PER_CHECK, _FEWEST_STEPS = 128, 25, 10
 _SECONDS_BETWEEN_SAVES = 30
@@ -44,7 +48,7 @@ class _Part(DemonstrationProvider):
 
 def run(args: argparse.Namespace) -> int:
     env_config, settings = _settings(args)
-    provider = load(args, **env_config)
+    provider = load(args, env_config, _offers(args, settings))
     spec, steps = provider.get_behavior_spec(), join(episodes := provider.pop_trajectories())
     usable, note = learnable(steps, spec.action_spec)
     if note:
@@ -93,7 +97,12 @@ def run(args: argparse.Namespace) -> int:
             config[KEY]["standardizes"] = True
             algo = build(config)
         policy, curve, stop.is_patient = algo.get_policy(), [], True
-        standardizing.fit(policy, lambda: Translator(policy, spec).observation_chunks(train))
+        translator = Translator(policy, spec)
+        standardizing.fit(policy, lambda: translator.observation_chunks(train))
+        validation, held_out = (
+            c.rows(translator.feasible(c, np.arange(len(c.reward)))[0])
+            for c in (validation, held_out)
+        )
         score, best, state = Scorer(policy, spec), -math.inf, policy.get_state()
         average = Average()
 
@@ -153,10 +162,19 @@ def _settings(args: argparse.Namespace) -> tuple[dict[str, Value], dict[str, Val
         from .overrides import Overrides
 
     keywords = "picks", "for_each", "fixed_actions", "max_rows", "row_attention", "given"
+    keywords += "only_if", "action_bounds"
     (overrides := Overrides(args.set, {})).refuse_others("clone", *keywords)
     if overrides.env_config and not args.env:
         raise ValueError("--set env_config needs --env.")
     return overrides.env_config, overrides.settings
+
+
+def _offers(args: argparse.Namespace, settings: dict[str, Value]) -> Sequence[Offer]:
+    if not settings:
+        return ()
+    from .._rllib.config.settings import Settings
+
+    return Settings(args.dist, settings, args.mask, settings.get("action_bounds")).offers
 
 
 def _mask(
@@ -167,7 +185,7 @@ def _mask(
     terminal: TextIO,
 ) -> str | Literal[False]:
     """The name under which the clone reads its mask, which an env must offer."""
-    from .._rllib.env_masks import offered
+    from .._rllib.env_offers import offered
 
     if name := args.mask or provenance(spec).mask_key:
         return name

@@ -6,17 +6,19 @@ import argparse
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import gymnasium as gym
 import numpy as np
 
+from .. import _spaces
 from .._action_tuple import ActionSpec
-from .._demonstrations.arrays import ArrayProvider
+from .._demonstrations.arrays import ArrayProvider, Spaces
 from .._demonstrations.local import notes_of
 from .._demonstrations.sources import as_provider
 from .._demonstrations.spec import observation_leaves, provenance
 from .._demonstrations.trajectory import breaks_mask, join
-from .._types import Space
+from .._types import Options, Space
 from ..demonstrations import (
     BehaviorSpec,
     DemonstrationProvider,
@@ -26,20 +28,41 @@ from ..demonstrations import (
 from . import envs
 from .text import shown
 
+if TYPE_CHECKING:
+    from .._agent.offers import Offer
 
-def load(args: argparse.Namespace, **env_config: object) -> DemonstrationProvider:
-    spaces = envs.spaces_of(args.env, args.wrappers, **env_config) if args.env else (None, None)
+
+def load(
+    args: argparse.Namespace, env_config: Options | None = None, offers: Sequence[Offer] = ()
+) -> DemonstrationProvider:
+    """The env's bounds and totals among `offers` are read as parts of the observations."""
+    spaces: Spaces = None, None
+    limits = [offer.name for offer in offers if offer.what != "mask"]
+    if args.env:
+        with envs.make(args.env, args.wrappers, **env_config or {}) as env:
+            spaces = _observing(env, offers) if limits else env.observation_space, env.action_space
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         warnings.simplefilter("ignore", DeprecationWarning)
         provider = as_provider(
-            args.path, spaces, args.mask, alignment=args.alignment, salvage=args.salvage
+            args.path,
+            spaces,
+            args.mask,
+            limits=limits,
+            alignment=args.alignment,
+            salvage=args.salvage,
         )
     for warning in caught:
         print(f"warning: {shown(warning.message)}", file=sys.stderr)
     if isinstance(provider, LocalDemonstrationProvider):
         _check_recording(args, provider.get_behavior_spec(), *spaces)
     return provider
+
+
+def _observing(env: gym.Env, offers: Sequence[Offer]) -> Space:
+    from .._rllib.env_offers import observing
+
+    return observing(env, offers, masks=False).observation_space
 
 
 def _is_flat(space: Space) -> bool:
@@ -52,7 +75,10 @@ def _check_recording(
 ) -> None:
     """A .demo file has spaces of its own, which arrays take from the env."""
     if observed is not None and acted is not None and _is_flat(observed):
-        ours = spec.action_spec, gym.spaces.flatdim(spec.observation_space)
+        recorded, keys = spec.observation_space, _spaces.children(observed) or {}
+        if "observation" not in keys:  # The recorder may have put limits beside the env's own.
+            recorded = (_spaces.children(recorded) or {}).get("observation", recorded)
+        ours = spec.action_spec, gym.spaces.flatdim(recorded)
         if ours != (ActionSpec.from_space(acted), gym.spaces.flatdim(observed)):
             raise ValueError(
                 f"{args.path} has {ours[1]} observed values and actions in {spec.action_space}, "

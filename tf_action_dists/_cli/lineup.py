@@ -12,7 +12,7 @@ import numpy as np
 from .. import _runs, _spaces
 from .._agent.candidates import Sizes
 from .._agent.encoding import check_space
-from .._rllib import action_spaces, env_masks, reading, twins
+from .._rllib import action_spaces, env_offers, reading, twins
 from .._rllib.agents import agent_of
 from .._rllib.config.settings import ParsedConfig, Settings
 from .._rllib.loading import LoadedPolicy
@@ -72,10 +72,10 @@ class Lineup:
         return lambda obs, reward: loaded(obs, explore=explore, reward=reward)
 
     def fitted(self, env: gym.Env) -> gym.Env:
-        """The env with the mask in its observations, or an error that says what differs."""
+        """The env with its offers in its observations, or an error that says what differs."""
         if not members.spaces_of(env):
             raise ValueError("A vector or external env cannot be played. Use tfad.load_policy.")
-        self.check(env := env_masks.with_mask(env, self.settings.action_mask))
+        self.check(env := env_offers.observing(env, self.settings.offers))
         return env
 
     def check(self, env: gym.Env, who: str = "The policy") -> None:
@@ -90,9 +90,9 @@ def _check_fit(policy: Policy, spaces: members.Spaces, who: str) -> Sizes | None
     ours, theirs = policy.action_space, action_spaces.for_policy(spaces.acted, config)
     if not (agent.candidates or _is_within(ours, theirs)):
         raise ValueError(f"{who} acts in {ours}, but the env takes {spaces.acted}.")
-    observed, mask = agent.encoding.space, agent.mask_key
-    if mask and mask not in getattr(spaces.observed, "spaces", ()):
-        raise ValueError(f"{who} needs the mask {mask!r}, which the env does not offer.")
+    observed = agent.encoding.space
+    for x in (x for x in agent.offers if x.name not in getattr(spaces.observed, "spaces", ())):
+        raise ValueError(f"{who} needs the {x.what} {x.name!r}, which the env does not offer.")
     if agent.candidates:
         return twins.sizes_in(policy, spaces.observed, theirs, who)
     check_space(spaces.observed)

@@ -18,6 +18,7 @@ _KEYWORDS: dict[str, Value] = {
     "given": {},
     "only_if": {},
     "action_mask": None,
+    "action_bounds": None,
     "picks": None,
     "for_each": None,
     "fixed_actions": 0,

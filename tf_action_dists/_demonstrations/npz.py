@@ -6,6 +6,7 @@ import math
 import pathlib
 import zipfile
 import zlib
+from collections.abc import Sequence
 
 import numpy as np
 import psutil
@@ -45,9 +46,9 @@ class _Checked(np.lib.npyio.NpzFile):
         return super().__getitem__(key)
 
 
-def read(path: pathlib.Path, mask: str | None) -> Table:
+def read(path: pathlib.Path, mask: str | None, limits: Sequence[str]) -> Table:
     try:
         with path.open("rb") as file, _Checked(file, allow_pickle=False) as arrays:
-            return from_arrays(str(path), arrays, mask)
+            return from_arrays(str(path), arrays, mask, limits)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise ValueError(f"{path} is damaged, or is not a .npz file: {error}.") from None

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import pathlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -21,16 +22,20 @@ from .records import Records
 from .spec import encode_observation, observation_leaves, space_to_json
 from .tables import Named, Tree
 
+Policy = Callable[[Any], Any]  # It takes an observation, and gives an action.
+
 
 def record_demonstrations(
     env: gym.Env | str,
-    policy: Callable[[Any], Any],
+    policy: Policy,
     path: str | os.PathLike[str],
     *,
     episodes: int = 1,
     max_steps: int | None = None,
     seed: int | None = None,
     action_mask: str | None = None,
+    action_bounds: str | None = None,
+    total: str | Sequence[str] = (),
     max_rows: Mapping[str, int] | None = None,
 ) -> pathlib.Path:
     """Run `policy(observation)` in `env`, or a new env of that id, and save the episodes.
@@ -43,6 +48,9 @@ def record_demonstrations(
         seed: for the first reset.
         action_mask: the key of the mask in a Dict observation, or else in the env's info. The mask
             is flat or a nest, and in an observation it may also have axes for a leaf's parents.
+        action_bounds: the name of each step's bounds. If they are in the info or come from a
+            method, they are recorded as a part of the observation.
+        total: the same, for the total of an allocation, or a list of such names.
         max_rows: `{key: rows}` for each Sequence or Graph that is observed. It is the number of
             rows that the env's actions have room for.
     """
@@ -53,6 +61,9 @@ def record_demonstrations(
     target = pathlib.Path(path).expanduser()
     with contextlib.ExitStack() as stack:
         made = stack.enter_context(gym.make(env)) if isinstance(env, str) else env
+        totals = [total] if isinstance(total, str) else total
+        if action_bounds or totals:
+            made, policy = _with_limits(made, policy, action_mask, action_bounds, totals)
         writer = _Writer(stack.enter_context(_atomically(target)), made, action_mask, max_rows)
         steps = 0
         for episode in range(episodes):
@@ -69,6 +80,23 @@ def record_demonstrations(
                 break
         writer.finish()
     return target
+
+
+def _with_limits(
+    env: gym.Env, policy: Policy, mask: str | None, bounds: str | None, totals: Sequence[str]
+) -> tuple[gym.Env, Policy]:
+    """Give an env that observes them, and a policy that still gets the env's own observations."""
+    from .._agent import offers
+
+    named, additions = offers.named(mask, bounds, totals), []
+    for offer in offers.named(None, bounds, totals):
+        if offers.holds(env.observation_space, offer.name):
+            continue
+        if offer.name not in (info := env.reset()[1]) and not offers.method_of(env, offer.name):
+            raise ValueError(f"The env has no {offer.name!r} in its observation, info or methods.")
+        env = wrapper = offers.Observing(env, offer, named, info)
+        additions.insert(0, wrapper.addition)
+    return env, lambda obs: policy(functools.reduce(lambda x, each: each.undo(x), additions, obs))
 
 
 @contextlib.contextmanager

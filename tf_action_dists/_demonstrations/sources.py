@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pathlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -55,10 +55,15 @@ def as_provider(
     spaces: Spaces = (None, None),
     mask: str | None = None,
     *,
+    limits: Sequence[str] = (),
     salvage: bool = False,
     alignment: str = "auto",
 ) -> DemonstrationProvider:
-    """A .demo file and a provider have spaces and masks of their own."""
+    """A .demo file and a provider have spaces and masks of their own.
+
+    Args:
+        limits: the names of bounds and totals. Arrays under those become parts of the observations.
+    """
     if isinstance(source, DemonstrationProvider):
         return source
     dataset: Any = source if minari.is_dataset(source) else None
@@ -78,10 +83,10 @@ def as_provider(
             own[1] if spaces[1] is None else spaces[1],
         )
     elif files:
-        title, tables = str(source), [npz.read(file, mask) for file in files]
+        title, tables = str(source), [npz.read(file, mask, limits) for file in files]
     elif isinstance(source, Mapping):
         title = "The arrays"
-        tables = [from_arrays(title, source, mask)]
+        tables = [from_arrays(title, source, mask, limits)]
     else:
         raise TypeError(
             "Expected a path or a DemonstrationProvider, a Minari dataset or a dict of arrays, not "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,12 +79,15 @@ def as_numbers(name: str, value: Tree) -> Tree:
     return x
 
 
-def _gathered(arrays: Mapping[str, Any], mask: str | None) -> tuple[dict[str, Named], list[str]]:
+def _gathered(
+    arrays: Mapping[str, Any], mask: str | None, limits: Sequence[str]
+) -> tuple[dict[str, Named], list[str]]:
     """By their roles. A key such as "obs/speed" is a part of a nest."""
     roles = {name: role for role, names in _SPELLINGS.items() for name in names}
     roles |= {mask.lower(): "masks"} if mask else {}
+    roles |= {name.lower(): f"limits {name!r}" for name in limits}
     found: dict[str, Named] = {}
-    unused, keys = [], {role: list[list[str]]() for role in _SPELLINGS}
+    unused, keys = [], {role: list[list[str]]() for role in roles.values()}
     for key in arrays:
         name, *path = str(key).split("/")
         if (role := roles.get(name.strip().lower())) is None:
@@ -194,9 +197,11 @@ def _with_finals(obs: Tree, later: Tree, ends: np.ndarray) -> Tree:
     return None if obs is None else np.insert(obs, ends, later[ends - 1], 0)
 
 
-def from_arrays(title: str, arrays: Mapping[str, Any], mask: str | None) -> Table:
+def from_arrays(
+    title: str, arrays: Mapping[str, Any], mask: str | None, limits: Sequence[str] = ()
+) -> Table:
     try:
-        found, unused = _gathered(arrays, mask)
+        found, unused = _gathered(arrays, mask, limits)
         of, rows = next(((n, len(x)) for n, x in arrays_in(found["actions"])), ("actions", 0))
         if not rows:
             raise ValueError(f"{of!r} has no rows")
@@ -218,6 +223,12 @@ def from_arrays(title: str, arrays: Mapping[str, Any], mask: str | None) -> Tabl
         for role, spare in (("actions", 0), ("rewards", 0), ("masks", finals)):
             if role in found:
                 check_length(found[role], rows, of, or_else=rows + spare if spare else -1)
+        for name in limits:
+            if named := found.get(f"limits {name!r}"):
+                check_length(named, rows, of, or_else=rows + finals)
+                has_names = isinstance(obs.value, Mapping) and {mask, *limits} & set(obs.value)
+                own = obs.value if has_names else {"observation": obs.value}
+                obs = Named(obs.name, {**own, name: named.value})
     except ValueError as error:
         raise ValueError(f"{title}: {error}.") from None
     parts = obs, found["actions"], found.get("masks"), found.get("rewards")

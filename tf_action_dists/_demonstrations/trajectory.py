@@ -11,7 +11,7 @@ import numpy as np
 from .. import _spaces
 from .._action_tuple import ActionSpec, ActionTuple, join_columns
 from .._spaces import one_of
-from .._spaces.conditions import OnlyIf, active_leaves, of_one_ofs
+from .._spaces.conditions import OnlyIf, active_elements, of_one_ofs
 from .observations import Rows, expanded, joined
 from .spec import BehaviorSpec
 
@@ -68,10 +68,8 @@ def active_columns(
     """Find the active continuous and discrete columns. By default, only OneOfs decide that."""
     space = one_of.as_tuples(spec.to_space())
     leaves = _spaces.leaves(space)
-    counts = active_leaves(
-        leaves, of_one_ofs(space) if conditions is None else conditions, c.discrete
-    )
-    each = [np.repeat(x[:, None], leaf.size, 1) for leaf, x in zip(leaves, counts.T, strict=True)]
+    conditions = of_one_ofs(space) if conditions is None else conditions
+    each = active_elements(leaves, conditions, c.discrete)
     return [half > 0 for half in join_columns(leaves, each)]
 
 

@@ -81,6 +81,10 @@ class JointClass(JointDistribution, TFActionDistribution):
         x, seed = head.masked(inputs, None), head.seed if seed is None else seed
         JointDistribution.__init__(self, head.structure, x, model, seed, validate)
 
+    def _action(self, values: list[tf.Tensor]) -> Any:
+        """RLlib is shown an empty Tuple for a Box with no elements."""
+        return self._pack(values)
+
     def _child(self, place: int, inputs: tf.Tensor) -> LeafDistribution:
         cls = class_for_part(self._structure.parts[place])
         return cls(inputs, self.model, validate=self._checks)

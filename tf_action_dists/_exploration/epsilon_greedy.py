@@ -25,7 +25,7 @@ class EpsilonGreedy(Process):
         self.epsilon = check_schedule(epsilon, "epsilon", 0, 1)
 
     def _suits(self, family: FullFamily) -> bool:
-        return family.leaf.is_bounded
+        return family.leaf.is_bounded or family.carries_bounds
 
     def _has_logp(self, covered: Sequence[FullFamily]) -> bool:
         return all(family.is_finite for family in covered)

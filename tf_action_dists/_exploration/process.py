@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from .. import _spaces
@@ -25,7 +27,8 @@ from .._heads import (
 )
 from .._numerics import noise
 from .._numerics.ops import add_logps, select, untransformed
-from .._numerics.shapes import as_tensor
+from .._numerics.shapes import as_tensor, dims, with_tail
+from .._spaces import Leaf
 from .._types import Nest, Path, Seed, Space, TensorLike
 from .schedule import check_number
 
@@ -221,15 +224,38 @@ def run(
     def act(places: list[int], node: Conditional) -> tf.Tensor:
         (place,) = places
         own = runs[processes[place]]
-        before = own.process._restart(node, states[place], is_init)
+        state, element = states[place], acting.element_of(dist, node)
+        if element is not None and state is not None:
+            state = tf.nest.map_structure(
+                lambda x: _element(x, rank, leaves[place], element), state
+            )
+        before = own.process._restart(node, state, is_init)
         action, after = own.act(node, before)
-        states[place] = tf.nest.map_structure(lambda a, b: select(explore, a, b), after, before)
+        state = tf.nest.map_structure(lambda a, b: select(explore, a, b), after, before)
+        if element is None:
+            states[place] = state
+        else:
+            of_elements.setdefault(place, {})[element] = state
         return select(explore, action, node.dist.deterministic_sample())
 
+    rank, leaves, of_elements = dist.inputs.shape.rank - 1, [p.leaf for p in parts], {}
     action = acting.traverse(dist, act)
+    for place, each in of_elements.items():
+        join = functools.partial(_joined, rank, leaves[place])
+        states[place] = tf.nest.map_structure(join, *(each[i] for i in sorted(each)))
     logp = add_logps([own.logp() for own in runs.values()])
     logp = select(explore, logp, tf.zeros_like(logp))
     return Explored(action, logp, acting.pack(dist, states))
+
+
+def _element(x: tf.Tensor, rank: int, leaf: Leaf, i: int) -> tf.Tensor:
+    """A state has the `rank` axes of the batch, then those of its leaf, and perhaps more."""
+    return x[(*[slice(None)] * rank, *map(int, np.unravel_index(i, leaf.shape)))]
+
+
+def _joined(rank: int, leaf: Leaf, *each: tf.Tensor) -> tf.Tensor:
+    tail = dims(each[0])[rank:]
+    return with_tail(tf.stack(each, rank), 1 + len(tail), [*leaf.shape, *tail])  # type: ignore[list-item]
 
 
 class _Run:

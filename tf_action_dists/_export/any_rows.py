@@ -26,6 +26,7 @@ class AnyRowsStep(ExportedStep):
     def __init__(self, trained: Candidates, agent: Agent, *, is_portable: bool) -> None:
         assert agent.candidates
         self._trained, self._room = trained, agent.candidates.sizes
+        self._axes = trained.limits.row_axes if trained.limits else {}
         self._keys = {
             part.path: key if table is rows.nodes else None
             for key, rows in trained.rows.items()
@@ -48,6 +49,7 @@ class AnyRowsStep(ExportedStep):
             else:
                 free = len(part.shape) * (varies and self._is_mask(part))
                 free = free or int(part.path in self._keys)
+                free = self._axes[part.path][1] + 1 if part.path in self._axes else free
                 yield Input(part.path, part.shape, self._input_type(part), free)
 
     def _encoded(self, given: Mapping[Path, tf.Tensor]) -> tf.Tensor:
@@ -59,6 +61,10 @@ class AnyRowsStep(ExportedStep):
             values[part.path], rows = _rows(room, given, is_counted=isinstance(part, Repeated))
             if key := self._keys[part.path]:
                 self._sizes[key] = rows
+        for path, (key, axis) in self._axes.items():
+            values[path] = resizing.padded(
+                given[path], axis + 1, self._room[key] - self._sizes[key]
+            )
         if name := trained.mask_key:
             each = [given[path] for path in sorted(p for p in given if p[:1] == (name,))]
             flat = [tf.reshape(tf.cast(x, tf.float32), [tf.shape(x)[0], -1]) for x in each]

@@ -5,7 +5,6 @@ class `DiagGaussian`. Adding such a file is all it takes to add a family.
 """
 
 from ._base import Family, Params
-from ._bounded import LARGEST_BOUND
 from ._full import Faults, FullFamily, as_full
 from ._options import check_positive, option_names
 from ._registry import AUTOMATIC, REGISTERED, built_in

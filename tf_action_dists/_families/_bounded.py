@@ -6,11 +6,9 @@ import functools
 
 import numpy as np
 
-from .._numerics.interval import Interval
+from .._numerics.interval import LARGEST_BOUND, Interval
 from .._spaces import Leaf
 from ._full import FullFamily
-
-LARGEST_BOUND = 1e37
 
 
 def check_float_range(leaf: Leaf) -> None:

@@ -6,14 +6,14 @@ import dataclasses
 import functools
 import math
 import numbers
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from .._numerics import masks, ops
-from .._numerics.interval import Interval
-from .._numerics.shapes import with_tail
+from .._numerics.interval import LARGEST_BOUND, Interval
+from .._numerics.shapes import dims, with_tail
 from .._spaces import Kind, Leaf, check_width
 from .._types import Options
 from ._base import Family, Params
@@ -34,6 +34,13 @@ _KIND_NAMES: dict[Kind, str] = {
 }
 
 
+class Extent(NamedTuple):
+    """How large the set of each row's feasible floats is."""
+
+    log_volume: tf.Tensor
+    dimensions: tf.Tensor
+
+
 @dataclasses.dataclass(frozen=True)
 class FullFamily(Family):
     """The built-in families subclass this, and a user's is wrapped in one.
@@ -48,11 +55,14 @@ class FullFamily(Family):
         traced: its methods run as traced functions in eager mode.
         is_circular: `low` meets `high`.
         appends_mask: its inputs have no room for a mask, so `mask` adds `mask_size` columns.
+        carries_bounds: its floats keep within bounds that follow its inputs.
+        shares_total: its elements add up to a `budget`.
     """
 
     annealed: ClassVar[str | None] = None
     stochastic = traced = True
     elementwise = distinct = scores_branches = is_users = is_circular = appends_mask = False
+    carries_bounds = shares_total = False
 
     def __post_init__(self) -> None:
         try:
@@ -146,6 +156,61 @@ class FullFamily(Family):
         """The highest index of each element."""
         last = (self.leaf.high - self.leaf.low).astype(np.int32)
         return last if np.ptp(last) else last[0]
+
+    # Limits are the bounds and the total of a step. Their columns go before those of a mask.
+
+    @property
+    def budget(self) -> float | str | None:
+        """What its elements add up to, or the name under which that comes with each step."""
+        return None
+
+    @property
+    def has_slack(self) -> bool:
+        """Whether its elements may add up to less than the budget."""
+        return False
+
+    @property
+    def largest_total(self) -> float:
+        return math.inf
+
+    @property
+    def limit_size(self) -> int:
+        return 2 * self.size * self.carries_bounds + (self.budget is not None)
+
+    @property
+    def input_widths(self) -> set[int]:
+        masks = 0, self.mask_size * self.appends_mask
+        return {self.width + limits + mask for limits in (0, self.limit_size) for mask in masks}
+
+    def own_limits(self, like: tf.Tensor) -> list[tf.Tensor]:
+        """Give the limits of a step that brings none, with the leading axes of `like`."""
+        found = []
+        if self.carries_bounds:
+            ends = np.clip([self.leaf.low, self.leaf.high], -LARGEST_BOUND, LARGEST_BOUND)
+            found += Interval(*ends).ends(like)
+        if self.budget is not None:
+            found.append(np.array([math.nan if isinstance(self.budget, str) else self.budget]))
+        return [tf.zeros_like(like[..., :1]) + x.astype(like.dtype.as_numpy_dtype) for x in found]
+
+    def limits_in(self, inputs: tf.Tensor) -> list[tf.Tensor]:
+        """Give the lows and the highs if it carries bounds, and then the total if it has one."""
+        if (dims(inputs)[-1] or 0) - self.width in (0, self.mask_size * self.appends_mask):
+            return self.own_limits(inputs)
+        sizes = [self.size] * 2 * self.carries_bounds + [1] * (self.budget is not None)
+        columns = tf.stop_gradient(inputs[..., self.width : self.width + self.limit_size])
+        return tf.split(columns, sizes, -1)
+
+    def row_bounds(self, inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor] | None:
+        """Give the Box that each row's actions fill, if that is not the leaf's own."""
+        return None
+
+    def extent(self, inputs: tf.Tensor) -> Extent | None:
+        """It is None if all rows have the same floats to choose from."""
+        return None
+
+    def leaving_out(self, p: Params, is_held: tf.Tensor) -> Params:
+        """Leave some elements out of the scores, if those have no column for each element."""
+        return p
 
     # Masks.
 

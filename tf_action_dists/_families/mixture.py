@@ -12,7 +12,7 @@ import tensorflow as tf
 from scipy import special
 
 from .._numerics import noise, truncation
-from .._numerics.ops import IMPOSSIBLE, clamp, clip, constant
+from .._numerics.ops import IMPOSSIBLE, clamp, clip, constant, indicator
 from .._numerics.special import HALF_LOG_2PI
 from ._bounded import check_float_range
 from ._centred import LARGEST_INPUT, Centred
@@ -31,6 +31,7 @@ class Components(NamedTuple):
     log_std: tf.Tensor
     cut: truncation.Cut | None  # It is None if the Box has no bound.
     like: tf.Tensor  # with the shape and type of an action
+    free: tf.Tensor | None  # It is 0.0 for an element that is left out of the scores.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,7 +112,12 @@ class Mixture(Centred):
         mean += constant(self._start[0], x)
         log_std = self.limited(log_std + constant(self._start[1], x))
         cut = truncation.cut(mean, log_std, *self._ends, inputs.dtype) if self.bounded else None
-        return Components(tf.nn.log_softmax(logits), mean, log_std, cut, inputs[:, : self.size])
+        free = constant(~self.leaf.fixed, x) if self.leaf.fixed.any() else None
+        like = inputs[:, : self.size]
+        return Components(tf.nn.log_softmax(logits), mean, log_std, cut, like, free)
+
+    def leaving_out(self, p: Components, is_held: tf.Tensor) -> Components:
+        return p._replace(free=indicator(~is_held, p.mean)[:, None])
 
     def _log_heights(self, p: Components, y: tf.Tensor) -> tf.Tensor:
         """log(weight × density) of each component, at centred points `[..., rows, 1, size]`."""
@@ -120,9 +126,7 @@ class Mixture(Centred):
         else:
             z = clip((y - p.mean) * tf.exp(-p.log_std), -_FAR, _FAR)
             each = -0.5 * z * z - (p.log_std + HALF_LOG_2PI)
-        if self.leaf.fixed.any():
-            each *= constant(~self.leaf.fixed, each)
-        return p.log_weights + tf.reduce_sum(each, -1)
+        return p.log_weights + tf.reduce_sum(each if p.free is None else each * p.free, -1)
 
     def logp(self, p: Components, x: tf.Tensor) -> tf.Tensor:
         y = self.centred(x, p.mean.dtype)

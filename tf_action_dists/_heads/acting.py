@@ -45,7 +45,14 @@ def traverse(
         structure.single_steps if is_apart else structure.acting_groups(key),  # type: ignore[arg-type]
         lambda node: choose([structure.steps[i].place for i in node.group], node),
     )
-    return dist._pack(dist._by_leaf(traversal.actions(nodes)))
+    return dist._action(dist._by_leaf(traversal.actions(nodes)))
+
+
+def element_of(dist: Distribution, node: Conditional) -> int | None:
+    """Tell which element of its leaf a step is, if `only_if` has split the leaf."""
+    structure = getattr(dist, "_structure", None)
+    is_split = structure and structure.parts[structure.steps[node.group[0]].place].is_split
+    return int(node.leaf.path[-1]) if is_split else None
 
 
 def pack(dist: Distribution, values: list[Any]) -> Any:

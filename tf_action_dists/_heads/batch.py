@@ -18,7 +18,7 @@ import tensorflow as tf
 
 from .._calls.traces import Traces, on_tensors
 from .._families import FullFamily, Params
-from .._families._pinned import Pinned
+from .._families._held import Pinned
 from .._numerics import noise, ops
 from .._numerics.shapes import dims, rows, unrows
 from .._spaces import codec
@@ -60,7 +60,7 @@ class Batch:
         self._keeps_params = not tf.executing_eagerly()
 
     @property
-    def _rows(self) -> tf.Tensor:
+    def rows(self) -> tf.Tensor:
         x = rows(self.inputs, dims(self.inputs)[-1] or self.kernels.width)
         return ops.widen(x, masks=self.family.has_logits)
 
@@ -68,7 +68,7 @@ class Batch:
     def params(self) -> Params:
         if self._params is not None:
             return self._params
-        x, option = self._rows, {}
+        x, option = self.rows, {}
         if self.annealed is not None:
             option = {str(self.family.annealed): tf.cast(self.annealed, x.dtype)}
         params = self._pinned.prepare(x, **option)
@@ -127,7 +127,7 @@ class Batch:
         """Give an action, and the log-probability that it will have once it is stored."""
         family, drawn, params = self._pinned, None, None
         if self.annealed is None:
-            drawn = family.quick_draw(self._rows, seed, many_rows=self.inputs.shape.rank > 2)
+            drawn = family.quick_draw(self.rows, seed, many_rows=self.inputs.shape.rank > 2)
         if drawn is None and self.family.is_users:
             x = self._legal(family.sample(params := self.params, seed))
             drawn = x, ops.as_columns(family.logp(params, x))
@@ -146,7 +146,7 @@ class Batch:
         return self.to_action(self._pinned.from_normal(self.params, self.from_action(z), seed))
 
     def mode(self) -> tf.Tensor:
-        x = self._pinned.quick_mode(self._rows)
+        x = self._pinned.quick_mode(self.rows)
         x = self._pinned.mode(self.params) if x is None else x
         return self.to_action(self._legal(x) if self.family.is_users else x)
 
@@ -155,7 +155,7 @@ class Batch:
 
         Any other index that the leaf lacks raises, since it would only ever score as impossible.
         """
-        leaf, inputs = self.family.leaf, self._rows
+        leaf, inputs = self.family.leaf, self.rows
         x = rows(x, leaf.size)
         if not leaf.is_discrete:
             safe = 1 / leaf.shape[-1] if leaf.kind == "simplex" else np.clip(0, leaf.low, leaf.high)

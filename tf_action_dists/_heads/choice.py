@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -14,7 +14,10 @@ import tensorflow as tf
 
 from .. import _names, _spaces
 from .._families import AUTOMATIC, REGISTERED, Family, FullFamily, as_full, built_in, option_names
+from .._families._held import Pinned
+from .._families._moving import Moving
 from .._families._padded import Padded
+from .._families.categorical import Categorical
 from .._spaces import Leaf, one_of
 from .._spaces.conditions import OnlyIf, of_one_ofs
 from .._types import Dist, Options, Path, Seed, Space
@@ -28,6 +31,7 @@ from .rules import Given, Over, Rule
 
 _SHARED_OPTIONS = ("validate", "seed")  # Every leaf takes these, and no family sees them.
 _CHAINED_KINDS = ("multi_discrete", "int_box")
+_WITHIN_BOUNDS = "truncated_gaussian"  # It has the inputs of the Gaussian that it stands in for.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +43,8 @@ class Part:
         env: the leaf in the env's units.
         is_chained: it is autoregressive, so each element is given those before it.
         over: the rows of the observation that it picks among, or has elements for.
+        is_split: `only_if` names some of its elements, so each is a step of its own.
+        has_bounds: bounds come with each step.
     """
 
     name: str = dataclasses.field(compare=False)
@@ -48,11 +54,38 @@ class Part:
     family: FullFamily
     is_chained: bool = False
     over: Over | None = None
+    is_split: bool = False
+    has_bounds: bool = False
+    is_automatic: bool = dataclasses.field(default=False, compare=False)
 
     @property
     def leaf(self) -> Leaf:
         """The leaf in the units that the head emits."""
         return self.family.leaf
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether it has a step for each element."""
+        return self.is_chained or self.is_split
+
+    @property
+    def is_limited(self) -> bool:
+        return self.has_bounds or self.family.budget is not None
+
+    def elements(self) -> list[Part]:
+        cls = self.cls if not self.leaf.is_discrete or "discrete" in self.cls.kinds else Categorical  # type: ignore[attr-defined]
+        options, found = {k: v for k, v in self.options.items() if k in option_names(cls)}, []
+        for i in range(self.leaf.size):
+            leaf = self.leaf.element(i)
+            if isinstance(self.family, Moving):
+                family: FullFamily = Moving(leaf, make_family(cls, Moving.unit(leaf), options))
+            elif leaf.fixed.all() and not leaf.is_discrete:
+                family = Pinned(leaf, make_family(cls, Pinned.freed(leaf), options))
+            else:
+                family = make_family(cls, leaf, options)
+            env = leaf if leaf.is_discrete else self.env.element(i)
+            found.append(Part(self.name, cls, self.options, env, family))
+        return found
 
     @property
     def key(self) -> str:
@@ -132,6 +165,7 @@ class HeadSpec:
         pins: false for an old policy, in which a fixed dimension is drawn like any other.
         bounded_box: what "auto" means for a float Box with finite bounds.
         model_config: for a user's class to size itself by.
+        bounded: the names of the leaves whose bounds come with each step.
         is_strict: refuse a rule that names what a space lacks.
     """
 
@@ -146,6 +180,7 @@ class HeadSpec:
     only_if: Sequence[Rule] = ()
     picks: Sequence[Rule] = ()
     for_each: Sequence[Rule] = ()
+    bounded: Collection[str] = ()
     is_strict: bool = True
 
     def parts(self, space: Space) -> tuple[Part, ...]:
@@ -162,11 +197,12 @@ class HeadSpec:
                 leaf = _spaces.leaf(each, below)
                 # A name for a whole OneOf is meant for its alternatives.
                 is_unnamed = choice == "auto" or (below != path and below in selectors)
-                chosen = _automatic(leaf, bounded_box) if is_unnamed else choice
-                group.append(self._part(leaf, chosen, {**self.options, **own}))
+                chosen = self._automatic(leaf, bounded_box) if is_unnamed else choice
+                part = self._part(leaf, chosen, {**self.options, **own})
+                group.append(dataclasses.replace(part, is_automatic=is_unnamed))
             check_options_used(group, own)
             parts += group
-        leaves = rules.Leaves([part.env for part in parts])
+        leaves = rules.Leaves(space)
         found = rules.over_rows(self.picks, self.for_each, leaves, is_strict=self.is_strict)
         for place, over in found.items():
             parts[place] = _over_rows(dataclasses.replace(parts[place], over=over))
@@ -175,13 +211,20 @@ class HeadSpec:
 
     def dependencies(self, space: Space) -> tuple[list[Given], list[OnlyIf]]:
         """Say how the leaves depend on each other, in a space with Tuples for its OneOfs."""
-        leaves = rules.Leaves(_spaces.leaves(space))
+        leaves = rules.Leaves(space)
         given, only_if = (
             [rule for rule in found if self.is_strict or leaves.fit(what, rule)]
             for what, found in (("given", self.given), ("only_if", self.only_if))
         )
         conditions = [rules.only_if(rule, leaves) for rule in only_if] + of_one_ofs(space)
         return [rules.given(rule, leaves) for rule in given], conditions
+
+    def _automatic(self, leaf: Leaf, bounded_box: str) -> str:
+        if leaf.kind == "box" and leaf.name in self.bounded:
+            return _WITHIN_BOUNDS if bounded_box == AUTOMATIC["box"] else bounded_box
+        if leaf.kind == "box" and leaf.is_bounded and not leaf.fixed.all():
+            return bounded_box
+        return AUTOMATIC[leaf.kind]
 
     def _part(self, env: Leaf, choice: str | type, offered: Options) -> Part:
         cls, leaf = self._class(choice), env.normalized(pin=self.pins) if self.normalized else env
@@ -192,12 +235,29 @@ class HeadSpec:
                 f"{choice} cannot serve {env}. It needs MultiDiscrete or an integer Box. Between "
                 "the leaves of a nest, use given=."
             )
-        if issubclass(cls, Family):
-            family = make_family(cls, leaf, given)
+        name, has_bounds = (
+            choice if isinstance(choice, str) else cls.__name__,
+            env.name in self.bounded,
+        )
+        if env.kind == "box" and (has_bounds or getattr(cls, "shares_total", False)):
+            if env.dtype == np.float16:
+                raise ValueError(f"float16 is too coarse to keep {env} within a step's limits.")
+            # RLlib's rescaling rounds, which could take an action past its limits.
+            leaf = dataclasses.replace(env, is_kept=self.normalized)
+        if not issubclass(cls, Family):
+            family: FullFamily = Custom.around(cls, leaf, given, self.model_config)
+        elif has_bounds and env.kind == "box":
+            family = _within_bounds(cls, leaf, given)
         else:
-            family = Custom.around(cls, leaf, given, self.model_config)
-        name = choice if isinstance(choice, str) else cls.__name__
-        return Part(name, cls, options, env, family, is_chained)
+            family = make_family(cls, leaf, given)
+        rules_out = family.is_finite and family.mask_size and not family.distinct
+        if has_bounds and not (family.carries_bounds or rules_out):
+            raise ValueError(
+                f"{name} cannot keep {env} within bounds for each step. For floats use "
+                "truncated_gaussian, beta, squashed_gaussian, mixture, von_mises, discretized or "
+                "allocation, and for whole numbers any family with a mask entry for each value."
+            )
+        return Part(name, cls, options, env, family, is_chained, has_bounds=has_bounds)
 
     def _class(self, choice: str | type) -> type:
         if isinstance(choice, type):
@@ -239,7 +299,11 @@ def _over_rows(part: Part) -> Part:
                 f"{part.rule} cannot use {part.name}. It needs a Discrete with categorical, a "
                 "MultiDiscrete with dist='slate', or a MultiBinary with dist=('subset', {'k': k})."
             )
+        if part.has_bounds:
+            raise ValueError(f"{part.rule} takes no bounds, since its values are places of rows.")
         return part
+    if family.budget is not None and part.env.low.any():
+        raise ValueError(f"{part.rule} needs a low of 0, so that an absent row takes no share.")
     if not (leaf.shape and family.input_blocks) or family.distinct or part.is_chained:
         raise ValueError(
             f"{part.rule} cannot use {part.name}. It needs a MultiDiscrete, a MultiBinary or a Box "
@@ -247,7 +311,37 @@ def _over_rows(part: Part) -> Part:
         )
     if leaf.is_discrete and np.ptp(np.reshape(leaf.branches, (part.length, -1)), 0).any():
         raise ValueError(f"{part.rule} needs the same number of values in each row.")
-    return part if family.mask_size else dataclasses.replace(part, family=Padded(leaf, family))
+    if family.mask_size or family.carries_bounds:  # These can hold an absent row by themselves.
+        return part
+    return dataclasses.replace(part, family=Padded(leaf, family))
+
+
+def _within_bounds(cls: type[Family], leaf: Leaf, options: Options) -> FullFamily:
+    """Only a density over a whole Box is stretched. A Gaussian's clipped tails would be none."""
+    if getattr(cls, "shares_total", False) or "simplex" in cls.kinds:
+        return make_family(cls, leaf, options)
+    family = make_family(cls, Moving.unit(leaf), options)
+    if family.fills_box and family.bounded and 0 < family.stochastic * family.max_entropy < np.inf:
+        return Moving(leaf, family)
+    return make_family(cls, leaf, options)
+
+
+def split(parts: Sequence[Part], conditions: Sequence[OnlyIf]) -> tuple[Part, ...]:
+    """Mark the leaves of which `only_if` names elements."""
+    found = list(parts)
+    named = [rule.children[0] for rule in conditions if rule.elements]
+    for place in named + [rule.decider for rule in conditions if rule.deciding]:
+        part, family = parts[place], parts[place].family
+        family = family.family if isinstance(family, Moving) else family
+        is_choices = part.leaf.kind in _CHAINED_KINDS and family.defines("branch_logits")
+        if part.over or family.distinct or not (family.elementwise or is_choices):
+            raise ValueError(
+                f"only_if names an element of {part.env}, which needs a Box or a MultiDiscrete "
+                f"whose elements are independent, and not {part.rule or part.name}"
+                f"{' which is over rows' * bool(part.over)}."
+            )
+        found[place] = dataclasses.replace(part, is_split=True)
+    return tuple(found)
 
 
 def make_family(cls: type[Family], leaf: Leaf, options: Options) -> FullFamily:
@@ -272,12 +366,6 @@ def frozen(value: Any) -> Any:
 def has_fixed_dimension(space: Space) -> bool:
     leaves = _spaces.leaves(one_of.as_tuples(space))
     return any(leaf.kind == "box" and leaf.fixed.any() for leaf in leaves)
-
-
-def _automatic(leaf: Leaf, bounded_box: str) -> str:
-    if leaf.kind == "box" and leaf.is_bounded and not leaf.fixed.all():
-        return bounded_box
-    return AUTOMATIC[leaf.kind]
 
 
 def _options_of(cls: type) -> list[str]:

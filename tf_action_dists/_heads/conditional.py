@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._families import AUTOMATIC, FullFamily, built_in
+from .._families._full import Extent
 from .._numerics import masks, noise, ops, shapes
 from .._spaces import Leaf
 from .batch import Batch, kernels_of
@@ -72,7 +73,16 @@ class Conditional:
     def project(self, action: tf.Tensor) -> tf.Tensor:
         """Give the nearest action inside the leaf's Box, or on a circle the same angle."""
         batch = self.dist._batch
-        return batch.to_action(self.family.into_box(batch.from_action(action)))
+        x, ends = batch.from_action(action), self.row_bounds()
+        return batch.to_action(ops.clamp(x, *ends) if ends else self.family.into_box(x))
+
+    def row_bounds(self) -> tuple[tf.Tensor, tf.Tensor] | None:
+        """Give `[rows, size]` of the lows and the highs, if they come with each step."""
+        return self.family.row_bounds(self.dist._batch.rows)
+
+    def extent(self) -> Extent | None:
+        found = self.family.extent(self.dist._batch.rows)
+        return found and Extent(*map(self.dist._batch.unrows, found))
 
     def from_normal(self, z: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         """Give the draw that this standard normal noise leads to."""
@@ -103,10 +113,11 @@ class Conditional:
 
     def uniform_draw(self, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Give a uniform action and its logp. A Box with an infinite bound gives its own draw."""
-        leaf = self.leaf
-        if not (self.family.fills_box and leaf.is_bounded):
+        leaf, ends, extent = self.leaf, self.row_bounds(), self.extent()
+        if not (self.family.fills_box and (leaf.is_bounded or ends)):
             source = self.dist if self.family.fills_box else self.uniform(seed)
             return source.sample(), source.sampled_action_logp()
         u = noise.uniform(self.dist._batch.from_action(self.dist.deterministic_sample()), seed)
-        action = ops.constant(leaf.low, u) * (1 - u) + ops.constant(leaf.high, u) * u
-        return self.project(action), self.zeros() - leaf.log_volume
+        low, high = ends or (ops.constant(leaf.low, u), ops.constant(leaf.high, u))
+        log_volume = extent.log_volume if extent else leaf.log_volume
+        return self.project(low * (1 - u) + high * u), self.zeros() - log_volume

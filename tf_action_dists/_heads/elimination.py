@@ -130,7 +130,7 @@ class Grids:
     def _inputs(self, i: int, plan: Plan) -> tf.Tensor:
         traversal, steps, scope = self._traversal, self._steps, plan.scopes[i]
         if scope == steps[i].parents and not (i in traversal.carried or plan.inactive & set(scope)):
-            return traversal.table(i)
+            return traversal.with_limits(i, traversal.table(i))
         rows = tf.stack([tf.shape(traversal.inputs)[0], 1, 1])
         values = {p: tf.tile(x[None], rows) for p, x in grids.values_of(steps, scope).items()}
 
@@ -139,6 +139,7 @@ class Grids:
                 inputs = links.row_of(steps, traversal.table(p), steps[p].parents, values)
             else:
                 inputs = tf.tile(traversal.table(p), [1, size(steps, scope), 1])
+            inputs = traversal.with_limits(p, inputs)
             if p not in traversal.carried:
                 return inputs
             allowed = traversal.allowed(p, values)

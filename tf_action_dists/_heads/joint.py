@@ -15,7 +15,7 @@ from .. import _spaces
 from .._numerics import noise, ops, shapes
 from .._numerics.ops import add_logps, untransformed
 from .._numerics.shapes import dims, with_tail
-from .._spaces import Leaf
+from .._spaces import Leaf, one_of
 from .._types import Nest, Seed, Space
 from . import expectations
 from .batch import Batch
@@ -123,6 +123,13 @@ class JointDistribution(Distribution):
     def _pack(self, values: list[Any]) -> Any:
         return _spaces.pack(self.action_space, values)
 
+    def _action(self, values: list[tf.Tensor]) -> Any:
+        def zeros(box: Space) -> tf.Tensor:
+            shape = [*shapes.sizes(self.inputs)[:-1], *(box.shape or ())]
+            return tf.zeros(shape, box.dtype)
+
+        return one_of.with_empties(self.action_space, self._pack(values), zeros)
+
     def _is_columns(self, action: Nest) -> bool:
         return _spaces.children(self.action_space) is not None and not tree.is_nested(action)
 
@@ -159,11 +166,11 @@ class JointDistribution(Distribution):
             each = [shapes.broadcast_rows(x, inputs)[0] for x in each]
         actions: dict[int, tf.Tensor] = {}
         for part, own, x in zip(parts, self._structure.scopes, each, strict=True):
-            if part.is_chained and part.leaf.wraps:  # The leaves of its elements do not wrap.
+            if part.has_steps and part.leaf.wraps:  # The leaves of its elements do not wrap.
                 x = tf.math.floormod(tf.cast(x, tf.int64), 2 ** (8 * part.leaf.dtype.itemsize))
-            if part.is_chained:
+            if part.has_steps:
                 x = with_tail(x, x.shape.rank - inputs.shape.rank + 1, [len(own)])
-            pieces = tf.unstack(x, axis=-1) if part.is_chained else [x]
+            pieces = tf.unstack(x, axis=-1) if part.has_steps else [x]
             actions.update(zip(own, pieces, strict=True))
         return inputs, actions
 
@@ -171,7 +178,7 @@ class JointDistribution(Distribution):
         found = []
         for part, own in zip(self._structure.parts, self._structure.scopes, strict=True):
             x = actions[own[0]]
-            if part.is_chained:
+            if part.has_steps:
                 x = tf.cast(tf.stack([actions[i] for i in own], -1), part.leaf.dtype)
                 x = with_tail(x, 1, part.leaf.shape)
             found.append(x)
@@ -200,7 +207,7 @@ class JointDistribution(Distribution):
         return traversal, self._by_leaf(traversal.actions(traversal.drawn))
 
     def _build_sample_op(self) -> Any:
-        return self._pack(self._draw[1])
+        return self._action(self._draw[1])
 
     def _build_sampled_logp_op(self) -> tf.Tensor:
         if self._overrides("logp") or self._overrides("_build_sample_op"):
@@ -213,7 +220,8 @@ class JointDistribution(Distribution):
     @untransformed
     def deterministic_sample(self) -> Any:
         traversal = self._traversal()
-        return self._pack(self._by_leaf(traversal.actions(traversal.greedy(traversal.draw_groups))))
+        greedy = traversal.actions(traversal.greedy(traversal.draw_groups))
+        return self._action(self._by_leaf(greedy))
 
     def _repeated(self, n: int) -> Distribution:
         self._check_children("Drawing several at once")

@@ -38,7 +38,7 @@ class LeafDistribution(Distribution):
     ) -> None:
         self._leaf, self._batch, inputs = leaf, batch, batch.inputs
         family, width = batch.family, batch.kernels.width
-        if width_of(inputs) - width not in (0, family.appends_mask and family.mask_size):
+        if width_of(inputs) != width and width_of(inputs) not in family.input_widths:
             raise ValueError(
                 f"{family.title} needs inputs of width {width} for {leaf}, not {width_of(inputs)}."
             )

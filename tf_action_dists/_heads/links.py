@@ -11,8 +11,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import tensorflow as tf
 
-from .._families import LARGEST_BOUND
 from .._numerics import ops
+from .._numerics.interval import LARGEST_BOUND
 from .._numerics.shapes import dims, with_tail
 from .._spaces import Leaf, codec
 from .steps import RANK, Condition, Scope, Step, Steps

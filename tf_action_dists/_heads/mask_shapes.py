@@ -32,7 +32,7 @@ def _forms(steps: Steps, part: Part, own: Scope) -> list[_Form]:
     for parents in dict.fromkeys([(), axes_of(steps, steps[own[0]])]):
         axes = [n for i in parents for n in steps[i].leaf.branches]
         forms.append(_Form([*axes, part.family.mask_size], parents))
-        if len(own) > 1:
+        if len(own) > 1 and part.is_chained:
             forms.append(_Form([*axes, *part.leaf.branches], parents, is_joint=True))
     return sorted(forms, key=lambda form: len(form.tail))
 
@@ -114,5 +114,5 @@ def read(
     allowed = with_tail(allowed, rank, [size(steps, scope), entries])
     if form.is_joint or len(own) == 1:
         return [(own[-1], Mask(allowed, scope))]
-    pieces = tf.split(allowed, list(part.leaf.branches), -1)
+    pieces = tf.split(allowed, [steps[i].part.family.mask_size for i in own], -1)
     return [(i, Mask(piece, scope)) for i, piece in zip(own, pieces, strict=True)]

@@ -75,6 +75,8 @@ def _unfit(steps: Steps, scope: Scope, entries: int) -> str | None:
 
 def refusal(steps: Steps, step: Step, axes: Scope) -> str | None:
     """Say why its mask may not have these axes, if it may not."""
+    if axes and step.part.family.shares_total:
+        return "the look ahead cannot tell which values of its parents leave its total in reach."
     if unfit := _unfit(steps, axes, step.part.family.mask_size):
         return unfit
     for early, late in itertools.combinations(sorted(axes), 2):

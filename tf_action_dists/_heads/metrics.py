@@ -51,8 +51,9 @@ def by_leaf(
             with np.errstate(invalid="ignore"):
                 means = np.reshape(own[name], (len(places), -1)) / np.reshape(own["rows"], (-1, 1))
             for place, mean in zip(places, means, strict=True):
-                # An autoregressive leaf has the sum over its elements.
-                found[place][name] = found[place].get(name, 0.0) + mean
+                known = found[place].get(name)  # A leaf may have a step for each element.
+                join = np.add if name.endswith("entropy") else np.append
+                found[place][name] = mean if known is None else join(known, mean)
     for each in (each for each in found if "variance" in each):
         each["spread"] = np.sqrt(each.pop("variance"))
     return found
@@ -80,6 +81,8 @@ def _entropies(node: Conditional) -> dict[str, tf.Tensor]:
     found = {"entropy": node.dist.entropy()}
     if family.is_finite:
         found["max_entropy"] = node.uniform(noise.as_seed(0)).entropy()
+    elif extent := node.extent():
+        found["max_entropy"] = extent.log_volume
     elif np.isfinite(family.max_entropy):
         found["max_entropy"] = node.zeros() + family.max_entropy
     elif leaf.is_bounded:  # A Gaussian can exceed this, by draws that are then clipped.
@@ -96,6 +99,10 @@ def _spreads(node: Conditional) -> dict[str, tf.Tensor]:
     x = tf.reshape(tf.cast(node.dist.sample(_DRAWS), node.dtype), [_DRAWS, -1, *shape, leaf.size])
     x, low, high = tf.gather(x, free, axis=-1), leaf.low[free], leaf.high[free]
     half = np.where(np.isfinite(high - low), (high - low) / 2, 1.0)
+    if ends := node.row_bounds():  # Each row counts by its own range, and a fixed element by none.
+        low, high = (tf.reshape(tf.gather(end, free, axis=1), tf.shape(x)[1:]) for end in ends)
+        x = tf.math.divide_no_nan(2 * x - low - high, high - low)
+        low, high, half = -np.ones(len(free)), np.ones(len(free)), np.ones(len(free))
     apart = (x[1:] - x[:-1]) / constant(half, x)
     if family.is_circular:
         apart = (apart + 1) % 2 - 1

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _spaces
-from .._spaces import Leaf
+from .._spaces import Leaf, one_of
 from .._spaces.conditions import OnlyIf, Values
+from .._types import Space
 
 Keys = tuple[str, ...]
 Rule = tuple[Keys, Any]  # It has the keys of nested mappings, and the value that they lead to.
@@ -64,12 +66,36 @@ def _name(path: object) -> str:
 class Leaves:
     """The leaves of a space, with the places of those at or under each path."""
 
-    def __init__(self, each: Sequence[Leaf]) -> None:
-        self.each, self.below = each, dict[str, list[int]]()
-        for place, leaf in enumerate(each):
-            keys = _spaces.path_name(leaf.path).split("/")
+    def __init__(self, space: Space) -> None:
+        """`space` has Tuples for its OneOfs. A Box with no elements has a name, and no place."""
+        self.each, self.below = _spaces.leaves(space), dict[str, list[int]]()
+        places = [(leaf.path, [place]) for place, leaf in enumerate(self.each)]
+        for path, own in places + [(path, []) for path, _ in one_of.empties(space)]:
+            keys = _spaces.path_name(path).split("/")
             for end in range(len(keys)):
-                self.below.setdefault("/".join(keys[: end + 1]), []).append(place)
+                self.below.setdefault("/".join(keys[: end + 1]), []).extend(own)
+
+    def elements(self, what: str, name: str) -> tuple[list[int], range | None]:
+        """Give the leaves under a name, and the elements if it goes on with indices into one."""
+        for place, leaf in enumerate(self.each if name not in self.below else ()):
+            own = _spaces.path_name(leaf.path)
+            rest = name.removeprefix(f"{own or 'action'}/").split("/")
+            if (own and not name.startswith(f"{own}/")) or not all(map(str.isdecimal, rest)):
+                continue
+            index, shape = list(map(int, rest)), leaf.shape
+            if len(index) > len(shape) or any(i >= n for i, n in zip(index, shape, strict=False)):
+                raise Unknown(f"{what} names '{name}', but {leaf} has the shape {list(shape)}.")
+            count = math.prod(shape[len(index) :])
+            first = int(np.ravel_multi_index(index, shape[: len(index)])) * count
+            return [place], None if count == leaf.size else range(first, first + count)
+        return self.named(what, name), None
+
+    def knows(self, name: str) -> bool:
+        try:
+            self.elements("", name)
+        except Unknown:
+            return False
+        return True
 
     def named(self, what: str, name: str) -> list[int]:
         if name not in self.below:
@@ -152,15 +178,18 @@ def only_if(rule: Rule, leaves: Leaves) -> OnlyIf:
     """Mappings may nest on either side. The deciding leaf's path is as short as it can be."""
     keys, value = rule
     cuts = [("/".join(keys[:i]), "/".join(keys[i:])) for i in range(len(keys) - 1, 0, -1)]
-    fits = [cut for cut in cuts if all(name in leaves.below for name in cut)]
-    child, name = (fits or cuts)[0]
-    children, what = leaves.named("only_if", child), f"only_if, for '{child}',"
-    place, *more = leaves.named(what, name)
-    leaf = leaves.each[place]
-    if more or not leaf.is_discrete:
-        found = f"'{name}' holds several" if more else f"{leaf} is continuous"
+    child, name = next((cut for cut in cuts if all(map(leaves.knows, cut))), cuts[0])
+    (children, elements), what = leaves.elements("only_if", child), f"only_if, for '{child}',"
+    places, deciding = leaves.elements(what, name)
+    if len(places) != 1 or not leaves.each[places[0]].is_discrete:
+        found = f"'{name}' holds {'several' if places else 'none'}"
+        found = f"{leaves.each[places[0]]} is continuous" if len(places) == 1 else found
         raise ValueError(f"{what} needs a single discrete leaf to decide, but {found}.")
-    return OnlyIf(children, place, _indices(what, value, leaf))
+    if deciding and len(deciding) > 1:
+        raise ValueError(f"{what} needs one element or a whole leaf to decide, not '{name}'.")
+    leaf = leaves.each[places[0]]
+    values = _indices(what, value, leaf.element(deciding[0]) if deciding else leaf)
+    return OnlyIf(children, places[0], values, elements, deciding)
 
 
 def _indices(what: str, value: object, leaf: Leaf) -> Values:

@@ -1,7 +1,8 @@
 """The steps in which an action is chosen, and the model outputs that belong to each.
 
-A step is a leaf, or one element of an autoregressive leaf. Steps are numbered in the order in
-which they are chosen, and their outputs lie in the order of the leaves.
+A step is a leaf, or one element of a leaf that is autoregressive or of which `only_if` names
+elements. Steps are numbered in the order in which they are chosen, and their outputs lie in the
+order of the leaves and their elements.
 """
 
 from __future__ import annotations
@@ -13,12 +14,9 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-import gymnasium as gym
 import numpy as np
 
 from .. import _spaces
-from .._families import option_names
-from .._families.categorical import Categorical
 from .._spaces import Leaf
 from .._spaces.conditions import OnlyIf, Values
 from .choice import Part
@@ -112,35 +110,46 @@ def by_leaf(steps: Steps) -> list[Scope]:
     found: dict[int, list[int]] = {}
     for i, step in enumerate(steps):
         found.setdefault(step.place, []).append(i)
-    return [tuple(found[place]) for place in sorted(found)]
+    return [
+        tuple(sorted(found[place], key=lambda i: steps[i].leaf.path[-1:]))
+        for place in sorted(found)
+    ]
 
 
-def origins(step: Step) -> np.ndarray:
-    """Tell for each of its outputs which input of its family it is, or else give -1.
+def origins(step: Step, elements: int) -> np.ndarray:
+    """Tell for each of its outputs which input of its leaf's family it is, or else give -1.
 
-    The slopes of the inputs are numbered on from the family's width.
+    The slopes of the inputs are numbered on from the family's width. If the leaf has steps for
+    several `elements`, each has one input in each run of the family's.
     """
-    own, (table, slopes, *rest) = np.arange(step.part.family.width), step.blocks
+    own, (table, slopes, *rest) = np.arange(2 * step.part.family.width), step.blocks
+    inputs, sloped = np.split(own * elements + (int(step.leaf.path[-1]) if elements > 1 else 0), 2)
     return np.concatenate(
-        [np.resize(own, table), np.resize(own + len(own), slopes), np.full(sum(rest), -1)]
+        [np.resize(inputs, table), np.resize(sloped, slopes), np.full(sum(rest), -1)]
     )
 
 
 def plan(parts: Sequence[Part], given: Sequence[Given], only_if: Sequence[OnlyIf]) -> Steps:
-    parents, required = _by_child(len(parts), given, only_if)
-    _check_rows(parts, parents, required)
+    """Rules are about *units*, which are the leaves, or the elements of those that are split."""
+    each = [part.elements() if part.is_split else [part] for part in parts]
+    units, places = [x for own in each for x in own], [p for p, own in enumerate(each) for _ in own]
+    ends = np.cumsum([0, *map(len, each)]).tolist()
+    parents, required = _by_child(list(map(range, ends, ends[1:])), given, only_if)
+    for unit, place in enumerate(places):
+        parents[unit] += range(ends[place], unit) if parts[place].is_chained else ()
+    _check_rows(units, parents, required)
     steps: list[Step] = []
     scopes: dict[int, Scope] = {}
-    for place in _order(parts, [[*a, *b] for a, b in zip(parents, required, strict=True)]):
-        inherited = [c for i in required[place] for c in steps[scopes[i][0]].conditions]
-        own = [Condition(scopes[i], values) for i, values in required[place].items()]
-        conditions, first = _together(inherited + own, parts[place]), len(steps)
-        for part in _elements(parts[place]):
-            scope = union(*(scopes[i] for i in parents[place]), range(first, len(steps)))
+    for unit in _order(units, [union(a, *b) for a, b in zip(parents, required, strict=True)]):
+        inherited = [c for i in union(*required[unit]) for c in steps[scopes[i][0]].conditions]
+        own = [Condition(union(*map(scopes.__getitem__, k)), x) for k, x in required[unit].items()]
+        conditions, first = _together(inherited + own, whole := units[unit]), len(steps)
+        for part in whole.elements() if whole.is_chained else [whole]:
+            scope = union(*(scopes[i] for i in parents[unit]), range(first, len(steps)))
             rows = math.prod(steps[i].count * steps[i].leaf.is_discrete for i in scope)
             is_table = _is_table(part, [steps[i] for i in scope], rows)
-            steps.append(Step(place, part, scope, conditions, rows * is_table))
-        scopes[place] = tuple(range(first, len(steps)))
+            steps.append(Step(places[unit], part, scope, conditions, rows * is_table))
+        scopes[unit] = tuple(range(first, len(steps)))
     embedded = {i for step in steps if not step.rows for i in step.parents}
     steps = [dataclasses.replace(s, is_embedded=i in embedded) for i, s in enumerate(steps)]
     widest = max(steps, key=lambda step: sum(step.blocks))
@@ -160,12 +169,12 @@ def _is_table(part: Part, parents: Sequence[Step], rows: int) -> bool:
 
 
 def _check_rows(
-    parts: Sequence[Part], parents: list[list[int]], required: list[dict[int, Values]]
+    parts: Sequence[Part], parents: list[list[int]], required: list[dict[Scope, Values]]
 ) -> None:
     for child, own, deciders in zip(parts, parents, required, strict=True):
         for part in (parts[i] for i in own if parts[i].over and not parts[i].is_pick):
             raise ValueError(f"{part.rule} cannot be a parent, but {child.env} is given it.")
-        for part in (parts[i] for i in deciders if parts[i].over):
+        for part in (parts[i] for i in union(*deciders) if parts[i].over):
             raise ValueError(
                 f"{part.rule} cannot decide only_if for {child.env}, since its values are only the "
                 "places of rows. Let a leaf of its own decide."
@@ -173,21 +182,27 @@ def _check_rows(
 
 
 def _by_child(
-    count: int, given: Sequence[Given], only_if: Sequence[OnlyIf]
-) -> tuple[list[list[int]], list[dict[int, Values]]]:
-    """Give each leaf's parents, and the values that other leaves must take for it to be active."""
-    parents: list[list[int]] = [[] for _ in range(count)]
-    required: list[dict[int, Values]] = [{} for _ in range(count)]
+    units: Sequence[range], given: Sequence[Given], only_if: Sequence[OnlyIf]
+) -> tuple[list[list[int]], list[dict[Scope, Values]]]:
+    """Give each unit's parents, and the values that other units must take for it to be active."""
+
+    def among(places: Iterable[int], elements: range | None = None) -> Scope:
+        found = [unit for place in places for unit in units[place]]
+        return tuple(found[elements.start : elements.stop] if elements else found)
+
+    parents: list[list[int]] = [[] for _ in range(units[-1].stop)]
+    required: list[dict[Scope, Values]] = [{} for _ in parents]
     for children, own in sorted(given, key=lambda rule: -len(rule.children)):
-        for child in children:
-            parents[child] += own
-    for children, decider, values in only_if:
-        for child in children:
-            required[child][decider] = values & required[child].get(decider, values)
+        for child in among(children):
+            parents[child] += among(own)
+    for children, decider, values, elements, deciding in only_if:
+        key = among([decider], deciding)
+        for child in among(children, elements):
+            required[child][key] = values & required[child].get(key, values)
     return parents, required
 
 
-def _order(parts: Sequence[Part], needs: list[list[int]]) -> list[int]:
+def _order(parts: Sequence[Part], needs: list[Scope]) -> list[int]:
     """List the leaves that need no other, then those that need only these, and so on."""
     lengths = [part.leaf.size if part.is_chained else 1 for part in parts]
     depths: dict[int, int] = {}
@@ -220,14 +235,3 @@ def _together(conditions: list[Condition], part: Part) -> tuple[Condition, ...]:
     if not all(found.values()):
         raise ValueError(f"{part.env} would never be active: its conditions contradict each other.")
     return tuple(Condition(scope, found[scope]) for scope in sorted(found))
-
-
-def _elements(part: Part) -> list[Part]:
-    if not part.is_chained:
-        return [part]
-    options = {k: v for k, v in part.options.items() if k in option_names(Categorical)}
-    found = []
-    for i, (n, low) in enumerate(zip(part.leaf.branches, part.leaf.low, strict=True)):
-        leaf = _spaces.leaf(gym.spaces.Discrete(n, start=low), (*part.leaf.path, i))
-        found.append(Part(part.name, Categorical, part.options, leaf, Categorical(leaf, **options)))
-    return found

@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from .._numerics import ops
 from .._numerics.masks import as_allowed
-from .._numerics.shapes import Dims, dims
+from .._numerics.shapes import Dims, broadcast_rows, dims
 from .._spaces import masks
 from .._spaces.conditions import OnlyIf
 from .._types import Nest, Space
-from . import mask_shapes, rows
+from . import limits, mask_shapes, rows
 from .arguments import width_of
 from .choice import Part
+from .limits import Limit, Limits
 from .masking import Mask, Masking
 from .rules import Given
 from .steps import Group, Scope, by_leaf, plan, union
+
+
+class Pieces(NamedTuple):
+    """By step, the blocks of model outputs that are not empty, and what the inputs carry."""
+
+    blocks: dict[int, list[tf.Tensor]]
+    masks: dict[int, tf.Tensor]
+    limits: dict[int, tf.Tensor]
 
 
 class Structure:
@@ -30,6 +40,7 @@ class Structure:
         widths: the number of model outputs of each leaf.
         needs: for each step, those on which its distribution, its mask or its activity may depend.
         read: the steps that another needs.
+        limit_sizes: the columns of each step that carries its limits. They follow the masks' bits.
         is_independent: each leaf is one step that needs no other, and has room for its mask.
     """
 
@@ -49,8 +60,13 @@ class Structure:
         self.mask_sizes = {part.leaf.path: part.family.mask_size for part in parts}
         self.needs = [union(self.sources(i), step.deciders) for i, step in enumerate(steps)]
         self.read = set(union(*self.needs))
-        is_chained = any(part.is_chained for part in parts)
-        self.is_independent = not (self.read or self.masking.carried or is_chained)
+        sizes = {i: step.part.family.limit_size for i, step in enumerate(steps)}
+        self.limit_sizes = {i: n for i, n in sizes.items() if n}
+        self.extras = {0, self.masking.width, self.masking.width + sum(sizes.values())}
+        has_steps = any(part.has_steps for part in parts)
+        self.is_independent = not (
+            self.read or self.masking.carried or has_steps or any(sizes.values())
+        )
         self.is_validated = any(part.validates(None) for part in parts)
         self.signature = tuple((s.place, s.parents, s.conditions, s.rows) for s in steps)
         laid_out = [steps[i] for i in self.laid_out]
@@ -104,14 +120,16 @@ class Structure:
 
     # Model outputs and masks.
 
-    def split(self, x: tf.Tensor) -> tuple[dict[int, list[tf.Tensor]], dict[int, tf.Tensor]]:
-        """Give the blocks of each step that are not empty, and the masks that are carried."""
+    def split(self, x: tf.Tensor) -> Pieces:
         sizes = {i: list(filter(None, self.steps[i].blocks)) for i in self.laid_out}
-        extra = [n for n in [width_of(x) - self.width] if n]
-        widths = [n for own in sizes.values() for n in own] + extra
+        bits = min(extra := width_of(x) - self.width, self.masking.width)
+        carried = self.limit_sizes if extra > bits else {}
+        widths = [n for own in sizes.values() for n in own] + [bits] * (bits > 0)
+        widths += carried.values()
         pieces = iter(tf.split(x, widths, -1) if len(widths) > 1 else [x])
         blocks = {i: [next(pieces) for _ in own] for i, own in sizes.items()}
-        return blocks, self.masking.tables(next(pieces)) if extra else {}
+        masks = self.masking.tables(next(pieces)) if bits else {}
+        return Pieces(blocks, masks, dict(zip(carried, pieces, strict=True)))
 
     def read_masks(self, mask: Nest, batch: Dims | None) -> list[tuple[int, Mask]]:
         """Share a mask out among the steps. `batch` is None for the mask in an observation."""
@@ -124,6 +142,35 @@ class Structure:
             for pair in mask_shapes.read(self.steps, part, own, as_allowed(allowed), batch)
         ]
 
+    def _ruled_out(self, given: Limits) -> Iterator[tuple[int, Mask]]:
+        """Turn the bounds of leaves with listed values into masks."""
+        for place, (low, high, _) in given.items():
+            if low is not None and (part := self.parts[place]).family.is_finite:
+                allowed = limits.as_mask(*limits.values_of(part), low, high)[..., None, :]
+                sizes = [self.steps[i].part.family.mask_size for i in self.scopes[place]]
+                pieces = tf.split(allowed, sizes, -1) if len(sizes) > 1 else [allowed]
+                yield from zip(self.scopes[place], (Mask(x, ()) for x in pieces), strict=True)
+
+    def _limit_columns(self, i: int, limit: Limit, like: tf.Tensor) -> list[tf.Tensor]:
+        """`like` is a step's inputs, with any limits that they carry. Those given replace them."""
+        step, family = self.steps[i], self.steps[i].part.family
+        ends = list(limit[:2]) * family.carries_bounds
+        if self.parts[step.place].is_split and limit.low is not None:
+            ends = [x[..., int(step.leaf.path[-1]), None] for x in ends]
+        given = ends + [limit.total] * family.shares_total
+        if limit.total is None and width_of(like) == family.width:
+            self.refuse_missing_total(i)
+        own = family.limits_in(like) if any(x is None for x in given) else given
+        pairs = zip(given, own, strict=True)
+        return [default if x is None else broadcast_rows(x, like)[0] for x, default in pairs]
+
+    def refuse_missing_total(self, i: int) -> None:
+        if isinstance(name := self.steps[i].part.family.budget, str):
+            raise ValueError(
+                f"The total of {self.steps[i].leaf} comes with each step, as {name!r}. Pass it to "
+                "the head as total=."
+            )
+
     def masked(
         self,
         x: tf.Tensor,
@@ -131,11 +178,13 @@ class Structure:
         *,
         is_observed: bool,
         present: Mapping[str, tf.Tensor] | None = None,
+        limited: Limits | None = None,
     ) -> tf.Tensor:
-        """Write the mask into the inputs, with any that they carry, and the absent rows'."""
-        steps, masking, (blocks, carried) = self.steps, self.masking, self.split(x)
-        given = [(i, Mask(masking.unpack(i, t), masking.carried[i])) for i, t in carried.items()]
+        """Write the mask, the absent rows and the limits into inputs, with any that they carry."""
+        steps, masking, (blocks, bits, carried) = self.steps, self.masking, self.split(x)
+        given = [(i, Mask(masking.unpack(i, t), masking.carried[i])) for i, t in bits.items()]
         given += self.read_masks(mask, None if is_observed else dims(x)[:-1])
+        given += self._ruled_out(limited := limited or {})
         given, left = rows.without_absent(steps, given, present) if present else given, {}
         for i, own in masking.look_ahead(given).items():
             if masking.is_written(i, own):
@@ -143,8 +192,14 @@ class Structure:
             else:
                 left[i] = own
         flat = [(steps[i].part.family, block) for i, own in blocks.items() for block in own]
-        if not left:
+        has_limits = carried or any(steps[i].place in limited for i in self.limit_sizes)
+        if not (left or has_limits):
             return tf.concat([block for _, block in flat], -1) if len(flat) > 1 else flat[0][1]
-        # Half precision cannot hold the packed bits.
+        # Half precision can hold neither the packed bits nor the limits.
         wide = [ops.widen(block, masks=family.has_logits) for family, block in flat]
-        return tf.concat(wide + masking.pack(left, wide[0]), -1)
+        wide += masking.pack(left, wide[0])
+        for i in self.limit_sizes if has_limits else ():
+            like = ops.widen(blocks[i][0][..., : steps[i].part.family.width])
+            like = tf.concat([like, carried[i]], -1) if carried else like
+            wide += self._limit_columns(i, limited.get(steps[i].place, Limit()), like)
+        return tf.concat(wide, -1)

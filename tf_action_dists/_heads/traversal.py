@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._numerics import ops
-from .._numerics.shapes import with_tail
+from .._numerics.shapes import broadcast_rows, with_tail
 from .._spaces import Leaf, codec
 from . import links, validation
 from .conditional import Conditional
@@ -22,7 +22,7 @@ from .distribution import Model
 from .leaf import LeafDistribution
 from .links import Values
 from .steps import Group, Scope
-from .structure import Structure
+from .structure import Pieces, Structure
 
 Choose = Callable[[Conditional], tf.Tensor]  # It gives the action, in the shape of the leaf.
 Actions = Mapping[int, tf.Tensor]  # Each step has its action.
@@ -63,7 +63,10 @@ class Traversal:
         self._roots = dict.fromkeys(self.root_groups) | dict(
             zip(structure.single_steps, self.children, strict=False)
         )
-        self.blocks, self.carried = ({}, {}) if self.children else structure.split(self.inputs)
+        pieces = Pieces({}, {}, {}) if self.children else structure.split(self.inputs)
+        self.blocks, self.carried, self.limits = pieces
+        for i in () if self.limits else structure.limit_sizes:
+            structure.refuse_missing_total(i)
         for i, blocks in self.blocks.items():
             if self._is_validated(i) and structure.needs[i]:  # No draw may reach a table's NaN.
                 faults = {"the inputs hold NaN": tf.math.is_nan(tf.concat(blocks, -1))}
@@ -89,6 +92,12 @@ class Traversal:
         """Give a step's `[..., rows, width]`, before any carried mask."""
         step = self.steps[i]
         return with_tail(self.blocks[i][0], 1, [step.rows, step.part.family.width])
+
+    def with_limits(self, i: int, table: tf.Tensor) -> tf.Tensor:
+        """Append a step's limits to each row of `[..., rows, width]`."""
+        if i not in self.limits:
+            return table
+        return tf.concat([table, broadcast_rows(self.limits[i][..., None, :], table)[0]], -1)
 
     def mask_scope(self, i: int) -> Scope:
         return self.structure.masking.carried[i] if i in self.carried else ()
@@ -116,6 +125,8 @@ class Traversal:
             elements = np.array([[sum(steps[p].terms for p in steps[i].parents)] for i in group])
             base = ops.widen(base, masks=family.has_logits)
             inputs = links.low_rank(base, ops.widen(slopes), ops.widen(bias), context, elements)
+        if group[0] in self.limits:
+            inputs = tf.concat([inputs, self.stack([self.limits[i] for i in group])], -1)
         if group[0] not in self.carried:
             return inputs
         return family.mask(inputs, self.stack([self.allowed(i, earlier.values) for i in group]))

@@ -8,6 +8,7 @@ import tensorflow as tf
 from .ops import clamp, constant, positive, replace_nan, same, with_gradient
 
 _EPS = float(np.finfo(np.float32).eps)
+LARGEST_BOUND = 1e37  # Beyond it, a range overflows in float32.
 
 
 class Interval:
@@ -68,3 +69,24 @@ class Interval:
             log_gap(x - constant(self.low, x), at_low, 1.0),
             log_gap(constant(self.high, x) - x, at_high, -1.0),
         )
+
+
+def within(
+    least: np.ndarray, most: np.ndarray, low: tf.Tensor, high: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Make a row's bounds sound, as those of padding or of a last observation may not be."""
+    ends = Interval(*np.clip([least, most], -LARGEST_BOUND, LARGEST_BOUND))
+    low = ends.project(low)
+    return low, tf.maximum(ends.project(high), low)
+
+
+def beyond(x: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+    """`Interval.outside`, for the bounds of each row."""
+    slack = 1e-4 * (high - low) + 4 * _EPS * tf.maximum(tf.abs(low), tf.abs(high))
+    return positive(tf.stop_gradient(tf.maximum(low - x, x - high) - slack))
+
+
+def inward(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Move float32 bounds one step inward, so that they keep within those that were rounded."""
+    half = 0.5 * (high - low)
+    return low + tf.minimum(_EPS * tf.abs(low), half), high - tf.minimum(_EPS * tf.abs(high), half)

@@ -36,7 +36,7 @@ class Elements:
         each = codec.by_leaf(self.head.space, actions)
         for part, own, x in zip(self.head.parts, self.scopes, each, strict=True):
             x = as_values(part.leaf, x)
-            pieces = tf.split(x, len(own), 1) if part.is_chained else [x]
+            pieces = tf.split(x, len(own), 1) if part.has_steps else [x]
             found.update(zip(own, pieces, strict=True))
         return [found[i] for i in range(len(self.steps))]
 

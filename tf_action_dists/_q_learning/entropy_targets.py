@@ -33,8 +33,10 @@ def reachable(family: FullFamily) -> float:
 
 
 def automatic(node: Conditional) -> tf.Tensor:
-    """For each row, given its mask."""
+    """For each row, given its mask and its limits."""
     family = node.family
+    if extent := node.extent():
+        return extent.log_volume - _GAP * extent.dimensions
     if not (node.leaf.is_discrete or (family.on_simplex and family.mask_size)):
         return node.zeros() + reachable(family)
     even = node.uniform(noise.as_seed(0))

@@ -15,10 +15,10 @@ from .. import _names
 from .._distributions.for_head import DROP_INS
 from .._exploration import process
 from .._families import AUTOMATIC, FullFamily, built_in
-from .._heads import HeadSpec, head_for
+from .._heads import HeadSpec, Part, head_for
 from .candidates.networks import check_model
 from .config.fields import Row
-from .config.settings import ParsedConfig
+from .config.settings import BOUNDED, ParsedConfig
 from .observations import mask_reader
 from .patches import free_log_std, stock_exploration
 from .types import (
@@ -108,6 +108,7 @@ class Adapter:
             only_if=settings.only_if,
             picks=settings.picks,
             for_each=settings.for_each,
+            bounded=config.get(BOUNDED) or (),
             is_strict=len(config["policies"]) == 1,
         )
 
@@ -122,6 +123,8 @@ class Adapter:
         head, settings = head_for(space, spec), config.settings
         if any(part.over for part in head.parts):
             cls._check_rows(config, head)
+        for part in (part for part in head.parts if part.is_limited):
+            cls._check_limits(config, part)
         cls._check_head(config, head)
         mask_reader(config, obs_space, head)
         cls._check_exploration(config, head)
@@ -153,7 +156,7 @@ class Adapter:
             raise ValueError(f"framework must be 'tf' or 'tf2', not {config['framework']!r}.")
         is_ours = settings.name_in(config) is not None
         if not is_ours and (
-            settings.action_mask
+            settings.offers
             or settings.exploration
             or settings.record_parts
             or settings.diagnose
@@ -163,7 +166,7 @@ class Adapter:
             or any(settings.rules.values())
         ):
             raise ValueError(
-                "Options, masks, given, only_if, picks, for_each, exploration processes, "
+                "Options, masks, bounds, given, only_if, picks, for_each, exploration processes, "
                 "normalize_values, central_critic, diagnose and record_parts need this package's "
                 "classes, but "
                 f"custom_action_dist is {config['model']['custom_action_dist']!r}. Pass the class "
@@ -227,6 +230,23 @@ class Adapter:
             raise ValueError(
                 "picks and for_each need RLlib's preprocessors, which are switched off."
             )
+
+    @classmethod
+    def _takes_limits(cls, config: ParsedConfig, part: Part) -> bool:
+        return True
+
+    @classmethod
+    def _check_limits(cls, config: ParsedConfig, part: Part) -> None:
+        """Refuse what could not keep a leaf within its bounds or to its total."""
+        said = f"{'dist=' + repr(part.name) if part.family.shares_total else 'action_bounds'}"
+        if not cls._takes_limits(config, part):
+            raise ValueError(
+                f"{said}, for {part.env}, cannot work with {cls._ALGORITHM}. Use PPO, APPO, IMPALA "
+                "or BC. SAC takes bounds, and allocations of floats."
+            )
+        kind = stock_exploration.kind_of(config)
+        if kind not in ("", "StochasticSampling") and not config.settings.exploration:
+            raise ValueError(f"RLlib's {kind} exploration ignores {said}. Use exploration=.")
 
     @classmethod
     def _check_head(cls, config: ParsedConfig, head: ActionHead) -> None:

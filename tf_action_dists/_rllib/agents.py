@@ -56,6 +56,7 @@ def assemble(
         rescales=bool(config["normalize_actions"]),
         clips=bool(config["clip_actions"]),
         flattens=not config["_disable_action_flattening"],
+        kept=[part.leaf.path for part in (head.parts if head else ()) if part.leaf.is_kept],
     )
     return Agent(
         encoding=encoding,

@@ -12,8 +12,8 @@ from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
 from ray.rllib.policy.sample_batch import DEFAULT_POLICY_ID
 
-from .._agent import OBS, Agent, Decoding
-from . import env_masks, epochs
+from .._agent import OBS, Agent, Decoding, offers
+from . import epochs
 from .checkpoints.state import guarded
 from .connectors import first_row
 from .envs import id_and_creator
@@ -35,10 +35,12 @@ def _diagnosis(policy: Policy, name: str) -> tuple[str, object]:
     return name, isinstance(policy, Configured) and policy.diagnosis and policy.diagnosis.report()
 
 
-def _with_mask(agent: Agent, obs: Nest, info: Config | None) -> Nest:
-    if (key := agent.mask_key) is None or (isinstance(obs, Mapping) and key in obs):
+def _with_offers(agent: Agent, obs: Nest, info: Config | None) -> Nest:
+    if isinstance(obs, Mapping) and all(offer.name in obs for offer in agent.offers):
         return obs
-    return env_masks.joined(agent.encoding.space, key, obs, (info or {}).get(key))
+    held = obs if isinstance(obs, Mapping) else {}
+    given = {x: None if x.name in held else (info or {}).get(x.name) for x in agent.offers}
+    return offers.joined(agent.encoding.space, agent.decoding.space, given, obs)
 
 
 def _decoding(agent: Agent, rescales: bool | None, clips: bool | None) -> Decoding:
@@ -51,6 +53,7 @@ def _decoding(agent: Agent, rescales: bool | None, clips: bool | None) -> Decodi
         rescales=own.rescales if rescales is None else rescales,
         clips=own.clips and not own.rescales if clips is None else clips,
         flattens=own.flattens,
+        kept=own.kept,
     )
 
 
@@ -137,7 +140,7 @@ class CorrectedAlgorithm(RunnerWatch):
             raise ValueError("Give compute_single_action either an observation or an input_dict.")
         flags = kwargs.pop("unsquash_action", None), kwargs.pop("clip_action", None)
         decoding, raw = _decoding(agent, *flags), observation if given is None else given[OBS]
-        obs = first_row(agent.observe([_with_mask(agent, raw, kwargs.get("info"))]))
+        obs = first_row(agent.observe([_with_offers(agent, raw, kwargs.get("info"))]))
         if given is not None:
             kwargs["input_dict"] = {**given, OBS: obs}
         if kwargs.get("prev_action") is not None:
@@ -159,7 +162,7 @@ class CorrectedAlgorithm(RunnerWatch):
         decoding = _decoding(agent, take("unsquash_actions", None), take("clip_actions", None))
         infos, is_full = take("info", None), take("full_fetch", None) or state is not None
         own_info = (infos if isinstance(infos, Mapping) else {}).get
-        obs = agent.observe([_with_mask(agent, x, own_info(k)) for k, x in observations.items()])
+        obs = agent.observe([_with_offers(agent, x, own_info(k)) for k, x in observations.items()])
         each = [(state or {}).get(key) or policy.get_initial_state() for key in observations]
         states = [np.stack(x) for x in zip(*each, strict=True)] if state is not None else None
         previous = take("prev_action", None), take("prev_reward", None)

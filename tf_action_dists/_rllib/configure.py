@@ -22,7 +22,7 @@ from .._families._options import check_count
 from .._heads import choice
 from .._heads.rules import as_rules
 from ..migrate import Legacy
-from . import action_spaces, classes, env_masks, observations, offline
+from . import action_spaces, classes, env_offers, observations, offline
 from .adapter import Adapter
 from .config import own_classes, searches
 from .config.audit import audit
@@ -62,6 +62,7 @@ def configure(
     max_rows: Mapping[str, int] | None = None,
     row_attention: bool | None = None,
     action_mask: str | Literal[False] | None = None,
+    action_bounds: str | None = None,
     exploration: process.Process | Mapping[Any, Any] | None = None,
     record_parts: bool | None = None,
     diagnose: bool | None = None,
@@ -92,6 +93,8 @@ def configure(
         row_attention: let each row attend to the others, and not only see them pooled.
         action_mask: its key in a Dict observation, or else in the info, or else the name of the
             env's method that gives it. False ignores the env's mask, without a warning.
+        action_bounds: the name of each step's `(low, high)`, which is found as the mask's is. For a
+            nest its value is a mapping by leaf.
         exploration: a process, or a mapping from keys of the action space to processes.
         record_parts: record each leaf's logp in rollouts, and report its entropy.
         diagnose: report how each leaf explores, and the KL, under "diagnosis" in each result.
@@ -126,6 +129,8 @@ def configure(
         settings.max_rows = searches.each(_checked_max_rows, max_rows)
     if action_mask is not None:
         settings.action_mask = action_mask
+    if action_bounds is not None:
+        settings.action_bounds = searches.each(_checked_bounds, action_bounds)
     flags = {"record_parts": record_parts, "fast": fast, "normalize_values": normalize_values}
     flags |= {"diagnose": diagnose, "self_play": self_play, "central_critic": central_critic}
     flags["row_attention"] = row_attention
@@ -191,6 +196,14 @@ def _checked_wrappers(wrappers: Sequence[str]) -> list[str]:
     for each in wrappers:
         _wrappers.parse(each)
     return list(wrappers)
+
+
+def _checked_bounds(name: str) -> str:
+    if not isinstance(name, str):
+        raise TypeError(
+            f"action_bounds must be the name under which the env has them, not {name!r}."
+        )
+    return name
 
 
 def _checked_fixed_actions(count: int) -> int:
@@ -279,7 +292,7 @@ def _critic_width(config: AlgorithmConfig, adapter: type[Adapter], settings: Set
     if config.env is None or searches.holds_search([config.env, config.env_config]):
         raise ValueError("central_critic needs the config to name one env, with one env_config.")
     with contextlib.closing(make_env(config, settings.wrappers)) as env:
-        return WholeView(env_masks.with_mask(env, settings.action_mask)).width
+        return WholeView(env_offers.observing(env, settings.offers)).width
 
 
 def _parsed(config: AlgorithmConfig) -> ParsedConfig:
@@ -352,6 +365,7 @@ def _check(config: AlgorithmConfig, adapter: type[Adapter]) -> list[str]:
             if observed is not None:
                 candidates = observations.candidates_for(translated, observed, head)
                 messages += candidates.remarks() if candidates else []
+                observations.limits_for(translated, observed, head)
             parts += head.parts
             heads.append(head)
     if parts:
@@ -363,6 +377,9 @@ def _check(config: AlgorithmConfig, adapter: type[Adapter]) -> list[str]:
                 "action_mask needs a discrete action, shares or bins, and "
                 f"{_spaces.describe(specs[0].action_space, ())} has none."
             )
+        is_observed = all(spec.observation_space is not None for spec in specs)
+        if settings.action_bounds and is_observed and not any(part.has_bounds for part in parts):
+            raise ValueError(f"The env offers no policy the bounds {settings.action_bounds!r}.")
     for _, used in () if specs else settings.exploration:
         adapter._check_process(used, [])
     return list(dict.fromkeys(messages))
@@ -374,15 +391,15 @@ def _peek(config: AlgorithmConfig, settings: Settings) -> tuple[list[PolicySpec]
     try:
         if config.env is not None and config.action_space is None and not config.remote_worker_envs:
             env = make_env(config, settings.wrappers)
-            env = env_masks.with_mask(env, mask)
+            env = env_offers.observing(env, settings.offers)
             if mask:
-                env_masks.check_found(env, mask)
+                env_offers.check_found(env, mask)
             elif mask is None:
-                remarks = env_masks.unused(env, config.model)
+                remarks = env_offers.unused(env, config.model)
             if settings.self_play and (found := seat.obstacle(members.spaces_of(env))):
                 raise members.UnfitEnv(found)
         specs, _ = config.get_multi_agent_setup(env=env)
-    except (env_masks.WrongName, _env_paths.WrongPath, _wrappers.UnfitWrapper, members.UnfitEnv):
+    except (env_offers.WrongName, _env_paths.WrongPath, _wrappers.UnfitWrapper, members.UnfitEnv):
         raise
     except Exception as error:  # say, an env that only workers can make; they will check then
         _logger.debug("Spaces will be checked when the policies are built: %s", error)

@@ -73,7 +73,7 @@ def conflicts(config: AlgorithmConfig, source: AlgorithmConfig, space: Space) ->
         found = {"dist": ",".join(names), "mask": settings.action_mask or None, **settings.rules}
         found |= {"normalize_values": settings.normalize_values, "wrappers": settings.wrappers}
         found |= {"central_critic": settings.central_critic, **settings.options}
-        found |= {"row_attention": settings.row_attention}
+        found |= {"row_attention": settings.row_attention, "action_bounds": settings.action_bounds}
         return found | {field: vars(each).get(field) for field in FIELDS}
 
     return differing("", meaning(config), meaning(source))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from .. import _runs
-from .._agent import PREV_REWARDS, non_finite
-from . import env_masks, reading
+from .._agent import PREV_REWARDS, non_finite, offers
+from . import reading
 from .agents import agent_of
 from .players import player_of
 from .twins import ResizingPlayer
@@ -61,7 +61,14 @@ class LoadedPolicy:
         self._steps = 0
 
     def __call__(
-        self, obs: Nest, mask: Nest = None, explore: bool = False, *, reward: float | None = None
+        self,
+        obs: Nest,
+        mask: Nest = None,
+        explore: bool = False,
+        *,
+        reward: float | None = None,
+        bounds: Nest = None,
+        total: Nest = None,
     ) -> Tree:
         """The action for the env, given one observation as the env gave it.
 
@@ -69,18 +76,36 @@ class LoadedPolicy:
             mask: for a policy that was trained with one, unless the observation holds it.
             explore: act as in training, and not greedily.
             reward: that of the last step, for a model that reads it.
+            bounds: those of this step, unless the observation holds them.
+            total: likewise. Several totals come as a mapping from their names.
         """
         agent = self._agent
         if PREV_REWARDS in agent.history.recalled and self._steps and reward is None:
             raise ValueError("This policy reads the previous reward. Pass it as reward=.")
         any_size = agent.candidates is not None
-        obs = env_masks.joined(agent.encoding.space, agent.mask_key, obs, mask, any_size=any_size)
+        given = _by_offer(agent.offers, {"mask": mask, "bounds": bounds, "total": total})
+        spaces = agent.encoding.space, agent.decoding.space
+        obs = offers.joined(*spaces, given, obs, any_size=any_size)
         if not any_size:
             agent.encoding.check_finite(obs)
         earned = reward if self._steps and reward is not None else 0.0
         action = self._play(obs, earned, explore=bool(explore))
         self._steps += 1
         return action
+
+
+def _by_offer(known: Sequence[offers.Offer], given: dict[str, Nest]) -> dict[offers.Offer, Nest]:
+    for what in given.keys() - {offer.what for offer in known}:
+        if given[what] is not None:
+            one = {"mask": "a mask", "total": "a total for each step"}.get(what, what)
+            raise ValueError(f"This policy was trained without {one}, so it cannot take one.")
+    found = {offer: given[offer.what] for offer in known}
+    totals = [offer for offer in known if offer.what == "total"]
+    if isinstance(total := given["total"], Mapping):
+        return found | {offer: total.get(offer.name) for offer in totals}
+    if total is not None and len(totals) > 1:
+        raise ValueError(f"total must be a mapping from {[offer.name for offer in totals]}.")
+    return found
 
 
 def unwrapped(policy: Policy | LoadedPolicy) -> Policy:

@@ -7,16 +7,31 @@ import numpy as np
 from ray.rllib.models.preprocessors import ATARI_OBS_SHAPE, GenericPixelPreprocessor
 from ray.rllib.utils.spaces.repeated import Repeated
 
-from .._agent import Candidates, Encoding, Filter, MaskReader, encoding, images, rows
+from .._agent import (
+    Candidates,
+    Encoding,
+    Filter,
+    LimitReader,
+    MaskReader,
+    encoding,
+    images,
+    limits,
+    rows,
+)
+from .._agent.offers import holds
+from .._heads.rules import Leaves
 from .candidates.encoder import check_attended
 from .candidates.spaces import padded
-from .config.settings import ParsedConfig
+from .config.settings import BOUNDED, ParsedConfig
 from .observation_spaces import original
 from .types import ActionHead, Path, Space
 
 
 def space_for(config: ParsedConfig, observed: Space, acted: Space) -> Space:
-    """The checked space that a policy works on. The config keeps only the rows that it observes."""
+    """Give the checked space that a policy works on.
+
+    The config is left with the rows and the bounds that this policy observes.
+    """
     if hasattr(observed, "original_space"):  # RLlib has flattened a space that came this way.
         space_for(config, original(observed), acted)
         return observed
@@ -24,7 +39,29 @@ def space_for(config: ParsedConfig, observed: Space, acted: Space) -> Space:
         config.settings = config.settings.for_observed(observed)
     observed = padded(config.settings, observed, acted, is_strict=len(config["policies"]) == 1)
     encoding.check_space(observed)
+    if key := _bounds_key(config, observed):
+        found = limits.bounds_in(observed, leaves := Leaves(acted), key)
+        config[BOUNDED] = [leaves.each[place].name for place in found]
     return observed
+
+
+def _bounds_key(config: ParsedConfig, observed: Space) -> str | None:
+    """With several policies, bounds that one does not observe are another's."""
+    key = config.settings.action_bounds
+    return key if len(config["policies"]) == 1 or holds(observed, key) else None
+
+
+def limits_for(config: ParsedConfig, obs_space: Space, head: ActionHead) -> LimitReader | None:
+    if not head.checks:
+        return None
+    space, mask = original(obs_space), mask_reader(config, obs_space, head)
+    encoded, key = _encoding(config, space, flattens=True, head=head), _bounds_key(config, space)
+    found = LimitReader(encoded, head, mask.key if mask else None, key)
+    if found.reads and (config["_disable_preprocessor_api"] or config["preprocessor_pref"] is None):
+        raise ValueError(
+            "Bounds, totals and an allocation's mask need RLlib's preprocessors, which are off."
+        )
+    return found
 
 
 def candidates_for(config: ParsedConfig, obs_space: Space, head: ActionHead) -> Candidates | None:
@@ -32,9 +69,10 @@ def candidates_for(config: ParsedConfig, obs_space: Space, head: ActionHead) -> 
         return None
     settings, mask = config.settings, mask_reader(config, obs_space, head)
     others = [key for key in settings.max_rows if rows.is_table(original(obs_space), key)]
-    encoded = _encoding(config, original(obs_space), flattens=True)
+    encoded = _encoding(config, original(obs_space), flattens=True, head=head)
     encoded.shape = (encoded.width,)
-    found = Candidates(encoded, head, mask.key if mask else None, others)
+    limited = limits_for(config, obs_space, head)
+    found = Candidates(encoded, head, mask.key if mask else None, others, limited)
     fixed = list(map(found.fixed_actions, found.leaves))
     if settings.fixed_actions not in (0, *fixed):
         raise ValueError(
@@ -54,17 +92,24 @@ def mask_reader(config: ParsedConfig, space: Space | None, head: ActionHead) -> 
     return MaskReader(key, original(space), head) if is_used else None
 
 
-def encoding_for(config: ParsedConfig, obs_space: Space) -> Encoding:
+def encoding_for(
+    config: ParsedConfig, obs_space: Space, head: ActionHead | None = None
+) -> Encoding:
     """`obs_space` is what RLlib gives a policy. It has an original if it is to be flattened."""
     is_off = config["_disable_preprocessor_api"] or config["preprocessor_pref"] is None
     flattens = hasattr(obs_space, "original_space") and not is_off
-    return _encoding(config, original(obs_space), flattens)
+    return _encoding(config, original(obs_space), flattens, head)
 
 
-def _encoding(config: ParsedConfig, space: Space, flattens: bool) -> Encoding:
+def _encoding(
+    config: ParsedConfig, space: Space, flattens: bool, head: ActionHead | None = None
+) -> Encoding:
     legacy, mask = config.settings.legacy, config.settings.action_mask
+    scales = limits.scales(space, head, _bounds_key(config, space)) if head else {}
 
     def part(path: Path, leaf: Space) -> encoding.Part:
+        if path in scales:
+            return encoding.Part(path, leaf, scale=scales[path])
         if isinstance(leaf, Repeated):
             return encoding.Repeated(
                 path, leaf, _encoding(config, leaf.child_space, True), leaf.max_len
@@ -83,10 +128,11 @@ def _encoding(config: ParsedConfig, space: Space, flattens: bool) -> Encoding:
 
 
 def filter_for(config: ParsedConfig, encoded: Encoding, *, scales_images: bool) -> Filter | None:
-    """It spares the mask, and the images that a network scales by their bounds."""
+    """It spares the mask, the limits, and images that a network scales by their bounds."""
     if config["observation_filter"] == "NoFilter":
         return None
     rounds, is_whole_nest = config.settings.legacy.rounds_filtered, encoded.shape is None
+    names = {(offer.name,) for offer in config.settings.offers}
 
     def is_spared(part: encoding.Part) -> bool:
         space = part.space
@@ -95,7 +141,7 @@ def filter_for(config: ParsedConfig, encoded: Encoding, *, scales_images: bool) 
         # A leaf that stays in its nest keeps its dtype, which could not hold a filtered value.
         is_whole = is_whole_nest and part.path and np.dtype(space.dtype).kind != "f" and not rounds
         is_choice = is_whole_nest and part.leaf
-        return bool(part.path[:1] == (config.settings.action_mask,) or is_whole or is_choice)
+        return bool(part.path[:1] in names or is_whole or is_choice)
 
     spared = encoded.marks([part.path for part in encoded.parts if is_spared(part)])
     if all(x.all() for x in spared):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from .._spaces import codec
 from .adapter import Adapter
 from .config import searches
 from .config.settings import READER, Settings
+from .env_offers import observing
 from .envs import make_env
 from .recordings import Translator, with_mask
 from .types import AlgorithmConfig, SampleBatch
@@ -29,12 +31,15 @@ from .types import AlgorithmConfig, SampleBatch
 class Source:
     """The demonstrations in a config. It is pickled as its path if it has one, else as arrays."""
 
-    def __init__(self, given: Demonstrations, spaces: Spaces, mask: str | None) -> None:
+    def __init__(
+        self, given: Demonstrations, spaces: Spaces, mask: str | None, limits: Sequence[str]
+    ) -> None:
         self._path = None
         if isinstance(given, (str, os.PathLike)):  # what does not exist is a Minari dataset's id
             path = os.path.expanduser(given)
             self._path = os.path.abspath(path) if os.path.exists(path) else path
-        self._provider: Any = as_provider(given, spaces, mask)
+        self._provider: Any = as_provider(given, spaces, mask, limits=limits)
+        self._limits = limits
         self._mask, self.spec = mask, self._provider.get_behavior_spec()
         self._steps: tuple[Columns, np.ndarray] | None = None
 
@@ -42,7 +47,8 @@ class Source:
         """All steps, and the length of each episode."""
         if self._steps is None:
             spaces = self.spec.observation_space, self.spec.action_space
-            provider = as_provider(self._provider or self._path, spaces, self._mask)  # type: ignore[arg-type]
+            given: Any = self._provider or self._path
+            provider = as_provider(given, spaces, self._mask, limits=self._limits)
             trajectories = provider.pop_trajectories()
             self._steps, self._provider = (
                 (join(trajectories), np.array([len(t) for t in trajectories])),
@@ -58,6 +64,7 @@ class Source:
         state = {
             "path": self._path,
             "mask": self._mask,
+            "limits": self._limits,
             "spec": (spec.observation_shapes, spec.action_space, *provenance(spec)),
         }
         return (
@@ -69,7 +76,7 @@ class Source:
     def __setstate__(self, state: dict[str, Any]) -> None:
         shapes, space, *rest = state["spec"]
         self._path, self._provider = state["path"], None
-        self._mask = state.get("mask")
+        self._mask, self._limits = state.get("mask"), state.get("limits", ())
         self.spec = BehaviorSpec(shapes, ActionSpec.from_space(space), *rest)
         self._steps = None if self._path else (Columns(*state["columns"]), state["lengths"])
 
@@ -83,11 +90,15 @@ def sources(config: AlgorithmConfig, given: Demonstrations, settings: Settings) 
     if not all(map(has_own_spaces, searches.candidates(given))):
         if config.env is not None:
             with contextlib.closing(make_env(config, settings.wrappers)) as env:
-                spaces = env.observation_space, env.action_space
+                spaces = (
+                    observing(env, settings.offers, masks=False).observation_space,
+                    env.action_space,
+                )
         elif config.input_ != READER:  # else they are those of earlier demonstrations
             spaces = config.observation_space, config.action_space
     name = mask if isinstance(mask, str) else None
-    return searches.each(lambda each: Source(each, spaces, name), given)
+    limits = [offer.name for offer in settings.offers if offer.what != "mask"]
+    return searches.each(lambda each: Source(each, spaces, name, limits), given)
 
 
 def set_spaces(
@@ -111,7 +122,7 @@ def set_spaces(
     if config.env is None:
         config.action_space = spec.action_space
         config.observation_space = (
-            with_mask(spec, settings.action_mask)
+            with_mask(spec, settings.action_mask, settings.offers)
             if settings.action_mask
             else spec.observation_space
         )
@@ -137,7 +148,7 @@ def attach(config: AlgorithmConfig, given: Any, settings: Settings) -> None:
     has_masks = not np.all([source.steps()[0].mask.all() for source in sources])
     if has_masks and settings.action_mask is None and config.env is None:
         settings.action_mask = "action_mask"
-        config.observation_space = with_mask(sources[0].spec, settings.action_mask)
+        config.observation_space = with_mask(sources[0].spec, settings.action_mask, settings.offers)
     config.input_, config.actions_in_input_normalized = READER, True
     config.input_config = {**config.input_config, "demonstrations": given}
 
@@ -167,8 +178,9 @@ class Reader(InputReader):
                 is_masked=is_masked,
                 conditions=getattr(getattr(policy, "_head", None), "conditions", None),
             )
-            if note:
-                warnings.warn(note, stacklevel=1)
+            self._usable, other = self._translator.feasible(columns, self._usable)
+            for message in filter(None, (note, other)):
+                warnings.warn(message, stacklevel=1)
         size = -(-self._config.train_batch_size // max(self._config.num_env_runners, 1))
         index = self._usable[self._rng.integers(len(self._usable), size=size)]
         steps, space = columns.rows(index), policy.action_space

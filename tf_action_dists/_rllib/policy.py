@@ -25,8 +25,8 @@ from .._agent import (
     NOISE_OUT,
     OBS,
     Agent,
-    Candidates,
     Filter,
+    LimitReader,
     MaskReader,
     RowFilter,
 )
@@ -99,6 +99,7 @@ class Configured(Adapter, OnTowers):
         self._read_mask = (
             observations.mask_reader(config, observation_space, head) if head else None
         )
+        self._limits = observations.limits_for(config, observation_space, head) if head else None
         self._parts = PartRecorder(head) if head and settings.record_parts else None
 
         models = {key: config[key] for key in ("model", *self._MODEL_CONFIGS)}
@@ -115,7 +116,7 @@ class Configured(Adapter, OnTowers):
             filter_ = None if config["observation_filter"] == "NoFilter" else RowFilter(candidates)
         else:
             sees_images = image_network.suits(actor, observation_space)
-            encoding = observations.encoding_for(config, observation_space)
+            encoding = observations.encoding_for(config, observation_space, head)
             filter_ = observations.filter_for(
                 config, encoding, scales_images=sees_images and not settings.legacy.has_rllib_vision
             )
@@ -136,9 +137,9 @@ class Configured(Adapter, OnTowers):
         self._put_back(models)
         self._compiler = calls.quicken(self, is_fast=settings.fast)
         self.agent = agents.assemble(self, encoding, filter_, head, self._read_mask, self._compiler)
-        if candidates:
-            self.agent.candidates = candidates
-            wrap(self.agent, "step", _with_candidates(candidates))
+        self.agent.candidates, self.agent.limits = candidates or None, self._limits
+        if self.agent.constraints:
+            wrap(self.agent, "step", self._checked_step)
         self._keep_columns()
         connectors.install(self, self.agent)
         if self._has_users_model and len(self._models) > 1:
@@ -166,7 +167,15 @@ class Configured(Adapter, OnTowers):
     @property
     def _input_width(self) -> int:
         """That of the distribution's inputs, after which a mask may be carried."""
-        return (self._design.candidates if self._design else self._read_mask or self._chooser).width
+        return (self._design.candidates if self._design else self._reader or self._chooser).width
+
+    @property
+    def _reader(self) -> LimitReader | MaskReader | None:
+        return self._limits if self._limits and self._limits.reads else self._read_mask
+
+    @property
+    def _masked_models(self) -> list[ModelV2]:
+        return self._models
 
     @property
     def _flattens_actions(self) -> bool:
@@ -243,12 +252,8 @@ class Configured(Adapter, OnTowers):
                 standardizing.install(model, self.observation_space, candidates)
             if previous_actions.need_help(self.config["model"], self._leaves):
                 previous_actions.install(model, self._leaves)
-        if self._read_mask and not candidates:
-            self._apply_mask(head, self._read_mask)
-
-    def _apply_mask(self, head: ActionHead, read_mask: MaskReader) -> None:
-        for model in self._models:
-            adapting.mask_outputs(model, head, read_mask)
+        for model in self._masked_models if self._reader and not candidates else ():
+            adapting.mask_outputs(model, head, self._reader)
 
     def _processes(self, head: ActionHead) -> list[Process | None]:
         return self.settings.processes(self.config, head)
@@ -281,6 +286,12 @@ class Configured(Adapter, OnTowers):
                 wrap(self, "_value", lambda value, agent_index=None, **columns: value(**columns))
 
     # Acting. These take encoded observations, and give actions in the policy's units.
+
+    def _checked_step(
+        self, step: Stock, inputs: Columns, *args: object, **kwargs: object
+    ) -> Columns:
+        self.agent.check(inputs)
+        return step(inputs, *args, **kwargs)
 
     def compute_actions(
         self,
@@ -457,14 +468,6 @@ class Configured(Adapter, OnTowers):
 
 
 _ONLY_FOR_BUILDING = ("custom_model", "free_log_std", "use_lstm")
-
-
-def _with_candidates(candidates: Candidates) -> Callable[..., Columns]:
-    def step(original: Stock, inputs: Columns, *args: object, **kwargs: object) -> Columns:
-        candidates.check(np.asarray(inputs[OBS]))
-        return original(inputs, *args, **kwargs)
-
-    return step
 
 
 def _fill_in_numbers(config: Config) -> None:

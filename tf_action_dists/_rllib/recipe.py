@@ -19,6 +19,7 @@ from .._families import FullFamily
 from .._heads import HeadSpec
 from .._heads.rules import OVER_ROWS
 from .._types import Dist, Options, Space
+from .config.settings import Settings
 from .configure import configure
 from .envs import make_env
 from .teams import members
@@ -266,17 +267,19 @@ def model_for(observed: Space | None) -> dict[str, Any]:
 def _in_one_process(config: AlgorithmConfig, task: _Task) -> AlgorithmConfig:
     """With a small network, and a filter if every agent observes a vector, or rows."""
     config.model.update(task.model)
-    mask = task.settings.get("action_mask")
-    if task.has_rows or all(_is_vector(each, mask) for each in task.observed):
+    keys = [task.settings.get(key) for key in ("action_mask", "action_bounds")]
+    names = [x.name for x in Settings(task.dist, dict(task.settings), *keys).offers]
+    if task.has_rows or all(_is_vector(each, names) for each in task.observed):
         config.env_runners(observation_filter="MeanStdFilter")
     config.env_runners(num_env_runners=0).resources(num_gpus=0)
     return config.reporting(min_time_s_per_iteration=0, metrics_num_episodes_for_smoothing=32)
 
 
-def _is_vector(observed: Space, mask: str | None) -> bool:
-    """With or without a mask beside it."""
-    if isinstance(observed, gym.spaces.Dict) and mask in observed.spaces and len(observed) == 2:
-        (observed,) = (part for key, part in observed.spaces.items() if key != mask)
+def _is_vector(observed: Space, names: list[str]) -> bool:
+    """With or without a mask or limits beside it."""
+    if isinstance(observed, gym.spaces.Dict):
+        rest = [part for key, part in observed.spaces.items() if key not in names]
+        observed = rest[0] if len(observed) > len(rest) == 1 else observed
     return isinstance(observed, gym.spaces.Box) and len(observed.shape) == 1
 
 

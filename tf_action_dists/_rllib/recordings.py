@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import gymnasium as gym
 import numpy as np
+import tensorflow as tf
 
 from .. import _spaces
 from .._action_tuple import ActionSpec, ActionTuple
+from .._agent.offers import Offer, beside
 from .._demonstrations.spec import BehaviorSpec, encoded_shape, observation_leaves, provenance
 from .._demonstrations.trajectory import Columns, flat_observations, side_by_side
+from .._numerics.ops import IMPOSSIBLE
 from .._spaces import codec
 from .agents import agent_of
 from .types import Leaf, Nest, Policy, Space
@@ -19,14 +22,12 @@ from .types import Leaf, Nest, Policy, Space
 _VALUES_PER_CHUNK = 2**22
 
 
-def with_mask(spec: BehaviorSpec, key: str) -> gym.Space:
+def with_mask(spec: BehaviorSpec, key: str, others: Sequence[Offer] = ()) -> gym.Space:
     """The observation space of a policy that reads the recording's masks under `key`."""
     if provenance(spec).mask_key == key:
         return spec.observation_space
-    size = sum(spec.action_spec.discrete_branches)
-    return gym.spaces.Dict(
-        {key: gym.spaces.Box(0, 1, (size,)), "observation": spec.observation_space}
-    )
+    mask = gym.spaces.Box(0, 1, (sum(spec.action_spec.discrete_branches),))
+    return beside(spec.observation_space, key, mask, others)
 
 
 def _size(space: Space) -> int:
@@ -61,10 +62,7 @@ class Translator:
                 f"but the recording gives {size}."
             )
         leaves = _spaces.leaves(policy.action_space)
-        normalized = policy.config["normalize_actions"]
-        self.leaves: list[tuple[Leaf, Leaf]] = [
-            (x, x.normalized() if normalized else x) for x in leaves
-        ]
+        self.leaves = [(leaf, agent.decoding.as_emitted(leaf)) for leaf in leaves]
 
     def observations(self, c: Columns) -> np.ndarray:
         """As the agent encodes them, before any filter."""
@@ -99,6 +97,29 @@ class Translator:
                 first = part.leaf.low.reshape(part.leaf.shape).astype(found[i].dtype)
                 found[i] = np.where(present, found[i], first)
         return found
+
+    def feasible(self, c: Columns, rows: np.ndarray) -> tuple[np.ndarray, str]:
+        """Of these steps, give those that keep within their limits, and a note on the others."""
+        if not ((head := self.agent.head) and head.checks):
+            return rows, ""
+        constraints, size, found = self.agent.constraints, _VALUES_PER_CHUNK // head.width // 64, []
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            fed = [tf.compat.v1.placeholder(tf.float32, [None, *x.shape]) for x, _ in self.leaves]
+            x = tf.compat.v1.placeholder(tf.float32, [None, self.agent.encoding.width])
+            inputs = tf.zeros([tf.shape(fed[0])[0], head.width])
+            dist = head(constraints.masked(inputs, x) if constraints else inputs, validate=False)
+            logp = dist.logp(_spaces.pack(head.space, fed))
+            for chunk in map(c.rows, np.array_split(rows, len(rows) // max(size, 1) + 1)):
+                feeds = dict(zip(fed, self.actions(chunk), strict=True))
+                if constraints and len(chunk.reward):
+                    constraints.check(obs := self.observations(chunk))
+                    feeds[x] = obs
+                found.append(session.run(logp, feeds) > IMPOSSIBLE)
+        kept = rows[np.concatenate(found)]
+        note = f"Of {len(rows)} steps, {len(rows) - len(kept)} break their bounds or their total."
+        if not len(kept):
+            raise ValueError(f"{note} That leaves none; check the alignment.")
+        return kept, f"{note} They are left out." * (len(kept) < len(rows))
 
     def action_tuple(self, action: Nest) -> ActionTuple:
         """What the env would get for a batch of the policy's actions."""

@@ -13,7 +13,7 @@ from ray.rllib.evaluation.rollout_worker import RolloutWorker
 from ray.rllib.offline.input_reader import InputReader
 from ray.rllib.policy.policy import PolicySpec
 
-from . import calls, env_masks, envs, private
+from . import calls, env_offers, envs, private
 from .config.settings import KEY, ParsedConfig, Settings
 from .observations import space_for
 from .opponents import Opponents
@@ -30,9 +30,9 @@ _POOL = "tfad_pool"
 
 
 def _prepared(creator: Stock, settings: Settings, opponents: Opponents | None) -> Stock:
-    def create(context: EnvContext) -> env_masks.Env:
+    def create(context: EnvContext) -> env_offers.Env:
         env = envs.wrapped(creator, context, settings.wrappers)
-        env = env_masks.with_mask(env, settings.action_mask)
+        env = env_offers.observing(env, settings.offers)
         if env is not None and settings.central_critic:
             env = WholeView(env, settings.critic_width)
         return Seat(env, opponents) if env is not None and opponents else env
@@ -58,7 +58,7 @@ class Runner(RolloutWorker):
             self._warn_of_unused_rules(settings)
         speaks = self.worker_index == min(1, self.num_workers) and not self.config.in_evaluation
         if speaks and settings.action_mask is None:
-            for message in env_masks.unused(self.env, self.config.model, may_reset=False):
+            for message in env_offers.unused(self.env, self.config.model, may_reset=False):
                 warnings.warn(message, stacklevel=1)
         if self.sampler is not None:
             turns.allow_waiting(self.sampler)

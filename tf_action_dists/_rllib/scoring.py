@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
+import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 
@@ -35,10 +36,17 @@ def provider_for(given: Policy, source: Demonstrations) -> DemonstrationProvider
     policy = _policy_of(given)
     agent = agent_of(policy)
     observed, mask = agent.encoding.space, agent.mask_key
-    if set(parts := _spaces.children(observed) or {}) == {mask, INNER}:
+    limits = [offer.name for offer in agent.offers if offer.name != mask]
+    rest = (
+        [(key, x) for key, x in getattr(observed, "spaces", {}).items() if key != mask]
+        if mask
+        else []
+    )
+    if (limits and mask) or [key for key, _ in rest] == [INNER]:
         with contextlib.suppress(ValueError):
-            return as_provider(source, (parts[INNER], policy.action_space), mask)
-    return as_provider(source, (observed, policy.action_space), mask)
+            own = gym.spaces.Dict(rest) if limits else rest[0][1]
+            return as_provider(source, (own, policy.action_space), mask, limits=limits)
+    return as_provider(source, (observed, policy.action_space), mask, limits=limits)
 
 
 class Scorer:
@@ -54,7 +62,7 @@ class Scorer:
 
     def __call__(self, c: Columns) -> tuple[np.ndarray, LogProbsTuple, ActionTuple]:
         inputs, mask, agent = self._inputs(c), full_mask(c, self._spec), self._translator.agent
-        mask = mask | bool(agent.candidates and agent.mask_key)  # The inputs hold it then.
+        mask = mask | bool(agent.constraints and agent.mask_key)  # The inputs hold it then.
         space, leaves = self._policy.action_space, self._translator.leaves
         with tf.Graph().as_default(), tf.compat.v1.Session() as session:  # works in either mode
             size = sum(flat_sizes(self._head.space, self._head.mask_sizes).values())

@@ -17,6 +17,7 @@ from .. import _spaces
 from .._agent import Candidates, Player, resizing
 from .._agent.candidates import Sizes
 from .._agent.encoding import Repeated, item
+from .._agent.offers import Bounds
 from .._agent.rows import MOST_ROWS, Table, check_count, default_edges
 from .._spaces import one_of
 from . import observations
@@ -100,16 +101,16 @@ class ResizingPlayer:
     def reset(self) -> None:
         self._latest.reset()
 
-    def _sizes(self, counts: Sizes, mask: np.ndarray | None) -> dict[str, int]:
-        """Tell how many rows the env's actions and masks have room for."""
-        trained, sizes = self._trained, {**counts}
+    def _sizes(self, counts: Sizes, mask: np.ndarray | None, bounded: Sizes) -> dict[str, int]:
+        """Tell how many rows the env's actions, masks and bounds have room for."""
+        trained, sizes, stated = self._trained, {**counts}, {**bounded, **self._stated}
         varying = [key for key, each in trained.rows.items() if each.nodes.count is not None]
         for key in varying:
-            sizes[key] = self._stated.get(key) or max(counts[key], trained.sizes[key])
+            sizes[key] = stated.get(key) or max(counts[key], trained.sizes[key])
         if mask is not None:
             width = functools.partial(resizing.mask_width, trained)
             entries = {key: width(sizes | {key: sizes[key] + 1}) - width(sizes) for key in varying}
-            unknown = [key for key, n in entries.items() if n and key not in self._stated]
+            unknown = [key for key, n in entries.items() if n and key not in stated]
             for key in unknown if len(unknown) == 1 else ():
                 sizes[key] += (mask.size - width(sizes)) // entries[key]
             if mask.size != width(sizes):
@@ -146,7 +147,9 @@ class ResizingPlayer:
         counts = {name: _count(each.nodes, obs) for name, each in trained.rows.items()}
         edges = {name: _count(each.links, obs) for name, each in trained.rows.items() if each.links}
         mask = np.hstack(list(map(np.ravel, tree.flatten(obs[key])))) if key else None
-        twin = self._twin_for(sizes := self._sizes(counts, mask), edges)
+        bounds = resizing.bounds_by_leaf(trained, obs)
+        sizes = self._sizes(counts, mask, resizing.rows_of_bounds(trained, bounds))
+        twin = self._twin_for(sizes, edges)
         if (player := self._players.get(twin)) is None:
             player = self._players[twin] = Player(twin.agent)
         if player is not self._latest:
@@ -156,6 +159,10 @@ class ResizingPlayer:
         if key and mask is not None and player is not self._own:
             grown = resizing.grown_mask(trained, mask[None].astype(float), sizes, room.sizes)
             obs = {**obs, key: tree.map_structure(lambda x: x[0], grown)}
+        if name := room.limits and room.limits.bounds_key:
+            grown = resizing.grown_bounds(room, bounds, sizes)
+            convert = Bounds(name).converter(room.encoding.space[name], room.head.space)
+            obs = {**obs, name: convert(grown)}
         room.encoding.check_finite(obs)
         action = player(obs, reward, explore=explore)
         return action if player is self._own else _shrunk(room, action, sizes)

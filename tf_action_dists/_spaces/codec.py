@@ -71,7 +71,9 @@ def convert(x: Array, source: Leaf, target: Leaf) -> Array:
 
 
 def to_features(leaf: Leaf, x: Array) -> Array:
-    """For a Q-network, from `[..., size]`: floats as they are, and a one-hot for each index."""
+    """For a Q-network, from `[..., size]`: floats in the policy's units, and one-hots."""
+    if leaf.is_kept and leaf.is_rescaled:
+        x = convert(x, leaf, leaf.normalized())
     return one_hots(x, leaf.branches) if leaf.is_discrete else cast(x, np.float32)
 
 

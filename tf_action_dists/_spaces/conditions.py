@@ -19,11 +19,17 @@ class OnlyIf(NamedTuple):
     """The children are active only if the decider takes one of the values.
 
     Leaves are numbered in the order of the space.
+
+    Attributes:
+        elements: those of the only child that it is about, or None for all.
+        deciding: those of the decider that take the values, or None for all.
     """
 
     children: list[int]
     decider: int
     values: Values
+    elements: range | None = None
+    deciding: range | None = None
 
 
 def of_one_ofs(space: Space) -> list[OnlyIf]:
@@ -44,17 +50,17 @@ def is_among(indices: np.ndarray, values: Values) -> np.ndarray:
     return (indices[:, None] == np.array(list(values))).all(2).any(1)
 
 
-def active_leaves(
+def active_elements(
     leaves: Sequence[Leaf], conditions: Sequence[OnlyIf], discrete: np.ndarray
-) -> np.ndarray:
-    """Tell whether each leaf is active, `[rows, leaves]`, from an `ActionTuple`'s discrete half."""
+) -> list[np.ndarray]:
+    """Give `[rows, size]` for each leaf, from an `ActionTuple`'s discrete half."""
     indices = np.split(discrete, np.cumsum([len(leaf.branches) for leaf in leaves]), 1)
-    active = np.ones((len(discrete), len(leaves)), bool)
-    for children, decider, values in conditions:
-        active[:, children] &= is_among(indices[decider], values)[:, None]
-    before = active[:, :0]
-    while not np.array_equal(active, before):  # An inactive decider switches its children off.
-        before = active.copy()
-        for children, decider, _ in conditions:
-            active[:, children] &= active[:, [decider]]
+    active, count = [np.ones((len(discrete), leaf.size), bool) for leaf in leaves], -1
+    # An inactive decider switches its children off, so this goes on until nothing changes.
+    while count != (count := sum(int(x.sum()) for x in active)):
+        for children, decider, values, elements, deciding in conditions:
+            taken, is_on = (x[decider][:, deciding or slice(None)] for x in (indices, active))
+            holds = is_among(taken, values) & is_on.all(1)
+            for child in children:
+                active[child][:, elements or slice(None)] &= holds[:, None]
     return active

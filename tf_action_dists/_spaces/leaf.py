@@ -35,10 +35,11 @@ class Leaf:
     typed: bool = True  # whether actions are cast to the space's dtype
     rllib_clips: bool = False
     loose: bool = False  # whether a Gaussian may leave the bounds although nobody clips it
+    is_kept: bool = False  # whether it stays in the env's units, although others are normalised
 
     @functools.cached_property
     def _key(self) -> tuple[object, ...]:
-        flags = self.kind, self.typed, self.rllib_clips, self.loose
+        flags = self.kind, self.typed, self.rllib_clips, self.loose, self.is_kept
         return *flags, self.shape, self.dtype, self.low.tobytes(), self.high.tobytes()
 
     def __hash__(self) -> int:
@@ -93,6 +94,11 @@ class Leaf:
         return self.low == self.high
 
     @property
+    def blank(self) -> np.ndarray:
+        """What stands for no action: the lowest choices, or the floats nearest to zero."""
+        return self.low if self.is_discrete else np.clip(0, self.low, self.high)
+
+    @property
     def log_volume(self) -> float:
         """The entropy of a uniform draw from a bounded Box, to which fixed elements add nothing."""
         return np.log((self.high - self.low)[~self.fixed]).sum()
@@ -136,6 +142,16 @@ class Leaf:
         if self.kind == "int_box" and self.dtype != np.bool_:  # RLlib adds `low`
             return dataclasses.replace(self, low=0 * self.low, high=self.high - self.low)
         return self
+
+    def element(self, i: int) -> Leaf:
+        """Give the leaf of one element, in the same units."""
+        path, own = (*self.path, i), slice(i, i + 1)
+        if self.is_discrete:
+            return leaf(gym.spaces.Discrete(self.branches[i], start=self.low[i]), path)
+        ends = (np.array(end.flat[i]) for end in (self.space.low, self.space.high))
+        box, unit = gym.spaces.Box(*ends, (), self.dtype.type), np.resize(self.unit, self.size)
+        fields = {"low": self.low[own], "high": self.high[own], "unit": unit[own]}
+        return dataclasses.replace(self, path=path, space=box, **fields)
 
     def __str__(self) -> str:
         return describe(self.space, self.path)

@@ -1,4 +1,7 @@
-"""A OneOf as `Tuple(Discrete(n), *spaces)`, since no batch can hold its `(index, action)`."""
+"""A OneOf as `Tuple(Discrete(n), *spaces)`, since no batch can hold its `(index, action)`.
+
+A Box with no elements likewise becomes an empty Tuple, which takes no room in a batch.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +12,8 @@ import gymnasium as gym
 import numpy as np
 
 from .._types import Nest, Path, Space
-from .leaf import describe
-from .tree import check_size, children, leaves, pack
+from .leaf import describe, leaf
+from .tree import Empty, check_size, children, pack, walk
 
 
 class Alternatives(gym.spaces.Tuple):
@@ -23,6 +26,8 @@ def as_tuples(space: Space, marked: Collection[Path] = (), path: Path = ()) -> S
         check_size(space)
     if isinstance(space, gym.spaces.OneOf):
         space = Alternatives([gym.spaces.Discrete(len(space)), *space.spaces])
+    if path and isinstance(space, gym.spaces.Box) and not space.low.size:
+        return Empty(space)
     if (parts := children(space)) is None:
         return space
     found = {key: as_tuples(part, marked, (*path, key)) for key, part in parts.items()}
@@ -43,8 +48,27 @@ def find(space: Space, path: Path = ()) -> Iterator[tuple[Path, int]]:
         yield from find(part, (*path, key))
 
 
+def empties(space: Space, path: Path = ()) -> Iterator[tuple[Path, gym.spaces.Box]]:
+    if isinstance(space, Empty):
+        yield path, space.box
+    for key, part in (children(space) or {}).items():
+        yield from empties(part, (*path, key))
+
+
+def with_empties(space: Space, nest: Any, zeros: Callable[[gym.spaces.Box], object]) -> Any:
+    """Put `zeros(box)` in the place of each Box with no elements."""
+    if isinstance(space, Empty):
+        return zeros(space.box)
+    if (parts := children(space)) is None:
+        return nest
+    found = {key: with_empties(part, nest[key], zeros) for key, part in parts.items()}
+    return found if isinstance(space, gym.spaces.Dict) else tuple(found.values())
+
+
 def to_env(space: Space, action: Any) -> Any:
     """One action, with Gymnasium's `(index, action)` at each OneOf."""
+    if isinstance(space, Empty):
+        return np.zeros(space.box.shape, space.box.dtype)
     if isinstance(space, Alternatives):
         index = np.int64(action[0])  # OneOf contains no narrower integer
         return index, to_env(space[int(index) + 1], action[index + 1])
@@ -82,12 +106,8 @@ def from_env(space: Space, action: Nest) -> Any:
 
 
 def blank(space: Space) -> Any:
-    """The lowest value of each discrete leaf, and the one nearest zero of any other."""
     values = [
-        (leaf.low if leaf.is_discrete else np.clip(0, leaf.low, leaf.high))
-        .astype(leaf.dtype)
-        .reshape(leaf.shape)
-        for leaf in leaves(space)
+        own.blank.astype(own.dtype).reshape(own.shape) for own in (leaf(x) for _, x in walk(space))
     ]
     return pack(space, values)
 

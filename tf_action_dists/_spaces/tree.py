@@ -16,6 +16,14 @@ MAX_DEPTH = 32
 MAX_LEAVES = 4096
 
 
+class Empty(gym.spaces.Tuple):
+    """It stands for a Box with no elements, which is no leaf. A checkpoint may name this class."""
+
+    def __init__(self, box: gym.spaces.Box) -> None:
+        super().__init__(())
+        self.box = box
+
+
 def children(space: Space | None) -> dict[Any, Space] | None:
     """The parts of a Tuple or Dict in RLlib's order (keys sorted); None for a leaf."""
     if isinstance(space, gym.spaces.Dict):
@@ -105,6 +113,8 @@ def unpack(space: Space, nest: Any, what: str = "action", path: Path = ()) -> li
     parts = children(space)
     if parts is None:
         return [nest]
+    if isinstance(space, Empty):
+        return []
     where = f"The {what} at '{path_name(path)}'" if path else f"The {what}"
     if isinstance(space, gym.spaces.Dict):
         if not isinstance(nest, Mapping):

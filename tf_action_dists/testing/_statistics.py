@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -44,6 +45,11 @@ class Measure:
             raise ValueError(f"{leaf} is too large to add up. Check a smaller space.")
         if (grid := family.listed_values) is not None:
             return np.array(list(itertools.product(*map(np.unique, grid))), np.float32), np.zeros(1)
+        if family.shares_total and not (leaf.is_discrete or family.has_slack):
+            # The density is over all elements but the last, which has what they leave.
+            others = dataclasses.replace(leaf, low=leaf.low[:-1], high=leaf.high[:-1])
+            x, volumes = _quadrature(others, self.draws[:, :-1].astype(float), on_simplex=False)
+            return np.column_stack([x, np.float32(family.budget) - x.sum(1)]), volumes
         if not leaf.is_discrete:
             return _quadrature(leaf, self.draws.astype(float), on_simplex=family.on_simplex)
         return np.array(list(itertools.product(*map(range, leaf.branches)))) + leaf.low, np.zeros(1)
@@ -165,8 +171,9 @@ def masks(m: Measure) -> None:
     if not m.part.family.mask_size or m.leaf.branches[:1] == (1,):
         return
     masked = Measure(m.part, np.arange(m.part.family.mask_size) > 0)
-    if m.part.family.on_simplex:  # what is left has a dimension fewer than the quadrature
-        return require(not masked.draws[:, 0].any(), "A masked share is not 0.")
+    if not m.part.family.is_finite:  # what is left has a dimension fewer than the quadrature
+        is_held = masked.draws[:, 0] == np.float32(m.leaf.low[0])
+        return require(is_held.all(), "A masked share is not 0, or at its low.")
     is_fewer = (masked.masses > 1e-20).sum() < (m.masses > 1e-20).sum()
     require(is_fewer, "A masked input rules nothing out.")
     for check in (mass, draws, entropy, kl):

@@ -18,7 +18,7 @@ from ray.rllib.policy.tf_mixins import LearningRateSchedule
 from ray.rllib.utils.exploration import Exploration
 
 from ... import _spaces
-from ..._agent import OBS, MaskReader
+from ..._agent import OBS
 from ..._agent.columns import Columns
 from ..._distributions.factory import class_for
 from ..._exploration.epsilon_greedy import EachBranch, EpsilonGreedy
@@ -190,8 +190,10 @@ class DQN(ValuePolicy):
         outputs = gym.spaces.Discrete(sum(self._layout.sizes)) if self._elements else space
         return dqn_tf_policy.build_q_model(self, obs_space, outputs, config)
 
-    def _apply_mask(self, head: ActionHead, read_mask: MaskReader) -> None:
+    @property
+    def _masked_models(self) -> list[ModelV2]:
         """The mask goes on the Q-values, and not on the model's features."""
+        return []
 
     def _q_values(self, model: ModelV2, obs: Tree) -> dqn.QValues:
         layout, mask = self._layout, None

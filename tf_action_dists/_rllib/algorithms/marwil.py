@@ -8,6 +8,7 @@ import tensorflow as tf
 from ray.rllib.algorithms.bc import BCConfig
 from ray.rllib.algorithms.marwil import MARWILConfig
 
+from ..._heads import Part
 from ..config import fields
 from ..config.fields import Row, is_schedule
 from ..config.settings import ParsedConfig
@@ -39,6 +40,10 @@ class MARWIL(GradientPolicy):
     _STOCK_CONFIGS = (MARWILConfig, BCConfig)
     _ROWS = _ROWS
     _IS_OFFLINE = _TAKES_DEMONSTRATIONS = _NEEDS_LOGP = True
+
+    @classmethod
+    def _takes_limits(cls, config: ParsedConfig, part: Part) -> bool:
+        return not config["beta"]
 
     @classmethod
     def _check_head(cls, config: ParsedConfig, head: ActionHead) -> None:

@@ -15,9 +15,9 @@ from ray.rllib.algorithms.sac.sac_tf_model import SACTFModel
 from ray.rllib.models import ModelCatalog
 
 from ... import _spaces
-from ..._agent import OBS, MaskReader
+from ..._agent import OBS
 from ..._families.categorical import Categorical
-from ..._heads import Distribution
+from ..._heads import Distribution, Part
 from ..._numerics.ops import IMPOSSIBLE
 from ..._q_learning import entropy_targets, sac
 from ..._q_learning.adam import Adam
@@ -28,7 +28,7 @@ from ..._q_learning.transitions import Losses, Transitions
 from ..candidates.networks import SoftModel
 from ..config.fields import NETWORK, Row, is_number
 from ..config.settings import ParsedConfig
-from ..networks.adapting import chosen_model, mask_outputs
+from ..networks.adapting import chosen_model
 from ..networks.feature_model import FeatureModel, joining
 from ..patches.towers import Gradients
 from ..types import ActionHead, ModelV2, Policy, SampleBatch, Space, Stock, Tree
@@ -79,6 +79,8 @@ class SAC(ValuePolicy):
     @classmethod
     def _suits_rllib(cls, config: ParsedConfig, head: ActionHead) -> bool:
         family, leaf = head.parts[0].family, head.parts[0].leaf
+        if head.checks or head.parts[0].is_split:  # Its entropy target must follow each row.
+            return False
         if leaf.path or leaf.is_discrete:
             is_softmax = (
                 isinstance(family, Categorical)
@@ -89,6 +91,10 @@ class SAC(ValuePolicy):
         width = leaf.size * (2 if leaf.kind == "box" else 1)
         is_custom = any(config[key].get("custom_model") for key in ("model", "policy_model_config"))
         return len(leaf.shape) == 1 and (is_custom or family.width == width)
+
+    @classmethod
+    def _takes_limits(cls, config: ParsedConfig, part: Part) -> bool:
+        return not (cls._IS_OFFLINE or (part.family.shares_total and part.leaf.is_discrete))
 
     def _needs_elements(self, config: ParsedConfig, head: ActionHead) -> bool:
         """Masked shares do too, for a target that follows the mask."""
@@ -190,8 +196,9 @@ class SAC(ValuePolicy):
         named = ModelCatalog.get_action_dist
         return self._head_class or named(self.action_space, self.config["model"])[0]
 
-    def _apply_mask(self, head: ActionHead, read_mask: MaskReader) -> None:
-        mask_outputs(self.model.action_model, head, read_mask)
+    @property
+    def _masked_models(self) -> list[ModelV2]:
+        return [self.model.action_model]
 
     def _seen(self, model: ModelV2, obs: Tree) -> Tree:
         """Given a masked Dict, RLlib's model would join its parts, and fail on all but vectors."""

@@ -17,6 +17,7 @@ from ray.rllib.utils.tf_utils import make_tf_callable
 from ... import _spaces
 from ..._agent import ACTIONS, OBS
 from ..._agent.columns import REWARDS, Columns
+from ..._heads import Part
 from ..._q_learning.elements import Elements
 from ..._q_learning.transitions import (
     DEFAULTS,
@@ -90,6 +91,10 @@ class ValuePolicy(Configured):
                 f"{rule} cannot work with {cls._ALGORITHM}, which takes picks only where the whole "
                 "action is one Discrete, with a plain categorical. Use PPO, APPO or IMPALA."
             )
+
+    @classmethod
+    def _takes_limits(cls, config: ParsedConfig, part: Part) -> bool:
+        return False
 
     def _needs_elements(self, config: ParsedConfig, head: ActionHead) -> bool:
         return not self._suits_rllib(config, head)

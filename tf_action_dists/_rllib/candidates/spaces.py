@@ -27,7 +27,9 @@ def padded(settings: Settings, observed: Space, acted: Space, *, is_strict: bool
     Args:
         is_strict: false if some rules may be meant for other policies.
     """
-    leaves = rules.Leaves(_spaces.leaves(one_of.as_tuples(acted)) if settings.has_rows else [])
+    if not settings.has_rows:
+        return rows.padded(observed, {}, Repeated)
+    leaves = rules.Leaves(one_of.as_tuples(acted))
     found = rules.over_rows(settings.picks, settings.for_each, leaves, is_strict=is_strict)
     most: dict[Path, int] = {}
     for place, over in found.items():
@@ -57,6 +59,10 @@ def with_room(trained: Candidates, room: Sizes, edges: Sizes) -> tuple[Space, Sp
         for table in each.tables:
             most = room[key] if table is each.nodes else rows.checked_edges(edges[key])
             changed |= {part.path: Repeated(_row_space(part), most) for part in table.parts}
+    at = trained.encoding.columns()
+    for path, (key, axis) in trained.limits.row_axes.items() if trained.limits else ():
+        shape = [room[key] if i == axis else n for i, n in enumerate(at[path].shape)]
+        changed[path] = gym.spaces.Box(-np.inf, np.inf, shape)
     observed = _spaces.map_leaves(changed.get, trained.encoding.space)
     if name := trained.mask_key:
         shapes = [[axis.length(room) for axis in mask.axes] for mask in trained.masks]

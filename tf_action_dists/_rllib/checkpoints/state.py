@@ -200,8 +200,8 @@ def _describe(policy: Policy, config: ParsedConfig) -> str:
     if not spec.normalized and any(part.env.normalized() is not part.env for part in parts):
         words.append("normalize_actions=False")
     words += [f"{what}={as_mapping(found)}" for what, found in settings.rules.items() if found]
-    if settings.action_mask:
-        words.append(f"action_mask={settings.action_mask!r}")
+    names = "action_mask", "action_bounds"
+    words += [f"{x}={getattr(settings, x)!r}" for x in names if getattr(settings, x)]
     flags = "normalize_values", "central_critic", "row_attention"
     words += [f"{x}=True" for x in flags if getattr(settings, x)]
     if settings.standardizes:

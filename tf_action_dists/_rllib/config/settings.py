@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ... import _names, _spaces, migrate
-from ..._agent import rows
+from ..._agent import offers, rows
 from ..._exploration import process
 from ..._families import REGISTERED
 from ..._heads import is_pair, rules
@@ -19,6 +19,7 @@ from .searches import is_search
 
 KEY = "tfad"  # the config attribute; checkpoints hold it as plain data
 OWN_EXPLORATION = "tfad_own_exploration"  # in an evaluation_config that has an exploration_config
+BOUNDED = "tfad_bounded"  # In a policy's config, it names the leaves whose bounds it observes.
 READER = "tf_action_dists._rllib.offline.Reader"  # the input of a config with demonstrations
 
 
@@ -27,6 +28,7 @@ class Settings:
     dist: Any = "auto"
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
     action_mask: Any = None  # a name; or False, which unlike None was asked for
+    action_bounds: Any = None
     exploration: list[Any] = dataclasses.field(default_factory=list)  # of (path, process)
     given: list[Rule] = dataclasses.field(default_factory=list)
     only_if: list[Rule] = dataclasses.field(default_factory=list)
@@ -71,6 +73,14 @@ class Settings:
         return {what: getattr(self, what) for what in ("given", "only_if", *rules.OVER_ROWS)}
 
     @property
+    def offers(self) -> list[offers.Offer]:
+        """What the env must offer by name."""
+        each = [self.options, *_own_options(self.dist)]
+        names = [x.get(key) for x in each for key in ("total", "at_most")]
+        totals = list(dict.fromkeys(name for name in names if isinstance(name, str)))
+        return offers.named(self.action_mask, self.action_bounds, totals)
+
+    @property
     def has_rows(self) -> bool:
         return bool(self.picks or self.for_each)
 
@@ -103,7 +113,7 @@ class Settings:
 
     def check_rules_used(self, heads: Sequence[ActionHead]) -> None:
         """With several policies, each rule must fit one of them."""
-        spaces = [rules.Leaves([part.env for part in head.parts]) for head in heads]
+        spaces = [rules.Leaves(head.space) for head in heads]
         keys = {part.key for head in heads for part in head.parts}
         for what, found in self.rules.items():
             for rule in found:
@@ -116,6 +126,15 @@ class Settings:
     def processes(self, config: Config, head: ActionHead) -> list[process.Process | None]:
         """That of each leaf. With several policies, a rule need not fit each of them."""
         return process.assign(self.exploration, head.parts, strict=len(config["policies"]) == 1)
+
+
+def _own_options(dist: Any) -> Iterator[Mapping[str, Any]]:
+    """Give the options of each leaf that has its own."""
+    if is_pair(dist):
+        yield dist[1]
+    if isinstance(dist, (Mapping, list, tuple)):
+        for part in dist.values() if isinstance(dist, Mapping) else dist:
+            yield from _own_options(part)
 
 
 class ParsedConfig(dict[str, Any]):

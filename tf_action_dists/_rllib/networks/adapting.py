@@ -10,7 +10,7 @@ import tensorflow as tf
 from ray.rllib.utils.tf_utils import make_tf_callable
 
 from ... import _spaces
-from ..._agent import MaskReader
+from ..._agent import LimitReader, MaskReader
 from ..config.settings import ParsedConfig
 from ..hooks import wrap
 from ..patches import free_log_std
@@ -49,11 +49,13 @@ def keep_one_hots(model: ModelV2, obs_space: Space) -> None:
         seen.space = obs_space
 
 
-def mask_outputs(model: ModelV2, head: ActionHead, read_mask: MaskReader) -> None:
+def mask_outputs(model: ModelV2, head: ActionHead, reader: MaskReader | LimitReader) -> None:
     def forward(original: Stock, input_dict: SampleBatch, state: Nest, seq_lens: Nest) -> Tree:
-        mask = read_mask(input_dict[SampleBatch.OBS])
+        obs, flat = input_dict[SampleBatch.OBS], input_dict["obs_flat"]  # A model may replace them.
         inputs, state = original(input_dict, state, seq_lens)
-        return head.masked(inputs, mask, strict=False), state
+        if isinstance(reader, LimitReader):
+            return reader.masked(inputs, tf.cast(flat, tf.float32)), state
+        return head.masked(inputs, reader(obs), strict=False), state
 
     wrap(model, "forward", forward)
 

@@ -121,8 +121,7 @@ class Update:
 
     def __call__(self, rows: Columns, inputs: Columns, timestep: int) -> tuple[Columns, np.ndarray]:
         """Give the outputs of the agent's step, and the TD errors."""
-        if candidates := self._policy.agent.candidates:
-            candidates.check(inputs[OBS])
+        self._policy.agent.check(inputs)
         flags = np.array([self._policy.config["explore"], timestep], np.int64)
         columns = [rows[name] for name in LOSS_COLUMNS]
         outputs, self._numbers, self._others = self._call(columns, inputs, flags)

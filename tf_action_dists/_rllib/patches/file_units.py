@@ -10,6 +10,7 @@ from __future__ import annotations
 import copy
 import functools
 import warnings
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from ray.rllib.policy.sample_batch import MultiAgentBatch
 from ... import _spaces
 from ..._spaces import codec
 from ..hooks import wrap
-from ..types import AlgorithmConfig, Policy, SampleBatch, Stock
+from ..types import AlgorithmConfig, Nest, Path, Policy, SampleBatch, Stock
 
 NORMALIZED = "actions_normalized"  # a column in stored files
 _FAR = 5  # Few of a policy's normalised actions lie further from zero.
@@ -33,12 +34,28 @@ def note_units(worker: RolloutWorker) -> None:
         parts = {name: part.copy(shallow=True) for name, part in _by_policy(batch, worker).items()}
         for name, part in parts.items():
             is_normalized = bool(worker.policy_map[name].config["normalize_actions"])
+            if kept := _kept(policy := worker.policy_map[name]):
+                part[SampleBatch.ACTIONS] = _normalized(policy, kept, part[SampleBatch.ACTIONS])
             part[NORMALIZED] = np.full(len(part), is_normalized)
         is_multi = isinstance(batch, MultiAgentBatch)
         stock(MultiAgentBatch(parts, batch.count) if is_multi else next(iter(parts.values())))
 
     if worker.config.output is not None:
         wrap(worker.output_writer, "write", write)
+
+
+def _kept(policy: Policy) -> Collection[Path]:
+    """These leaves stay in the env's units in a policy, but not in its files."""
+    return policy.agent.decoding.kept if hasattr(policy, "agent") else ()
+
+
+def _normalized(policy: Policy, kept: Collection[Path], actions: Nest) -> Nest:
+    env = _spaces.leaves(policy.action_space)
+
+    def convert(i: int, x: np.ndarray) -> np.ndarray:
+        return codec.convert(x, env[i], env[i].normalized()) if env[i].path in kept else x
+
+    return codec.map_leaves(convert, policy.action_space, actions)
 
 
 def convert_for_policies(worker: RolloutWorker) -> None:
@@ -89,6 +106,7 @@ def _convert(batch: SampleBatch, policy: Policy, config: AlgorithmConfig, floats
     # Off-policy estimators convert for themselves, from the units that the config declares.
     is_estimated = config.in_evaluation and config.off_policy_estimation_methods
     wanted = normal if (declared if is_estimated else policy.config["normalize_actions"]) else env
+    wanted = [own if own.path in _kept(policy) else x for own, x in zip(env, wanted, strict=True)]
     noted = batch.pop(NORMALIZED, None)
     is_sampled = SampleBatch.ACTION_DIST_INPUTS in batch and config.normalize_actions
 
