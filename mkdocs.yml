@@ -35,6 +35,7 @@ nav:
   - How to:
       - how-to/choose-a-family.md
       - how-to/masks.md
+      - how-to/limits.md
       - how-to/dependent-actions.md
       - how-to/candidates.md
       - how-to/observations.md

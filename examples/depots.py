@@ -67,7 +67,7 @@ class Battery(_Task):
 
 
 class Inventory(_Task):
-    """Three products are ordered for the next day, up to their shelves and their suppliers' stock."""
+    """Three products are ordered for the next day, within the shelves' room and the supply."""
 
     action_space, demand = spaces.Box(0, 20, (3,), np.int64), np.array([4, 7, 10])
 
@@ -91,7 +91,7 @@ class Inventory(_Task):
 
 
 class ShareOut(_Task):
-    """50 units go to 6 warehouses each day. A warehouse sells what it can, and half the rest spoils."""
+    """50 units go to 6 warehouses each day. Each sells what it can, and half the rest spoils."""
 
     action_space = spaces.MultiDiscrete([26] * 6)
 

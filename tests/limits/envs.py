@@ -96,7 +96,9 @@ class Plant(gym.Env):
             "order": np.int32(limits["order"][1]),
             "power": np.float32(0.1 * limits["power"][0] + 0.9 * limits["power"][1]),
             "tool": int(np.argmax(legal["tool"])),
-            "units": next(x for x in np.array(units) if legal["units"][x + [0, 5, 10]].all()),
+            "units": next(
+                x for x in np.array(units) if legal["units"][x + np.arange(0, 15, 5)].all()
+            ),
         }
         return {key: action[key] for key in self.leaves}
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from gymnasium import spaces
 from numpy.testing import assert_allclose
 
 import tf_action_dists as tfad
@@ -49,7 +48,7 @@ def test_ppo_acts_learns_loads_and_exports_within_its_limits(tmp_path):
     obs, info = Plant({}).reset(seed=0)
     with pytest.raises(ValueError, match="trained with the bounds 'limits'"):
         loaded(obs, info["legal"], total=1)
-    with pytest.raises(ValueError, match="at 'power' .* element 1 has low=7 and high=2"):
+    with pytest.raises(ValueError, match=r"at 'power' .* element 1 has low=7 and high=2"):
         loaded(obs, info["legal"], bounds={"power": ([0, 7], 2)}, total=1)
 
     tfad.export_policy(loaded, tmp_path / "model", format="onnx", explore=True)
@@ -97,7 +96,7 @@ def test_appo_with_one_leaf_and_noise():
 
 
 def test_sac_follows_the_limits_of_the_next_state():
-    config = small_config("SAC", env=Plant, leaves=["cash", "power"])
+    config = small_config("SAC", env=Plant, leaves=["cash", "power"]).training(gamma=0.9)
     settings = {**FLOATS, "action_mask": None, "exploration": {"power": tfad.GaussianNoise(50.0)}}
     with built(tfad.configure(config, **settings)) as algo:
         assert np.isfinite(stats(first_update(algo))["critic_loss"])
@@ -113,7 +112,12 @@ def test_sac_follows_the_limits_of_the_next_state():
         target = np.where(spans > 0, np.log(np.maximum(spans, 1e-9) / 2) - 1, 0).sum(1).mean()
         found = policy.learn_on_batch(batch)["learner_stats"]["target_entropy_parts/power"]
         assert_allclose(found, target, atol=1e-2)
-        assert np.isfinite(errors(batch["new_obs"])).all()
+        # The target is random through the next action alone, and not once that is forced.
+        forced = batch["new_obs"].copy()
+        forced[:, limits.high] = forced[:, limits.low]
+        forced[:, policy.agent.limits.columns[0].total] = 0
+        assert_allclose(errors(forced), errors(forced))
+        assert (errors(batch["new_obs"]) != errors(batch["new_obs"])).any()
 
 
 @pytest.mark.parametrize("kind", ["demo", "arrays"])
@@ -218,4 +222,3 @@ def test_rllibs_own_noise_is_refused():
     config.exploration_config = {"type": "Random"}
     with pytest.raises(ValueError, match="Random exploration ignores action_bounds"):
         tfad.configure(config, action_bounds="limits")
-    assert isinstance(Plant({}).action_space, spaces.Dict)

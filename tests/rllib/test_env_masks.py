@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
-from tf_action_dists._rllib.env_masks import joined, with_mask
 
 import tf_action_dists as tfad
 from tests.rllib.envs import Bandit, Masked, Team
 from tests.rllib.training import built, sampled_envs, small_config
+from tf_action_dists._agent.offers import Joiner, Mask
+from tf_action_dists._rllib.env_offers import observing
 
 
 class Guarded(Bandit):
@@ -146,7 +147,7 @@ def test_a_mask_that_goes_unused_draws_a_warning(env, name, place):
 
 
 def test_a_mask_that_vanishes_or_changes_is_an_error():
-    env = with_mask(gym.make("Taxi-v3"), "action_mask")
+    env = observing(gym.make("Taxi-v3"), [Mask("action_mask")])
     env.reset(seed=0)
     for info, message in (({}, "has now left it out"), ({"action_mask": [0, 3]}, r"shape \(2,\)")):
         env.env.step = lambda action, info=info: (0, 0.0, False, False, info)
@@ -157,6 +158,8 @@ def test_a_mask_that_vanishes_or_changes_is_an_error():
 def test_an_observation_with_its_own_key_observation_is_not_taken_for_the_whole():
     own = spaces.Dict(observation=spaces.Discrete(2))
     whole = spaces.Dict(m=spaces.MultiBinary(1), observation=own)
-    assert joined(whole, "m", {"observation": 1}, [1])["observation"] == {"observation": 1}
+    assert Joiner(whole, None, [Mask("m")])({"observation": 1}, {"m": [1]})["observation"] == {
+        "observation": 1
+    }
     whole = spaces.Dict(m=spaces.MultiBinary(1), **own)
-    assert joined(whole, "m", {"observation": 1}, [1])["observation"] == 1
+    assert Joiner(whole, None, [Mask("m")])({"observation": 1}, {"m": [1]})["observation"] == 1

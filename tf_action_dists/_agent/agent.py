@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -14,7 +15,6 @@ from numpy.typing import ArrayLike, DTypeLike
 from .._heads import ActionHead, Distribution
 from .._spaces import arrays
 from .._types import Array, Tree
-from . import offers
 from .candidates import Candidates
 from .columns import ACTIONS, NOISE_IN, OBS, PREV_REWARDS, REWARDS, Columns
 from .decoding import Decoding
@@ -23,6 +23,7 @@ from .filter import Filter
 from .history import History
 from .limits import LimitReader
 from .mask import MaskReader
+from .offers import Joiner, Offer, named
 
 
 class PolicyStep(Protocol):
@@ -66,11 +67,15 @@ class Agent:
     def mask_key(self) -> str | None:
         return self.mask.key if self.mask else None
 
-    @property
-    def offers(self) -> list[offers.Offer]:
+    @functools.cached_property
+    def offers(self) -> list[Offer]:
         """What it reads from its observations by name."""
         names = (self.limits.bounds_key, self.limits.totals) if self.limits else (None, ())
-        return offers.named(self.mask_key, *names)
+        return named(self.mask_key, *names)
+
+    @functools.cached_property
+    def joined(self) -> Joiner:
+        return Joiner(self.encoding.space, self.decoding.space, self.offers)
 
     @property
     def constraints(self) -> Candidates | LimitReader | None:

@@ -178,7 +178,7 @@ class Candidates:
     def masked(self, inputs: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
         """Write the mask, the absent rows and the limits of encoded observations into inputs."""
         present, structure = self._present(x), self.head.structure
-        limited = self.limits and self.limits.limited(x, present)
+        limited = self.limits.limited(x, present) if self.limits else None
         mask = self.nest([tf.gather(x, each.columns, axis=1) for each in self.masks])
         return structure.masked(inputs, mask, is_observed=True, present=present, limited=limited)
 

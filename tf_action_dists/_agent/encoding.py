@@ -237,9 +237,8 @@ class Encoding:
             return self.parts[0].typed(x.reshape(-1, *self.parts[0].shape))
         x = x.reshape(-1, *self.shape).astype(np.float32, copy=False)
         if any(part.scale != 1 for part in self.parts):
-            x = x / np.float32(
-                np.repeat(*zip(*((p.scale, p.width) for p in self.parts), strict=True))
-            )
+            scales = np.array([part.scale for part in self.parts], np.float32)
+            x = x / np.repeat(scales, [part.width for part in self.parts])
         if centred := [part.path for part in self.parts if part.is_centred]:
             return np.where(self.marks(centred)[0], (x - 128) / 128, x)
         return x

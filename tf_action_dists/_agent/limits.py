@@ -92,11 +92,12 @@ class LimitReader:
         self.totals = list(dict.fromkeys(str(path[0]) for (path,) in totals.values()))
         self.keys = {*self.totals, *[key] * bool(key)}
         self._masks = columns_by_leaf(encoding, head, mask_key) if mask_key else {}
-        self._scales = np.ones(encoding.width if self.keys else 0, np.float32)
-        for part in (
-            part for part in encoding.parts if part.path[:1] and part.path[0] in self.keys
-        ):
-            self._scales[at[part.path]] = part.scale
+        self._scales = {
+            int(x): part.scale
+            for part in encoding.parts
+            if part.scale != 1
+            for x in at[part.path].flat
+        }
         self.columns, self.row_axes = dict[int, Limit](), dict[Path, tuple[str, int]]()
         for place in sorted({*bounds, *totals}):
             part, each = head.parts[place], [at[path] for path in bounds.get(place, ())]
@@ -107,7 +108,8 @@ class LimitReader:
                     f"{[list(x.shape) for x in each]}, and have too many axes."
                 )
             total = at[totals[place][0]].ravel() if place in totals else None
-            self.columns[place] = Limit(*ends or (None, None), total)
+            low, high = ends or (None, None)
+            self.columns[place] = Limit(low, high, total)
             for path in bounds.get(place, ()) if part.over else ():
                 if at[path].shape[(axis := 2 - len(each)) :] == part.env.shape:
                     self.row_axes[path] = part.key, axis
@@ -124,7 +126,7 @@ class LimitReader:
             if at is None:
                 return None
             own = x[:, at] if module is np else tf.gather(x, at, axis=1)
-            return own if (scale := self._scales[at[0]]) == 1 else own * scale
+            return own * self._scales[at[0]] if at[0] in self._scales else own
 
         for place in self._head.checks:
             part = self._head.parts[place]
@@ -170,7 +172,8 @@ class LimitReader:
         """Refuse to act on encoded observations that leave a leaf no action."""
         found = self._read(x, present := present or {})
         for place, check in self._head.checks.items():
-            part, mask = self._head.parts[place], None
+            part = self._head.parts[place]
+            mask: Array = None
             at, entries = self._masks.get(part.leaf.path), part.family.mask_size
             if at is not None and at.size % entries == 0:
                 mask = (x[:, at.reshape(-1, entries)] > 0).any(1)

@@ -17,7 +17,7 @@ from .. import _spaces
 from .._heads import limits
 from .._heads.rules import Leaves
 from .._spaces import Leaf, one_of
-from .._types import Nest, Space, Tree
+from .._types import Array, Nest, Space, Tree
 from .rows import INNER
 
 Convert = Callable[[Nest], Tree]  # It takes what the env gave, or None at an episode's end.
@@ -42,7 +42,7 @@ class Offer:
 class Mask(Offer):
     what = "mask"
 
-    def space_of(self, first: Nest, acted: Space) -> Space:
+    def space_of(self, first: Any, acted: Space) -> Space:
         if isinstance(first, Mapping):
             return gym.spaces.Dict({key: self.space_of(x, acted) for key, x in first.items()})
         if isinstance(first, (tuple, list)) and not all(map(np.isscalar, first)):
@@ -73,7 +73,7 @@ class Bounds(Offer):
     what = "bounds"
 
     def space_of(self, first: Nest, acted: Space) -> Space:
-        leaves, found = Leaves(one_of.as_tuples(acted)), {}
+        leaves, found = Leaves(one_of.as_tuples(acted)), dict[str, Space]()
         for place, _ in limits.by_leaf(f"The value of {self.name!r}", leaves, first):
             leaf = leaves.each[place]
             found[leaf.name] = gym.spaces.Box(-np.inf, np.inf, (2, *leaf.shape))
@@ -87,7 +87,7 @@ class Bounds(Offer):
         numbers = dict(limits.by_leaf(said, leaves, _spaces.pack(space, range(len(parts)))))
 
         def convert(bounds: Nest) -> Tree:
-            given, found = dict(limits.by_leaf(said, leaves, bounds)), {}
+            given, found = dict(limits.by_leaf(said, leaves, bounds)), dict[object, np.ndarray]()
             for place in given.keys() - numbers.keys():
                 raise ValueError(f"{said} has bounds for {leaves.each[place]}, unlike the first.")
             for place, own in numbers.items():
@@ -125,7 +125,7 @@ class Total(Offer):
         return gym.spaces.Box(-np.inf, np.inf, (1,))
 
     def converter(self, space: Space, acted: Space) -> Convert:
-        def convert(total: Nest) -> Tree:
+        def convert(total: Array) -> Tree:
             if np.size(total) != 1:
                 raise ValueError(f"The total {self.name!r} must be one number, not {total!r}.")
             return np.float32(total or 0).reshape(space.shape or ())
@@ -205,29 +205,36 @@ class Observing(gym.Wrapper):
         return obs, reward, terminated, truncated, info
 
 
-def joined(
-    space: Space, acted: Space, given: Mapping[Offer, Nest], obs: Tree, *, any_size: bool = False
-) -> Tree:
-    """Give what a policy observes in `space`, from the env's own observation and its offers."""
-    names, parts = {offer.name for offer in given}, _spaces.children(space) or {}
-    if not given:
-        return obs
-    is_whole = isinstance(obs, Mapping) and {*obs, *names} == set(parts)
-    if is_whole and names.isdisjoint(obs) and isinstance(parts.get(INNER), gym.spaces.Dict):  # type: ignore[arg-type]
-        is_whole = set(obs) != set(parts[INNER].spaces)  # type: ignore[arg-type, attr-defined]
-    if not is_whole and set(parts) != {*names, INNER}:
-        raise ValueError(f"The observation must be a dict with the keys {list(parts)}.")
-    whole = dict(obs) if is_whole and isinstance(obs, Mapping) else {INNER: obs}
-    for offer, value in given.items():
-        if value is not None:
-            is_raw = any_size and not isinstance(offer, Total)  # A resizing player reads it.
-            whole[offer.name] = (
-                value if is_raw else offer.converter(parts[offer.name], acted)(value)
-            )
-        elif offer.name not in whole:
-            raise ValueError(
-                f"This policy was trained with the {offer.what} {offer.name!r}, and the "
-                f"observation lacks it. Pass it as {offer.what}= to a loaded policy, or in info= "
-                "to compute_single_action."
-            )
-    return whole
+class Joiner:
+    """It gives what a policy observes in `space`, from the env's own observation and its offers."""
+
+    def __init__(self, space: Space, acted: Space, offers: Sequence[Offer]) -> None:
+        self._parts = parts = _spaces.children(space) or {}
+        self._converters = {offer: offer.converter(parts[offer.name], acted) for offer in offers}
+        self._names = {offer.name for offer in offers}
+
+    def _whole(self, obs: Tree) -> dict[str, Tree]:
+        parts, names = self._parts, self._names
+        if isinstance(obs, Mapping) and {*obs, *names} == set(parts):
+            inner = _spaces.children(parts.get(INNER))
+            if not (names.isdisjoint(obs) and inner and set(obs) == set(inner)):
+                return dict(obs)
+        if set(parts) != {*names, INNER}:
+            raise ValueError(f"The observation must be a dict with the keys {list(parts)}.")
+        return {INNER: obs}
+
+    def __call__(self, obs: Tree, given: Mapping[str, Nest], *, any_size: bool = False) -> Tree:
+        """`given` goes by the offers' names. With `any_size`, a resizing player reads them."""
+        if not self._names:
+            return obs
+        whole = self._whole(obs)
+        for offer, convert in self._converters.items():
+            if (value := given.get(offer.name)) is not None:
+                whole[offer.name] = value if any_size and offer.what != "total" else convert(value)
+            elif offer.name not in whole:
+                raise ValueError(
+                    f"This policy was trained with the {offer.what} {offer.name!r}, and the "
+                    f"observation lacks it. Pass it as {offer.what}= to a loaded policy, or in "
+                    "info= to compute_single_action."
+                )
+        return whole

@@ -162,8 +162,9 @@ def _settings(args: argparse.Namespace) -> tuple[dict[str, Value], dict[str, Val
         from .overrides import Overrides
 
     keywords = "picks", "for_each", "fixed_actions", "max_rows", "row_attention", "given"
-    keywords += "only_if", "action_bounds"
-    (overrides := Overrides(args.set, {})).refuse_others("clone", *keywords)
+    (overrides := Overrides(args.set, {})).refuse_others(
+        "clone", *keywords, "only_if", "action_bounds"
+    )
     if overrides.env_config and not args.env:
         raise ValueError("--set env_config needs --env.")
     return overrides.env_config, overrides.settings

@@ -88,7 +88,7 @@ def _with_limits(
     """Give an env that observes them, and a policy that still gets the env's own observations."""
     from .._agent import offers
 
-    named, additions = offers.named(mask, bounds, totals), []
+    named, additions = offers.named(mask, bounds, totals), list[offers.Addition]()
     for offer in offers.named(None, bounds, totals):
         if offers.holds(env.observation_space, offer.name):
             continue

@@ -221,6 +221,9 @@ def run(
         for i, (process, places) in enumerate(groups(processes).items())
     }
 
+    rank, leaves = dist.inputs.shape.rank - 1, [part.leaf for part in parts]
+    of_elements: dict[int, dict[int, State]] = {}  # It has the states of the leaves that are split.
+
     def act(places: list[int], node: Conditional) -> tf.Tensor:
         (place,) = places
         own = runs[processes[place]]
@@ -238,7 +241,6 @@ def run(
             of_elements.setdefault(place, {})[element] = state
         return select(explore, action, node.dist.deterministic_sample())
 
-    rank, leaves, of_elements = dist.inputs.shape.rank - 1, [p.leaf for p in parts], {}
     action = acting.traverse(dist, act)
     for place, each in of_elements.items():
         join = functools.partial(_joined, rank, leaves[place])

@@ -184,7 +184,7 @@ class FullFamily(Family):
 
     def own_limits(self, like: tf.Tensor) -> list[tf.Tensor]:
         """Give the limits of a step that brings none, with the leading axes of `like`."""
-        found = []
+        found: list[np.ndarray] = []
         if self.carries_bounds:
             ends = np.clip([self.leaf.low, self.leaf.high], -LARGEST_BOUND, LARGEST_BOUND)
             found += Interval(*ends).ends(like)

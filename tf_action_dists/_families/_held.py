@@ -20,7 +20,9 @@ from ._full import OUT_OF_BOUNDS, Faults, FullFamily, forwarded
 class Holding(NamedTuple):
     params: Params  # They are those of the family within.
     is_held: Array
-    value: tf.Tensor  # A held element takes this.
+    low: tf.Tensor  # A held element takes this value.
+    high: tf.Tensor = None  # These two are for bounds that move. A held element's half range is 1.
+    half: tf.Tensor = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Held(FullFamily):
         return self._free.prepare(inputs, **option)
 
     def _placed(self, p: Holding, x: tf.Tensor) -> tf.Tensor:
-        return tf.where(p.is_held, p.value, x)
+        return tf.where(p.is_held, p.low, x)
 
     def _zero(self, p: Holding, x: tf.Tensor) -> tf.Tensor:
         return tf.where(p.is_held, constant(0, x), x)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -18,19 +17,10 @@ from .._numerics.interval import beyond, within
 from .._numerics.ops import clamp, constant, indicator, rule_out
 from .._numerics.shapes import dims
 from .._spaces import Leaf
-from ._base import Params
 from ._full import Extent, Faults, forwarded
-from ._held import Held
+from ._held import Held, Holding
 
 _NARROWEST = 1e-30  # A range below this counts as a single value.
-
-
-class Stretch(NamedTuple):
-    params: Params
-    is_held: tf.Tensor
-    low: tf.Tensor
-    high: tf.Tensor
-    half: tf.Tensor  # It is 1 for a held element.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,16 +49,16 @@ class Moving(Held):
         logs = tf.math.log(tf.where(is_free, high - low, constant(1, low)))
         return Extent(tf.reduce_sum(logs, -1), tf.reduce_sum(indicator(is_free, low), -1))
 
-    def prepare(self, inputs: tf.Tensor) -> Stretch:
+    def prepare(self, inputs: tf.Tensor) -> Holding:
         low, high = self.row_bounds(inputs)
         is_held = (half := 0.5 * (high - low)) <= _NARROWEST / 2
         params = self.family.leaving_out(self._prepared(inputs[:, : self.width]), is_held)
-        return Stretch(params, is_held, low, high, tf.where(is_held, constant(1, half), half))
+        return Holding(params, is_held, low, high, tf.where(is_held, constant(1, half), half))
 
-    def _placed(self, p: Stretch, x: tf.Tensor) -> tf.Tensor:  # type: ignore[override]
+    def _placed(self, p: Holding, x: tf.Tensor) -> tf.Tensor:
         return clamp(p.low + p.half * (x + 1), p.low, p.high)
 
-    def _zero(self, p: Stretch, x: tf.Tensor) -> tf.Tensor:  # type: ignore[override]
+    def _zero(self, p: Holding, x: tf.Tensor) -> tf.Tensor:
         if dims(x)[1:] == [self.size] or self.size == 1:
             return tf.where(p.is_held, constant(0, x), tf.reshape(x, [-1, self.size]))
         if self.family.defines("leaving_out"):
@@ -78,24 +68,24 @@ class Moving(Held):
             "column for each element, so that a fixed one can be left out."
         )
 
-    def _density(self, p: Stretch, logp: tf.Tensor) -> tf.Tensor:  # type: ignore[override]
+    def _density(self, p: Holding, logp: tf.Tensor) -> tf.Tensor:
         logp, logs = self._zero(p, logp), tf.math.log(p.half)
         return logp - (logs if dims(logp)[1] == self.size else tf.reduce_sum(logs, 1, True))
 
-    def logp(self, p: Stretch, x: tf.Tensor) -> tf.Tensor:
+    def logp(self, p: Holding, x: tf.Tensor) -> tf.Tensor:
         y = clamp((x - p.low) / p.half - 1, -1.0, 1.0)
         return self._density(p, self.family.logp(p.params, self._zero(p, y)))
 
-    def checked_logp(self, p: Stretch, x: tf.Tensor) -> tf.Tensor:
+    def checked_logp(self, p: Holding, x: tf.Tensor) -> tf.Tensor:
         return rule_out(self.logp(p, x), beyond(x, p.low, p.high))
 
-    def kl(self, p: Stretch, q: Stretch) -> tf.Tensor:  # type: ignore[override]
+    def kl(self, p: Holding, q: Holding) -> tf.Tensor:
         return self._if_alike(p, q, self._zero(p, self.family.kl(p.params, q.params)))
 
-    def estimate_kl(self, p: Stretch, q: Stretch, seed: tf.Tensor) -> tf.Tensor:
+    def estimate_kl(self, p: Holding, q: Holding, seed: tf.Tensor) -> tf.Tensor:
         return self._if_alike(p, q, super().estimate_kl(p, q, seed)[:, None])[:, 0]
 
-    def _if_alike(self, p: Stretch, q: Stretch, kl: tf.Tensor) -> tf.Tensor:
+    def _if_alike(self, p: Holding, q: Holding, kl: tf.Tensor) -> tf.Tensor:
         """No formula gives the KL between different bounds."""
         is_alike = tf.reduce_all(tf.equal(p.low, q.low) & tf.equal(p.high, q.high), 1, True)
         return tf.where(is_alike, kl, constant(math.nan, kl))

@@ -9,11 +9,11 @@ import tensorflow as tf
 
 from .. import _spaces
 from .._types import Nest
-from .choice import Part
 from .conditional import Conditional
 from .distribution import Distribution
 from .joint import JointDistribution
 from .leaf import LeafDistribution
+from .part import Part
 
 _WHAT = "An exploration process"
 

@@ -11,8 +11,8 @@ import tensorflow as tf
 from .._numerics.interval import LARGEST_BOUND
 from .._spaces import arrays
 from .._types import Array
-from .choice import Part
 from .limits import Limit, as_mask, values_of
+from .part import Part
 
 _ROUNDING = 1e-5  # A total of floats may miss its range by this share.
 _SOUND = " must not cross, be NaN or infinite, or lie outside the space"
@@ -45,7 +45,8 @@ class Check:
                 *("The bounds of ", part.env, _SOUND, ", but element ", _ELEMENT),
                 *(" has low=", low, " and high=", high),
             )
-        allowed, is_open = None, True
+        allowed: Array = None
+        is_open: Array = True
         if family.is_finite and convert is np.asarray:
             allowed = as_mask(self._values, self._owners, low, high)
             self._require_value(allowed, "The bounds of ", low, high)

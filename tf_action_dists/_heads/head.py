@@ -19,11 +19,12 @@ from .._spaces import one_of
 from .._types import Dist, Nest, Rules, Seed, Space, TensorLike
 from . import choice, limits
 from .arguments import as_inputs, width_of
-from .choice import HeadSpec, Part, check_options_used, frozen
+from .choice import HeadSpec, check_options_used
 from .distribution import Distribution
 from .feasibility import Check
 from .joint import JointDistribution
 from .limits import Limit, Limits
+from .part import Part, frozen
 from .rules import OVER_ROWS, Leaves, as_mapping, as_rules
 from .steps import origins
 from .structure import Structure

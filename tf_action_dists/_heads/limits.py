@@ -14,7 +14,7 @@ import tensorflow as tf
 from .._numerics.interval import inward
 from .._spaces import Leaf, arrays, codec
 from .._types import Array, Nest
-from .choice import Part
+from .part import Part
 from .rules import Leaves
 
 

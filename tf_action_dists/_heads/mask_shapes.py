@@ -8,8 +8,8 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from .._numerics.shapes import Dims, dims, with_tail
-from .choice import Part
 from .masking import Mask, axes_of, refusal
+from .part import Part
 from .steps import Scope, Steps, size
 
 

@@ -16,8 +16,8 @@ import tensorflow as tf
 from .._families._padded import Padded
 from .._numerics.shapes import with_tail
 from .arguments import width_of
-from .choice import Part
 from .masking import Mask
+from .part import Part
 from .steps import RANK, Step, Steps, size
 
 

@@ -19,7 +19,7 @@ import numpy as np
 from .. import _spaces
 from .._spaces import Leaf
 from .._spaces.conditions import OnlyIf, Values
-from .choice import Part
+from .part import Part
 from .rules import Given
 
 # These three are part of the checkpoint format.

@@ -17,9 +17,9 @@ from .._spaces.conditions import OnlyIf
 from .._types import Nest, Space
 from . import limits, mask_shapes, rows
 from .arguments import width_of
-from .choice import Part
 from .limits import Limit, Limits
 from .masking import Mask, Masking
+from .part import Part
 from .rules import Given
 from .steps import Group, Scope, by_leaf, plan, union
 

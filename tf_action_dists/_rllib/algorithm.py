@@ -12,7 +12,7 @@ from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
 from ray.rllib.policy.sample_batch import DEFAULT_POLICY_ID
 
-from .._agent import OBS, Agent, Decoding, offers
+from .._agent import OBS, Agent, Decoding
 from . import epochs
 from .checkpoints.state import guarded
 from .connectors import first_row
@@ -36,11 +36,10 @@ def _diagnosis(policy: Policy, name: str) -> tuple[str, object]:
 
 
 def _with_offers(agent: Agent, obs: Nest, info: Config | None) -> Nest:
-    if isinstance(obs, Mapping) and all(offer.name in obs for offer in agent.offers):
-        return obs
+    """What the observation holds goes before what the info has."""
     held = obs if isinstance(obs, Mapping) else {}
-    given = {x: None if x.name in held else (info or {}).get(x.name) for x in agent.offers}
-    return offers.joined(agent.encoding.space, agent.decoding.space, given, obs)
+    lacking = [offer.name for offer in agent.offers if offer.name not in held]
+    return agent.joined(obs, {name: (info or {}).get(name) for name in lacking}) if lacking else obs
 
 
 def _decoding(agent: Agent, rescales: bool | None, clips: bool | None) -> Decoding:

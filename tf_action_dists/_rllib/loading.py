@@ -6,7 +6,8 @@ import os
 from collections.abc import Mapping, Sequence
 
 from .. import _runs
-from .._agent import PREV_REWARDS, non_finite, offers
+from .._agent import PREV_REWARDS, non_finite
+from .._agent.offers import Offer
 from . import reading
 from .agents import agent_of
 from .players import player_of
@@ -83,9 +84,8 @@ class LoadedPolicy:
         if PREV_REWARDS in agent.history.recalled and self._steps and reward is None:
             raise ValueError("This policy reads the previous reward. Pass it as reward=.")
         any_size = agent.candidates is not None
-        given = _by_offer(agent.offers, {"mask": mask, "bounds": bounds, "total": total})
-        spaces = agent.encoding.space, agent.decoding.space
-        obs = offers.joined(*spaces, given, obs, any_size=any_size)
+        given = _by_name(agent.offers, {"mask": mask, "bounds": bounds, "total": total})
+        obs = agent.joined(obs, given, any_size=any_size)
         if not any_size:
             agent.encoding.check_finite(obs)
         earned = reward if self._steps and reward is not None else 0.0
@@ -94,17 +94,16 @@ class LoadedPolicy:
         return action
 
 
-def _by_offer(known: Sequence[offers.Offer], given: dict[str, Nest]) -> dict[offers.Offer, Nest]:
-    for what in given.keys() - {offer.what for offer in known}:
-        if given[what] is not None:
+def _by_name(known: Sequence[Offer], given: dict[str, Nest]) -> dict[str, Nest]:
+    found: dict[str, Nest] = {}
+    for what, value in ((what, value) for what, value in given.items() if value is not None):
+        if not (names := [offer.name for offer in known if offer.what == what]):
             one = {"mask": "a mask", "total": "a total for each step"}.get(what, what)
-            raise ValueError(f"This policy was trained without {one}, so it cannot take one.")
-    found = {offer: given[offer.what] for offer in known}
-    totals = [offer for offer in known if offer.what == "total"]
-    if isinstance(total := given["total"], Mapping):
-        return found | {offer: total.get(offer.name) for offer in totals}
-    if total is not None and len(totals) > 1:
-        raise ValueError(f"total must be a mapping from {[offer.name for offer in totals]}.")
+            raise ValueError(f"This policy was trained without {one}, so it cannot take {what}=.")
+        is_named = what == "total" and isinstance(value, Mapping)
+        if len(names) > 1 and not is_named:
+            raise ValueError(f"total must be a mapping with the keys {names}.")
+        found |= value if is_named else {names[0]: value}  # type: ignore[arg-type]
     return found
 
 

@@ -252,8 +252,9 @@ class Configured(Adapter, OnTowers):
                 standardizing.install(model, self.observation_space, candidates)
             if previous_actions.need_help(self.config["model"], self._leaves):
                 previous_actions.install(model, self._leaves)
-        for model in self._masked_models if self._reader and not candidates else ():
-            adapting.mask_outputs(model, head, self._reader)
+        if (reader := self._reader) and not candidates:
+            for model in self._masked_models:
+                adapting.mask_outputs(model, head, reader)
 
     def _processes(self, head: ActionHead) -> list[Process | None]:
         return self.settings.processes(self.config, head)

@@ -267,8 +267,8 @@ def model_for(observed: Space | None) -> dict[str, Any]:
 def _in_one_process(config: AlgorithmConfig, task: _Task) -> AlgorithmConfig:
     """With a small network, and a filter if every agent observes a vector, or rows."""
     config.model.update(task.model)
-    keys = [task.settings.get(key) for key in ("action_mask", "action_bounds")]
-    names = [x.name for x in Settings(task.dist, dict(task.settings), *keys).offers]
+    mask, bounds = map(task.settings.get, ("action_mask", "action_bounds"))
+    names = [x.name for x in Settings(task.dist, dict(task.settings), mask, bounds).offers]
     if task.has_rows or all(_is_vector(each, names) for each in task.observed):
         config.env_runners(observation_filter="MeanStdFilter")
     config.env_runners(num_env_runners=0).resources(num_gpus=0)

@@ -148,10 +148,11 @@ class Leaf:
         path, own = (*self.path, i), slice(i, i + 1)
         if self.is_discrete:
             return leaf(gym.spaces.Discrete(self.branches[i], start=self.low[i]), path)
-        ends = (np.array(end.flat[i]) for end in (self.space.low, self.space.high))
-        box, unit = gym.spaces.Box(*ends, (), self.dtype.type), np.resize(self.unit, self.size)
-        fields = {"low": self.low[own], "high": self.high[own], "unit": unit[own]}
-        return dataclasses.replace(self, path=path, space=box, **fields)
+        low, high = (np.array(end.flat[i]) for end in (self.space.low, self.space.high))
+        box, unit = gym.spaces.Box(low, high, (), self.dtype.type), np.resize(self.unit, self.size)
+        return dataclasses.replace(
+            self, path=path, space=box, low=self.low[own], high=self.high[own], unit=unit[own]
+        )
 
     def __str__(self) -> str:
         return describe(self.space, self.path)

@@ -1,0 +1,88 @@
+"""What bounds add to the time of acting, and what allocations of several sizes cost."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from free_envs import Free
+from gymnasium import spaces
+from rows import milliseconds
+
+import tf_action_dists as tfad
+from tf_action_dists._cli.local_ray import local_ray
+from tf_action_dists._cli.recipes import build
+from tf_action_dists._rllib.loading import LoadedPolicy
+
+ROUNDS = 15
+BOUNDS = np.float32([[-0.5] * 6, [0.7] * 6])
+ARMS: dict[str, dict[str, Any]] = {
+    "bounds": {"action_bounds": "limits"},
+    "no bounds, the same family": {"dist": "truncated_gaussian"},
+    "no bounds, the default family": {},
+}
+ALLOCATIONS = [(6, 25, 50), (100, 25, 1000), (100, 1000, 1000)]  # elements, cap and total
+Calls = dict[tuple[str, str], Callable[[], object]]
+
+
+class Limited(Free):
+    """Every arm observes the bounds, so that its network is the same."""
+
+    def __init__(self, config: object) -> None:
+        super().__init__({"name": "Box(6)"})
+        limits = spaces.Box(-1, 1, BOUNDS.shape)
+        self.observation_space = spaces.Dict(limits=limits, state=self.observation_space)
+        self.obs = {"limits": BOUNDS, "state": self.obs}
+
+
+def acting() -> Calls:
+    calls: Calls = {}
+    for arm, settings in ARMS.items():
+        config = tfad.recipe(Limited, **settings).env_runners(observation_filter="MeanStdFilter")
+        algo = build(config)
+        loaded, obs = LoadedPolicy(algo.get_policy()), Limited({}).obs
+        calls["512 steps of 8 envs", arm] = algo.env_runner.sample
+        calls["a loaded policy's step", arm] = lambda loaded=loaded, obs=obs: loaded(obs)
+    return calls
+
+
+def allocating() -> Calls:
+    calls: Calls = {}
+    for n, cap, total in ALLOCATIONS:
+        head = tfad.ActionHead(spaces.MultiDiscrete([cap + 1] * n), "allocation", total=total)
+        rows = 128 if n < 100 else 1
+        with tf.Graph().as_default():
+            x, session = (
+                tf.compat.v1.placeholder(tf.float32, [None, head.width]),
+                tf.compat.v1.Session(),
+            )
+            d, zeros = head(x), np.zeros((rows, head.width))
+            action = session.run(d.sample(), {x: zeros})
+            jobs = {"draw": d.sample(), "learn": tf.gradients(d.logp(action) + d.entropy(), x)}
+        for job, fetches in jobs.items():
+            name = f"{total} among {n} with caps of {cap}, {rows} rows"
+            calls[name, job] = lambda s=session, f=fetches, feeds={x: zeros}: s.run(f, feeds)
+    return calls
+
+
+def _figure(values: list[float]) -> str:
+    low, middle, high = statistics.quantiles(values)
+    return f"{middle:.3g} ± {(high - low) / 2:.2g}"
+
+
+def main() -> None:
+    with local_ray():
+        calls = acting()
+        rounds = [{key: milliseconds(x) for key, x in calls.items()} for _ in range(ROUNDS + 3)][3:]
+    for job, arm in sorted(calls):
+        ratios = _figure([times[job, "bounds"] / times[job, arm] for times in rounds])
+        print(f"{job}, {arm}: {_figure([t[job, arm] for t in rounds])} ms; bounds take {ratios}x")
+    for (name, job), call in allocating().items():
+        print(f"{name}, {job}: {_figure([milliseconds(call) for _ in range(4)][1:])} ms")
+
+
+if __name__ == "__main__":
+    main()
