@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import statistics
 from collections.abc import Callable
 from typing import Any
@@ -21,10 +22,11 @@ ROUNDS = 15
 BOUNDS = np.float32([[-0.5] * 6, [0.7] * 6])
 ARMS: dict[str, dict[str, Any]] = {
     "bounds": {"action_bounds": "limits"},
+    "bounds from the info": {"action_bounds": "in_info"},
     "no bounds, the same family": {"dist": "truncated_gaussian"},
     "no bounds, the default family": {},
 }
-ALLOCATIONS = [(6, 25, 50), (100, 25, 1000), (100, 1000, 1000)]  # elements, cap and total
+ALLOCATIONS = [(6, 25, 50, 128), (100, 25, 1000, 16), (100, 1000, 1000, 1)]  # n, cap, total, rows
 Calls = dict[tuple[str, str], Callable[[], object]]
 
 
@@ -37,6 +39,12 @@ class Limited(Free):
         self.observation_space = spaces.Dict(limits=limits, state=self.observation_space)
         self.obs = {"limits": BOUNDS, "state": self.obs}
 
+    def reset(self, **kwargs: Any) -> tuple:
+        return super().reset(**kwargs)[0], {"in_info": tuple(BOUNDS)}
+
+    def step(self, action: object) -> tuple:
+        return *super().step(action)[:4], {"in_info": tuple(BOUNDS)}
+
 
 def acting() -> Calls:
     calls: Calls = {}
@@ -45,15 +53,15 @@ def acting() -> Calls:
         algo = build(config)
         loaded, obs = LoadedPolicy(algo.get_policy()), Limited({}).obs
         calls["512 steps of 8 envs", arm] = algo.env_runner.sample
-        calls["a loaded policy's step", arm] = lambda loaded=loaded, obs=obs: loaded(obs)
+        bounds = tuple(BOUNDS) if "info" in arm else None
+        calls["a loaded policy's step", arm] = functools.partial(loaded, obs, bounds=bounds)
     return calls
 
 
 def allocating() -> Calls:
     calls: Calls = {}
-    for n, cap, total in ALLOCATIONS:
+    for n, cap, total, rows in ALLOCATIONS:
         head = tfad.ActionHead(spaces.MultiDiscrete([cap + 1] * n), "allocation", total=total)
-        rows = 128 if n < 100 else 1
         with tf.Graph().as_default():
             x, session = (
                 tf.compat.v1.placeholder(tf.float32, [None, head.width]),
@@ -64,7 +72,7 @@ def allocating() -> Calls:
             jobs = {"draw": d.sample(), "learn": tf.gradients(d.logp(action) + d.entropy(), x)}
         for job, fetches in jobs.items():
             name = f"{total} among {n} with caps of {cap}, {rows} rows"
-            calls[name, job] = lambda s=session, f=fetches, feeds={x: zeros}: s.run(f, feeds)
+            calls[name, job] = functools.partial(session.run, fetches, {x: zeros})
     return calls
 
 
@@ -78,8 +86,10 @@ def main() -> None:
         calls = acting()
         rounds = [{key: milliseconds(x) for key, x in calls.items()} for _ in range(ROUNDS + 3)][3:]
     for job, arm in sorted(calls):
-        ratios = _figure([times[job, "bounds"] / times[job, arm] for times in rounds])
-        print(f"{job}, {arm}: {_figure([t[job, arm] for t in rounds])} ms; bounds take {ratios}x")
+        ratios = [_figure([t[job, arm] / t[job, x] for t in rounds]) for x in list(ARMS)[2:]]
+        print(
+            f"{job}, {arm}: {_figure([t[job, arm] for t in rounds])} ms; over the last two {ratios}"
+        )
     for (name, job), call in allocating().items():
         print(f"{name}, {job}: {_figure([milliseconds(call) for _ in range(4)][1:])} ms")
 

@@ -55,7 +55,7 @@ def test_whole_units_against_enumeration(word):
         assert_array_equal(one.logp(others + start) > IMPOSSIBLE, is_feasible)
 
 
-def test_large_tables_are_joined_pair_by_pair_with_the_same_results(monkeypatch):
+def test_large_tables_are_joined_in_a_loop_with_the_same_results(monkeypatch):
     def results(start):  # Each start has its own traces.
         space = spaces.MultiDiscrete(SIZES, start=[start, 0, 0, 0, 0])
         head = ActionHead(space, "allocation", total=7 + start)
@@ -70,6 +70,7 @@ def test_large_tables_are_joined_pair_by_pair_with_the_same_results(monkeypatch)
 
     whole = results(0)
     monkeypatch.setattr(sums, "_MOST_AT_ONCE", 200)
+    monkeypatch.setattr(sums, "_TERMS_IN_A_CHUNK", 130)
     for ours, expected in zip(results(1), whole, strict=True):
         assert_allclose(ours, expected, atol=1e-6)
 

@@ -17,6 +17,7 @@ from tests.rllib.training import (
 from tests.runtimes import opened
 from tf_action_dists.demonstrations import record_demonstrations, score_demonstrations
 
+pytestmark = pytest.mark.usefixtures("ray_started", "untraced_kernels")
 FLOATS = {**LIMITED, "dist": {"cash": LIMITED["dist"]["cash"]}}
 
 

@@ -15,7 +15,7 @@ from .. import _spaces
 from .._heads import ActionHead, limits, width_of
 from .._heads.limits import Limit, Limits
 from .._heads.rules import Leaves
-from .._numerics.interval import inward
+from .._numerics.interval import LARGEST_BOUND, inward
 from .._spaces import Leaf, arrays
 from .._types import Array, Nest, Path, Space
 from .encoding import Encoding
@@ -72,6 +72,12 @@ def scales(observed: Space, head: ActionHead, key: str | None) -> dict[Path, flo
     found = [*(bounds_in(observed, head.leaves, key) if key else {}).items()]
     found += totals_in(observed, head).items()
     return {path: scale(head.parts[place].env) for place, paths in found for path in paths}
+
+
+def _are_in_order(x: np.ndarray, at: np.ndarray, least: np.ndarray, most: np.ndarray) -> bool:
+    """A policy asks this in every step, so it takes as few calls as it can."""
+    low, high = x.take(at[0], 1), x.take(at[1], 1)
+    return bool(((least <= low) & (low <= high) & (high <= most)).all())
 
 
 class LimitReader:
@@ -133,7 +139,11 @@ class LimitReader:
             low, high, total = map(taken, self.columns.get(place, Limit()))
             if part.key in present and (low is not None or module is np):
                 leaf, is_there = part.env, self._of_elements(place, present)
-                ends = np.clip([leaf.low, leaf.high], -1e37, 1e37) if low is None else (low, high)
+                ends = (
+                    np.clip([leaf.low, leaf.high], -LARGEST_BOUND, LARGEST_BOUND)
+                    if low is None
+                    else (low, high)
+                )
                 blank = leaf.blank.astype(np.float32)
                 low, high = (module.where(is_there, end, blank) for end in ends)
             if low is not None or total is not None:
@@ -168,8 +178,22 @@ class LimitReader:
             inputs, x = (tf.compat.v1.placeholder(tf.float32, [None, n]) for n in widths)
             return width_of(self.masked(inputs, x))
 
+    @functools.cached_property
+    def _plain(self) -> list[np.ndarray] | None:
+        """If all limits are bounds of floats, give their columns and the space's encoded bounds."""
+        parts = [self._head.parts[place] for place in self._head.checks]
+        if not all(part.family.fills_box for part in parts):
+            return None
+        at = np.hstack([self.columns[place][:2] for place in self._head.checks])
+        ends = np.hstack([[part.env.low, part.env.high] for part in parts])
+        scales = [self._scales.get(column, 1) for column in at[0]]
+        least, most = (np.clip(ends, -LARGEST_BOUND, LARGEST_BOUND) / scales).astype(np.float32)
+        return [at, least, most]
+
     def check(self, x: np.ndarray, present: Present | None = None) -> None:
         """Refuse to act on encoded observations that leave a leaf no action."""
+        if self._plain and _are_in_order(x, *self._plain):
+            return
         found = self._read(x, present := present or {})
         for place, check in self._head.checks.items():
             part = self._head.parts[place]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -86,7 +87,11 @@ class Bounds(Offer):
         parts = [part for _, part in _spaces.walk(space)]
         numbers = dict(limits.by_leaf(said, leaves, _spaces.pack(space, range(len(parts)))))
 
+        is_one_array = not leaves.each[0].path and isinstance(space, gym.spaces.Box)
+
         def convert(bounds: Nest) -> Tree:
+            if is_one_array:
+                return _fitted(_ends(leaves.each[0], bounds), space)
             given, found = dict(limits.by_leaf(said, leaves, bounds)), dict[object, np.ndarray]()
             for place in given.keys() - numbers.keys():
                 raise ValueError(f"{said} has bounds for {leaves.each[place]}, unlike the first.")
@@ -103,15 +108,18 @@ def _ends(leaf: Leaf, value: Nest) -> np.ndarray:
     if value is None:
         ends = np.array([leaf.low, leaf.high])
         return np.where(np.isfinite(ends), ends, leaf.blank)
-    found = np.empty((2, leaf.size), np.float32)
-    found[0], found[1] = limits.ends_of(leaf, value)
-    return found
+    found = np.empty((2, *leaf.space.shape), np.float32)
+    try:
+        found[0], found[1] = value  # type: ignore[misc]
+    except (TypeError, ValueError):  # The general way is too slow for every step, and says why.
+        return np.array(limits.ends_of(leaf, value), np.float32)
+    return found.reshape(2, -1)
 
 
 def _fitted(x: np.ndarray, space: Space) -> np.ndarray:
     """An observation may have room for only one low and one high, which all elements share."""
     shape = space.shape or ()
-    if x.size != np.prod(shape):
+    if x.size != math.prod(shape):
         if (x != x[..., :1]).any():
             raise ValueError(f"These bounds differ by element, but are observed as {space}.")
         x = x[..., 0]

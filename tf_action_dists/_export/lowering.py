@@ -146,7 +146,16 @@ def _times_zero(op: tf.Operation, *factors: tf.Tensor) -> tf.Tensor | None:
     return None
 
 
+def _common_shape(op: tf.Operation, *shapes: tf.Tensor) -> tf.Tensor:
+    """ONNX has no op that broadcasts two shapes."""
+    rank = op.outputs[0].shape.as_list()[0]
+    each = [x for x in shapes if x.shape.as_list()[0]]
+    padded = (tf.concat([tf.ones([rank - x.shape.as_list()[0]], x.dtype), x], 0) for x in each)
+    return functools.reduce(tf.maximum, padded)
+
+
 _CORRECTED: dict[str, Callable[..., tf.Tensor | None]] = {
+    "BroadcastArgs": _common_shape,
     "Cast": _cast,
     "Einsum": _einsum,
     "Mul": _times_zero,

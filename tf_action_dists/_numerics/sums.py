@@ -10,20 +10,21 @@ the only feasible sums can then have weights that no float holds.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from . import noise
-from .ops import IMPOSSIBLE, clamp, is_portable, with_gradient
+from .ops import IMPOSSIBLE, SLOW_IN_XLA, clamp, is_portable, untransformed, with_gradient
 from .shapes import dims
 
-_MOST_AT_ONCE = 2**17  # A level with more terms for each row is computed one pair at a time.
+_MOST_AT_ONCE = 2**17  # A level with more terms for each row is computed in a loop.
+_TERMS_IN_A_CHUNK = 2**20
 _MOST_PORTABLE = 2**23  # TFLite and ONNX have no loop, and so hold all terms at once.
 
 Join = Callable[..., tf.Tensor]  # It takes tables `[sums, pairs]`, and gives one.
+Chunked = Callable[..., list[tf.Tensor]]
 
 
 def _length(x: tf.Tensor, axis: int = 0) -> int:
@@ -36,39 +37,60 @@ def _lengthened(x: tf.Tensor, size: int, fill: float) -> tf.Tensor:
 
 
 def _terms(size: int, fill: float, a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
-    """Give a[k] + b[s - k] as `[k, s, pairs]`. Rereading rows one shorter shifts each by one."""
-    m, pairs = _length(a), tf.shape(a)[1]
-    outer = tf.reshape(a[:, None] + _lengthened(b, 2 * m, fill), [2 * m * m, pairs])
-    return tf.reshape(outer[:-m], [m, 2 * m - 1, pairs])[:, :size]
+    """Give a[k] + b[s - k] as `[k, s, pairs]`, for each sum s below `size`."""
+    m = _length(a)
+    padded = tf.pad(b, [[m - 1, size - m], [0, 0]], constant_values=fill)
+    places = tf.range(size) + tf.range(m - 1, -1, -1)[:, None]
+
+    def backward(g: tf.Tensor) -> list[tf.Tensor]:
+        return [tf.reduce_sum(g, 1), tf.math.unsorted_segment_sum(g, places, size + m - 1)]
+
+    return with_gradient(
+        a[:, None] + tf.gather(padded, places, name=SLOW_IN_XLA), [a, padded], backward
+    )
 
 
 def _softmax(terms: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Along the first axis, give the log of the sum, and weights with their own sum."""
     top = tf.stop_gradient(tf.reduce_max(terms, 0))
-    mass = tf.reduce_sum(weights := tf.exp(terms - top), 0)
+    weights = tf.exp(terms - top)
+    mass = tf.reduce_sum(weights, 0)
     return top + tf.math.log(mass), weights, mass
 
 
-def _pair_by_pair(join: Join, size: int, tables: Sequence[tf.Tensor]) -> tf.Tensor:
-    """`join`, in the memory of one pair. The gradient computes each pair anew."""
+def _in_chunks(function: Chunked, tables: Sequence[tf.Tensor], results: int, most: int) -> list:
+    """Apply a function of tables `[sums, pairs]` to at most so many pairs at a time."""
+    pairs = tf.shape(tables[0])[1]
+    width = tf.maximum(tf.minimum(pairs, most), 1)
+    chunks = tf.maximum(-(-pairs // width), 1)
 
-    def each(function: Callable[..., list[tf.Tensor]], given: Sequence[tf.Tensor], n: int) -> list:
-        def one(row: list[tf.Tensor]) -> list[tf.Tensor]:
-            return [x[:, 0] for x in function(*(x[:, None] for x in row))]
+    def chunked(x: tf.Tensor) -> tf.Tensor:
+        padded = tf.pad(x, [[0, 0], [0, chunks * width - pairs]])
+        return tf.transpose(tf.reshape(padded, [_length(x), chunks, width]), [1, 0, 2])
 
-        pairs, dtypes = list(map(tf.transpose, given)), [given[0].dtype] * n
-        found = tf.map_fn(one, pairs, fn_output_signature=dtypes, parallel_iterations=2)
-        return list(map(tf.transpose, found))
+    dtypes, one = [tables[0].dtype] * results, untransformed(lambda chunk: function(*chunk))
+    given = list(map(chunked, tables))
+    found = tf.map_fn(one, given, fn_output_signature=dtypes, parallel_iterations=2)
+    return [tf.reshape(tf.transpose(x, [1, 0, 2]), [_length(x, 1), -1])[:, :pairs] for x in found]
 
-    def gradients(upstream: tf.Tensor, *pair: tf.Tensor) -> list[tf.Tensor]:
+
+def _looped(join: Join, size: int, tables: Sequence[tf.Tensor]) -> tf.Tensor:
+    """`join`, in the memory of a few pairs. The gradient computes their terms anew."""
+    most = max(_TERMS_IN_A_CHUNK // (size * _length(tables[0])), 1)
+
+    def gradients(upstream: tf.Tensor, *chunk: tf.Tensor) -> list[tf.Tensor]:
         with tf.GradientTape() as tape:
-            tape.watch(pair)
-            joined = join(*pair)
-        return tape.gradient(joined, list(pair), upstream)
+            tape.watch(chunk)
+            joined = join(*chunk)
+        return tape.gradient(joined, list(chunk), upstream)
 
-    (joined,) = each(lambda *pair: [join(*pair)], list(map(tf.stop_gradient, tables)), 1)
-    joined = tf.stop_gradient(tf.ensure_shape(joined, [size, None]))
-    return with_gradient(joined, tables, lambda g: each(gradients, [g, *tables], len(tables)))
+    def backward(g: tf.Tensor) -> list[tf.Tensor]:
+        return _in_chunks(gradients, [tf.ensure_shape(g, [size, None]), *tables], len(tables), most)
+
+    (joined,) = _in_chunks(
+        lambda *chunk: [join(*chunk)], list(map(tf.stop_gradient, tables)), 1, most
+    )
+    return with_gradient(tf.stop_gradient(joined), tables, backward)
 
 
 def _halves(level: tf.Tensor) -> list[tf.Tensor]:
@@ -139,7 +161,7 @@ class Tree:
             return _softmax(_terms(size, IMPOSSIBLE, a, b))
 
         if self._is_large(level):
-            return _pair_by_pair(lambda a, b: join(a, b)[0], size, _pairs(level))
+            return _looped(lambda a, b: join(a, b)[0], size, _pairs(level))
         logs, *self._weights[depth] = join(*_pairs(level))
         return logs
 
@@ -154,7 +176,7 @@ class Tree:
 
             if depth in self._weights:
                 return join(*_pairs(level))
-            return _pair_by_pair(join, size, _pairs(level) + _pairs(self._levels[depth]))
+            return _looped(join, size, _pairs(level) + _pairs(self._levels[depth]))
 
         (weights, mass), top = self._top, self._fold(values, averaged, 0.0)[-1]
         return tf.reduce_sum(weights * self._root(top, 0.0), 0) / mass
@@ -175,8 +197,8 @@ class Tree:
             def join(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
                 return tf.reduce_max(_terms(size, IMPOSSIBLE, a, b), 0)
 
-            looped = functools.partial(_pair_by_pair, join, size)
-            return looped(_pairs(level)) if self._is_large(level) else join(*_pairs(level))
+            pairs = _pairs(level)
+            return _looped(join, size, pairs) if self._is_large(level) else join(*pairs)
 
         return self._descend(self._fold(tf.stop_gradient(self.logs), best, IMPOSSIBLE), None)
 
