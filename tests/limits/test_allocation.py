@@ -184,6 +184,8 @@ def test_allocations_in_a_nest_explore_feasibly():
     action = tfad.EpsilonGreedy(0.9)(d, seed=0).action
     assert_array_equal(action["units"].numpy().sum(1), totals)
     assert_allclose(action["cash"].numpy().sum(1), 2, 1e-6)
+    closed = head(inputs(head), {"cash": [0, 0, 0]}, total={"units": 5})
+    assert_array_equal(closed.probs()["go"], [[1, 0]])
     table = np.reshape(inputs(head)[0, 8:], (2, 6))
     weights = special.softmax(inputs(head)[0, 6:8])
     expected = weights @ [allocations([4] * 3, 5)(row).entropy() for row in table]

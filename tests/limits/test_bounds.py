@@ -76,6 +76,11 @@ def test_edges_in_float32(name):
     assert np.isfinite(tape.gradient(scores, x)).all()
 
 
+def test_float64_inputs_keep_a_float32_action_within_float64_bounds():
+    d = ActionHead(BOX, "squashed_gaussian")(np.repeat([50.0, 0], 3), bounds=(0, 0.1))
+    assert 0.0999999 < float(d.deterministic_sample()[0]) <= 0.1
+
+
 @pytest.mark.parametrize(
     ("space", "dist", "values"),
     [

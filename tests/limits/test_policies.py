@@ -121,8 +121,7 @@ def test_sac_follows_the_limits_of_the_next_state():
         assert (errors(batch["new_obs"]) != errors(batch["new_obs"])).any()
 
 
-@pytest.mark.parametrize("kind", ["demo", "arrays"])
-def test_a_clone_learns_only_from_feasible_steps(kind, tmp_path):
+def test_a_clone_learns_only_from_feasible_steps(tmp_path):
     class Lenient(Plant):
         def check(self, action):
             pass
@@ -134,26 +133,21 @@ def test_a_clone_learns_only_from_feasible_steps(kind, tmp_path):
         action = env.expert(obs)
         return action | {"power": np.float32([500, -300])} if env.t == 3 else action
 
-    if kind == "demo":
-        source = record_demonstrations(
-            env, expert, tmp_path / "a.demo", episodes=4, seed=0, **names
-        )
-    else:
-        rows, _ = [], env.reset(seed=0)
-        for env.t in [*range(8)] * 4:
-            obs, info = env.observe()
-            row = {f"limits/{k}": np.broadcast_arrays(*x) for k, x in info["limits"].items()}
-            row |= {f"actions/{k}": x for k, x in expert(obs).items()}
-            rows.append(row | {"obs": obs, "money": info["money"]})
-        source = {key: np.array([row[key] for row in rows]) for key in rows[0]}
+    demo = record_demonstrations(env, expert, tmp_path / "a.demo", episodes=4, seed=0, **names)
+    rows = []
+    for env.t in [*range(8)] * 4:
+        obs, info = env.observe()
+        row = {f"limits/{k}": np.broadcast_arrays(*x) for k, x in info["limits"].items()}
+        row |= {f"actions/{k}": x for k, x in expert(obs).items()}
+        rows.append(row | {"obs": obs, "money": info["money"]})
+    arrays = {key: np.array([row[key] for row in rows]) for key in rows[0]}
     config = small_config("BC", "tf2", Plant).framework(eager_tracing=False)
     config.reporting(min_train_timesteps_per_iteration=64)
-    with built(
-        tfad.configure(config, **{**LIMITED, "action_mask": False}, demonstrations=source)
-    ) as algo:
+    tfad.configure(config, **LIMITED | {"action_mask": False}, demonstrations=arrays)
+    with built(config) as algo:
         with pytest.warns(UserWarning, match="Of 32 steps, 4 break their bounds"):
             assert stats(algo.train())["policy_loss"] < 100
-        logp = score_demonstrations(algo, source).logp
+        logp = score_demonstrations(algo, demo).logp
         assert ((logp < -1e29) == (np.arange(32) % 8 == 3)).all()
 
 

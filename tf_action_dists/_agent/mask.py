@@ -65,3 +65,10 @@ def nest_of(by_path: Mapping[Path, Array]) -> Nest:
         *outer, last = ("", *path)
         functools.reduce(lambda inner, key: inner.setdefault(key, {}), outer, found)[last] = x
     return found.get("")
+
+
+def as_space(nest: Nest | Space) -> Space:
+    if isinstance(nest, dict):
+        return gym.spaces.Dict({key: as_space(part) for key, part in nest.items()})
+    assert isinstance(nest, gym.Space)
+    return nest

@@ -19,6 +19,7 @@ from .._heads import limits
 from .._heads.rules import Leaves
 from .._spaces import Leaf, one_of
 from .._types import Array, Nest, Space, Tree
+from .mask import as_space, nest_of
 from .rows import INNER
 
 Convert = Callable[[Nest], Tree]  # It takes what the env gave, or None at an episode's end.
@@ -69,18 +70,18 @@ def _as_mask(space: Space, mask: Any) -> Tree:
 
 
 class Bounds(Offer):
-    """From the info or a method, each leaf's become one array, under the leaf's whole name."""
+    """From the info or a method, each leaf's become one array, in a Dict for a nest."""
 
     what = "bounds"
 
     def space_of(self, first: Nest, acted: Space) -> Space:
-        leaves, found = Leaves(one_of.as_tuples(acted)), dict[str, Space]()
-        for place, _ in limits.by_leaf(f"The value of {self.name!r}", leaves, first):
-            leaf = leaves.each[place]
-            found[leaf.name] = gym.spaces.Box(-np.inf, np.inf, (2, *leaf.shape))
-        if not found:
+        leaves = Leaves(one_of.as_tuples(acted))
+        named = limits.by_leaf(f"The value of {self.name!r}", leaves, first)
+        if not (each := [leaves.each[place] for place, _ in named]):
             raise ValueError(f"The bounds {self.name!r} name no leaf at the first reset.")
-        return gym.spaces.Dict(found) if leaves.each[0].path else found[leaves.each[0].name]
+        boxes = (gym.spaces.Box(-np.inf, np.inf, (2, *leaf.shape)) for leaf in each)
+        paths = (tuple(map(str, leaf.path)) for leaf in each)
+        return as_space(nest_of(dict(zip(paths, boxes, strict=True))))
 
     def converter(self, space: Space, acted: Space) -> Convert:
         leaves, said = Leaves(one_of.as_tuples(acted)), f"The value of {self.name!r}"

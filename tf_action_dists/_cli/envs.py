@@ -16,6 +16,10 @@ def make(env_id: str, wrappers: Sequence[str], /, **arguments: object) -> gym.En
 
 
 def _unwrapped(env_id: str, arguments: dict[str, object]) -> gym.Env:
+    if _env_paths.is_path(env_id):
+        if not isinstance(env := _env_paths.make(env_id, arguments), gym.Env):
+            raise ValueError(f"Demonstrations need a Gymnasium env, and {env_id} is none.")
+        return env
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

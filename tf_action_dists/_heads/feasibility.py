@@ -61,6 +61,7 @@ class Check:
             low, high = whole
         elif mask is not None and convert is np.asarray:
             high = np.where(mask, high, low)
+            is_open = mask.any(-1, keepdims=True) | (not self._is_optional)
         if family.budget is None or (limit.total is None and isinstance(family.budget, str)):
             return found
         if allowed is not None:

@@ -117,15 +117,14 @@ def of_caller(parts: tuple[Part, ...], leaves: Leaves, bounds: Nest, total: Nest
 
 def as_tensors(part: Part, limit: Limit, dtype: tf.DType) -> Limit:
     """Floats that lose digits on the way move inward, so that no action passes the true bounds."""
-    low, high, total = (x if x is None else tf.cast(x, dtype) for x in limit)
-    if low is None or part.family.is_finite or dtype == tf.float64:
-        return Limit(low, high, total)
-    ends = []
-    for given, rounded, moved in zip(limit[:2], (low, high), inward(low, high), strict=True):
-        if arrays.dtype_of(given) == np.float64:
-            rounded = tf.where(tf.equal(tf.cast(rounded, tf.float64), given), rounded, moved)
-        ends.append(rounded)
-    return Limit(ends[0], ends[1], total)
+    given: list[Array] = list(limit[:2])
+    is_narrow = dtype == tf.float32 or part.env.dtype == np.float32
+    if limit.low is not None and is_narrow and not part.family.is_finite:
+        rounded = [tf.cast(x, tf.float32) for x in given]
+        for i, moved in enumerate(inward(*rounded)):
+            is_exact = tf.equal(tf.cast(rounded[i], tf.float64), tf.cast(given[i], tf.float64))
+            given[i] = tf.where(is_exact, rounded[i], moved)
+    return Limit(*(x if x is None else tf.cast(x, dtype) for x in (*given, limit.total)))
 
 
 def values_of(part: Part) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,7 @@ from . import noise
 from .ops import IMPOSSIBLE, SLOW_IN_XLA, clamp, is_portable, untransformed, with_gradient
 from .shapes import dims
 
-_MOST_AT_ONCE = 2**17  # A level with more terms for each row is computed in a loop.
+_MOST_AT_ONCE = 2**15  # A level with more terms for each row is computed in a loop.
 _TERMS_IN_A_CHUNK = 2**20
 _MOST_PORTABLE = 2**23  # TFLite and ONNX have no loop, and so hold all terms at once.
 

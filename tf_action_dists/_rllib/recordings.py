@@ -20,6 +20,7 @@ from .agents import agent_of
 from .types import Leaf, Nest, Policy, Space
 
 _VALUES_PER_CHUNK = 2**22
+_STEPS_AT_ONCE = 256  # An allocation's tables may be large.
 
 
 def with_mask(spec: BehaviorSpec, key: str, others: Sequence[Offer] = ()) -> gym.Space:
@@ -102,14 +103,14 @@ class Translator:
         """Of these steps, give those that keep within their limits, and a note on the others."""
         if not ((head := self.agent.head) and head.checks):
             return rows, ""
-        constraints, size, found = self.agent.constraints, _VALUES_PER_CHUNK // head.width // 64, []
+        constraints, found = self.agent.constraints, []
         with tf.Graph().as_default(), tf.compat.v1.Session() as session:
             fed = [tf.compat.v1.placeholder(tf.float32, [None, *x.shape]) for x, _ in self.leaves]
             x = tf.compat.v1.placeholder(tf.float32, [None, self.agent.encoding.width])
             inputs = tf.zeros([tf.shape(fed[0])[0], head.width])
             dist = head(constraints.masked(inputs, x) if constraints else inputs, validate=False)
             logp = dist.logp(_spaces.pack(head.space, fed))
-            for chunk in map(c.rows, np.array_split(rows, len(rows) // max(size, 1) + 1)):
+            for chunk in map(c.rows, np.array_split(rows, len(rows) // _STEPS_AT_ONCE + 1)):
                 feeds = dict(zip(fed, self.actions(chunk), strict=True))
                 if constraints and len(chunk.reward):
                     constraints.check(obs := self.observations(chunk))

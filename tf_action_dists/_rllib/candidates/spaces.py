@@ -9,10 +9,11 @@ from ray.rllib.utils.spaces.repeated import Repeated
 from ... import _spaces
 from ..._agent import Candidates, encoding, rows
 from ..._agent.candidates import Sizes
+from ..._agent.mask import as_space
 from ..._heads import rules
 from ..._spaces import one_of
 from ..config.settings import Settings
-from ..types import Leaf, Nest, Path, Space
+from ..types import Leaf, Path, Space
 
 
 def _room(leaf: Leaf, over: rules.Over, fixed_actions: int) -> int:
@@ -66,7 +67,7 @@ def with_room(trained: Candidates, room: Sizes, edges: Sizes) -> tuple[Space, Sp
     observed = _spaces.map_leaves(changed.get, trained.encoding.space)
     if name := trained.mask_key:
         shapes = [[axis.length(room) for axis in mask.axes] for mask in trained.masks]
-        mask = _as_space(trained.nest([gym.spaces.Box(0, 1, shape) for shape in shapes]))
+        mask = as_space(trained.nest([gym.spaces.Box(0, 1, shape) for shape in shapes]))
         parts = observed.spaces | {name: mask}  # type: ignore[attr-defined]
         observed = gym.spaces.Dict(list(parts.items()))
 
@@ -81,13 +82,6 @@ def with_room(trained: Candidates, room: Sizes, edges: Sizes) -> tuple[Space, Sp
             part.env, room[part.key] + trained.fixed_actions(part), is_pick=part.is_pick
         )
     return observed, _spaces.map_leaves(acted.get, trained.head.space)
-
-
-def _as_space(nest: Nest | Space) -> Space:
-    if isinstance(nest, dict):
-        return gym.spaces.Dict({key: _as_space(part) for key, part in nest.items()})
-    assert isinstance(nest, gym.Space)
-    return nest
 
 
 def _resized(leaf: Leaf, length: int, *, is_pick: bool) -> Space:
