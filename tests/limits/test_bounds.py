@@ -45,6 +45,22 @@ def test_a_family_within_bounds_is_that_family_on_a_box_of_those_bounds(name):
     assert np.isnan(p.kl(moving(y, bounds=(LOW - 1, HIGH)))).all()
 
 
+def test_gradients_through_a_draw_match_finite_differences():
+    head = ActionHead(BOX, "squashed_gaussian")
+
+    def score(x):
+        d = head(x, bounds=(LOW, HIGH), seed=0)
+        action, logp = d.sample_logp()
+        return tf.reduce_sum(action, 1) + logp + d.entropy()
+
+    x = tf.constant(inputs(head, 4))
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        found = score(x)
+    slopes = [(score(x + h) - score(x - h)) / 0.02 for h in 0.01 * np.eye(6, dtype=np.float32)]
+    assert_allclose(tape.gradient(found, x), np.transpose(slopes), atol=2e-3)
+
+
 def test_the_default_is_a_truncated_gaussian_with_the_bounds_of_its_own_row():
     head = pickle.loads(pickle.dumps(ActionHead(spaces.Box(0, np.inf, (1,)))))
     bounds = np.float32([[[0], [4]], [[100], [101]]])

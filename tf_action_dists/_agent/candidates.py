@@ -14,13 +14,13 @@ import numpy as np
 import tensorflow as tf
 
 from .. import _spaces
-from .._heads import ActionHead, Part, width_of
+from .._heads import ActionHead, Part
 from .._heads.masking import axes_of
 from .._types import Array, Nest
 from . import images, rows
 from .encoding import Encoding, Repeated
 from .limits import LimitReader, Present
-from .mask import columns_by_leaf, nest_of
+from .mask import columns_by_leaf, nest_of, traced_width
 from .rows import Rows, Table
 
 Sizes = Mapping[str, int]  # Each key has its number of rows.
@@ -185,10 +185,7 @@ class Candidates:
     @functools.cached_property
     def width(self) -> int:
         """That of the masked inputs."""
-        with tf.Graph().as_default():
-            widths = self.head.width, self.encoding.width
-            inputs, x = (tf.compat.v1.placeholder(tf.float32, [None, n]) for n in widths)
-            return width_of(self.masked(inputs, x))
+        return traced_width(self.masked, self.head, self.encoding)
 
     def nest(self, each: list[Array]) -> Nest:
         """Arrange a value for each of `masks` by the keys of their leaves."""

@@ -12,14 +12,14 @@ import tensorflow as tf
 import tree
 
 from .. import _spaces
-from .._heads import ActionHead, limits, width_of
+from .._heads import ActionHead, limits
 from .._heads.limits import Limit, Limits
 from .._heads.rules import Leaves
 from .._numerics.interval import LARGEST_BOUND, inward
 from .._spaces import Leaf, arrays
 from .._types import Array, Nest, Path, Space
 from .encoding import Encoding
-from .mask import columns_by_leaf, nest_of
+from .mask import columns_by_leaf, nest_of, traced_width
 from .offers import holds
 
 Present = Mapping[str, Array]  # For each key whose rows vary, it has `[batch, rows]`.
@@ -173,10 +173,7 @@ class LimitReader:
     @functools.cached_property
     def width(self) -> int:
         """That of the masked inputs."""
-        with tf.Graph().as_default():
-            widths = self._head.width, self._encoding.width
-            inputs, x = (tf.compat.v1.placeholder(tf.float32, [None, n]) for n in widths)
-            return width_of(self.masked(inputs, x))
+        return traced_width(self.masked, self._head, self._encoding)
 
     @functools.cached_property
     def _plain(self) -> list[np.ndarray] | None:

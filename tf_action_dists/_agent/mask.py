@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -56,6 +56,13 @@ def columns_by_leaf(encoding: Encoding, head: ActionHead, key: str) -> dict[Path
     nest, any_shape = _spaces.pack(space, each), not head.structure.is_independent
     found = masks.by_leaf(head.space, head.mask_sizes, nest, strict=False, any_shape=any_shape)
     return {path: x.astype(np.int32) for path, x in found.items()}
+
+
+def traced_width(masked: Callable[..., tf.Tensor], head: ActionHead, encoding: Encoding) -> int:
+    """Give the width of `masked(inputs, encoded observations)`."""
+    with tf.Graph().as_default():
+        widths = head.width, encoding.width
+        return width_of(masked(*(tf.compat.v1.placeholder(tf.float32, [None, n]) for n in widths)))
 
 
 def nest_of(by_path: Mapping[Path, Array]) -> Nest:

@@ -87,34 +87,40 @@ class Bounds(Offer):
         leaves, said = Leaves(one_of.as_tuples(acted)), f"The value of {self.name!r}"
         parts = [part for _, part in _spaces.walk(space)]
         numbers = dict(limits.by_leaf(said, leaves, _spaces.pack(space, range(len(parts)))))
-
         is_one_array = not leaves.each[0].path and isinstance(space, gym.spaces.Box)
 
         def convert(bounds: Nest) -> Tree:
+            if bounds is None:  # Nothing acts on a last observation, but a critic may read it.
+                own = {leaves.each[place].path: _finite(leaves.each[place]) for place in numbers}
+                bounds = nest_of(own)
             if is_one_array:
                 return _fitted(_ends(leaves.each[0], bounds), space)
             given, found = dict(limits.by_leaf(said, leaves, bounds)), dict[object, np.ndarray]()
             for place in given.keys() - numbers.keys():
                 raise ValueError(f"{said} has bounds for {leaves.each[place]}, unlike the first.")
-            for place, own in numbers.items():
+            for place, at in numbers.items():
                 ends = _ends(leaves.each[place], given.get(place))
-                found |= dict(zip(own, ends, strict=True)) if type(own) is tuple else {own: ends}
+                found |= dict(zip(at, ends, strict=True)) if type(at) is tuple else {at: ends}
             return _spaces.pack(space, (_fitted(found[i], x) for i, x in enumerate(parts)))
 
         return convert
 
 
 def _ends(leaf: Leaf, value: Nest) -> np.ndarray:
-    """Give `[2, size]`. None stands for the space's own bounds, as far as those are finite."""
+    """Give `[2, size]`. None stands for the space's own bounds."""
     if value is None:
-        ends = np.array([leaf.low, leaf.high])
-        return np.where(np.isfinite(ends), ends, leaf.blank)
+        return np.array([leaf.low, leaf.high])
     found = np.empty((2, *leaf.space.shape), np.float32)
     try:
         found[0], found[1] = value  # type: ignore[misc]
     except (TypeError, ValueError):  # The general way is too slow for every step, and says why.
         return np.array(limits.ends_of(leaf, value), np.float32)
     return found.reshape(2, -1)
+
+
+def _finite(leaf: Leaf) -> np.ndarray:
+    ends = np.array([leaf.low, leaf.high])
+    return np.where(np.isfinite(ends), ends, leaf.blank).reshape(2, *leaf.shape)
 
 
 def _fitted(x: np.ndarray, space: Space) -> np.ndarray:
