@@ -18,7 +18,7 @@ from tf_action_dists._cli.local_ray import local_ray
 from tf_action_dists._cli.recipes import build
 from tf_action_dists._rllib.loading import LoadedPolicy
 
-ROUNDS = 15
+ROUNDS = 41
 BOUNDS = np.float32([[-0.5] * 6, [0.7] * 6])
 ARMS: dict[str, dict[str, Any]] = {
     "bounds": {"action_bounds": "limits"},
@@ -31,13 +31,14 @@ Calls = dict[tuple[str, str], Callable[[], object]]
 
 
 class Limited(Free):
-    """Every arm observes the bounds, so that its network is the same."""
+    """Every arm's network sees the bounds once, so that all have the same size."""
 
-    def __init__(self, config: object) -> None:
+    def __init__(self, config: dict[str, bool]) -> None:
         super().__init__({"name": "Box(6)"})
-        limits = spaces.Box(-1, 1, BOUNDS.shape)
-        self.observation_space = spaces.Dict(limits=limits, state=self.observation_space)
-        self.obs = {"limits": BOUNDS, "state": self.obs}
+        if config["observes"]:
+            limits = spaces.Box(-1, 1, BOUNDS.shape)
+            self.observation_space = spaces.Dict(limits=limits, state=self.observation_space)
+            self.obs = {"limits": BOUNDS, "state": self.obs}
 
     def reset(self, **kwargs: Any) -> tuple:
         return super().reset(**kwargs)[0], {"in_info": tuple(BOUNDS)}
@@ -46,15 +47,21 @@ class Limited(Free):
         return *super().step(action)[:4], {"in_info": tuple(BOUNDS)}
 
 
+def _play(policy: LoadedPolicy, obs: object, bounds: object) -> None:
+    for _ in range(100):
+        policy(obs, bounds=bounds)
+
+
 def acting() -> Calls:
     calls: Calls = {}
     for arm, settings in ARMS.items():
-        config = tfad.recipe(Limited, **settings).env_runners(observation_filter="MeanStdFilter")
-        algo = build(config)
-        loaded, obs = LoadedPolicy(algo.get_policy()), Limited({}).obs
+        env_config = {"observes": "info" not in arm}
+        config = tfad.recipe(Limited, env_config=env_config, **settings)
+        algo = build(config.env_runners(observation_filter="MeanStdFilter"))
+        loaded, obs = LoadedPolicy(algo.get_policy()), Limited(env_config).obs
         calls["512 steps of 8 envs", arm] = algo.env_runner.sample
         bounds = tuple(BOUNDS) if "info" in arm else None
-        calls["a loaded policy's step", arm] = functools.partial(loaded, obs, bounds=bounds)
+        calls["100 steps of a loaded policy", arm] = functools.partial(_play, loaded, obs, bounds)
     return calls
 
 

@@ -12,7 +12,11 @@ from examples import depots
 
 _BOUNDS = {"action_bounds": "limits"}
 _SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
-    "Battery": {"repaired": {}, "bounds": _BOUNDS},
+    "Battery": {
+        "repaired": {},
+        "repaired truncated": {"dist": "truncated_gaussian"},
+        "bounds": _BOUNDS,
+    },
     "Inventory": {"repaired": {}, "bounds": _BOUNDS},
     "ShareOut": {
         "repaired": {},

@@ -253,7 +253,10 @@ class Encoding:
 
     def check_finite(self, obs: Tree) -> None:
         for part, values in zip(self.parts, self.by_part([obs]), strict=True):
-            if type(part) is not Listed and (found := non_finite(part.stacked(values))):
+            if type(part) is Listed:
+                continue
+            is_ready = type(part) is Part and type(values[0]) is np.ndarray
+            if found := non_finite(values[0] if is_ready else part.stacked(values)):
                 raise ValueError(f"The observation for {part} is {found}.")
 
     def marks(self, paths: Collection[Path]) -> list[np.ndarray]:

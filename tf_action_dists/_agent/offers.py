@@ -107,15 +107,16 @@ class Bounds(Offer):
 
 
 def _ends(leaf: Leaf, value: Nest) -> np.ndarray:
-    """Give `[2, size]`. None stands for the space's own bounds."""
-    if value is None:
-        return np.array([leaf.low, leaf.high])
+    """Give `[2, *shape]`. None stands for the space's own bounds."""
     found = np.empty((2, *leaf.space.shape), np.float32)
     try:
         found[0], found[1] = value  # type: ignore[misc]
     except (TypeError, ValueError):  # The general way is too slow for every step, and says why.
-        return np.array(limits.ends_of(leaf, value), np.float32)
-    return found.reshape(2, -1)
+        ends = (leaf.low, leaf.high) if value is None else limits.ends_of(leaf, value)
+        if np.size(ends[0]) != leaf.size:
+            raise ValueError(f"The bounds of {leaf} have too many axes: {value!r}.") from None
+        return np.array(ends, np.float32).reshape(found.shape)
+    return found
 
 
 def _finite(leaf: Leaf) -> np.ndarray:
@@ -125,11 +126,13 @@ def _finite(leaf: Leaf) -> np.ndarray:
 
 def _fitted(x: np.ndarray, space: Space) -> np.ndarray:
     """An observation may have room for only one low and one high, which all elements share."""
-    shape = space.shape or ()
+    if x.shape == (shape := space.shape or ()):
+        return x
     if x.size != math.prod(shape):
-        if (x != x[..., :1]).any():
+        x = x.reshape(math.prod(shape), -1)
+        if (x != x[:, :1]).any():
             raise ValueError(f"These bounds differ by element, but are observed as {space}.")
-        x = x[..., 0]
+        x = x[:, 0]
     return x.reshape(shape)
 
 
@@ -227,14 +230,15 @@ class Joiner:
         self._parts = parts = _spaces.children(space) or {}
         self._converters = {offer: offer.converter(parts[offer.name], acted) for offer in offers}
         self._names = {offer.name for offer in offers}
+        self._inner = set(_spaces.children(parts.get(INNER)) or ())
 
     def _whole(self, obs: Tree) -> dict[str, Tree]:
         parts, names = self._parts, self._names
-        if isinstance(obs, Mapping) and {*obs, *names} == set(parts):
-            inner = _spaces.children(parts.get(INNER))
-            if not (names.isdisjoint(obs) and inner and set(obs) == set(inner)):
+        if isinstance(obs, Mapping) and parts.keys() == {*obs, *names}:
+            is_inner = names.isdisjoint(obs) and self._inner and obs.keys() == self._inner
+            if not is_inner:
                 return dict(obs)
-        if set(parts) != {*names, INNER}:
+        if parts.keys() != {*names, INNER}:
             raise ValueError(f"The observation must be a dict with the keys {list(parts)}.")
         return {INNER: obs}
 
