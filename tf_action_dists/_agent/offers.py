@@ -110,7 +110,7 @@ def _ends(leaf: Leaf, value: Nest) -> np.ndarray:
     """Give `[2, *shape]`. None stands for the space's own bounds."""
     found = np.empty((2, *leaf.space.shape), np.float32)
     try:
-        found[0], found[1] = value  # type: ignore[misc]
+        found[0], found[1] = value  # type: ignore[misc, str-unpack]
     except (TypeError, ValueError):  # The general way is too slow for every step, and says why.
         ends = (leaf.low, leaf.high) if value is None else limits.ends_of(leaf, value)
         if np.size(ends[0]) != leaf.size:
