@@ -164,3 +164,21 @@ class Moves(gym.Env):
         assert self.action_space.contains(action), action
         assert action[2].shape == (0,)
         return np.zeros(1, np.float32), float(action[1][action[0]]), True, False, {}
+
+
+class Ramped(gym.Wrapper):
+    """Gymnasium's Pendulum, whose torque may change by 1 in a step."""
+
+    def __init__(self, config=None):
+        super().__init__(gym.make("Pendulum-v1"))
+
+    def after(self, torque):
+        self.now = np.clip(np.float64(torque) + np.array([[-1], [1]]), -2, 2)
+        return {"limits": self.now}
+
+    def reset(self, **kwargs):
+        return self.env.reset(**kwargs)[0], self.after(0)
+
+    def step(self, action):
+        assert self.now[0] <= action <= self.now[1]
+        return *self.env.step(action)[:4], self.after(action)

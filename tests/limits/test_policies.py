@@ -1,11 +1,12 @@
 """Limits in RLlib's algorithms, loaded policies, exports and clones. The envs check each action."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import tf_action_dists as tfad
-from tests.limits.envs import LIMITED, Depots, Moves, Plant
+from tests.limits.envs import LIMITED, Depots, Moves, Plant, Ramped
 from tests.rllib.training import (
     built,
     first_update,
@@ -149,6 +150,31 @@ def test_a_clone_learns_only_from_feasible_steps(tmp_path):
             assert stats(algo.train())["policy_loss"] < 100
         logp = score_demonstrations(algo, demo).logp
         assert ((logp < -1e29) == (np.arange(32) % 8 == 3)).all()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:minari")
+@pytest.mark.parametrize("has_env", [True, False])
+def test_minari_holds_bounds_in_its_infos(has_env, tmp_path, monkeypatch):
+    import minari
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    env, rng = Ramped(), np.random.default_rng(0)
+    steps, actions = [env.reset(seed=0)], []
+    for _ in range(8):
+        actions.append(np.float32(rng.uniform(*steps[-1][-1]["limits"])))
+        steps.append(env.step(actions[-1]))
+    obs, limits = np.array([x[0] for x in steps]), np.array([x[-1]["limits"] for x in steps])
+    ends = {"terminations": [False] * 8, "truncations": [False] * 7 + [True]}
+    episode = minari.data_collector.EpisodeBuffer(
+        observations=obs, actions=actions, rewards=[0.0] * 8, infos={"limits": limits}, **ends
+    )
+    dataset = minari.create_dataset_from_buffers("ramped-v0", [episode], gym.make("Pendulum-v1"))
+    config = small_config("BC", "tf2", Ramped).framework(eager_tracing=False)
+    config.env = Ramped if has_env else None
+    tfad.configure(config, action_bounds="limits", demonstrations=dataset)
+    found = config.input_config["demonstrations"].steps()[0].obs
+    assert_allclose(found[0], limits[:8], rtol=1e-6)
+    assert_allclose(found[1], obs[:8])
 
 
 def test_rows_have_bounds_and_share_a_total_at_any_size(tmp_path):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import pathlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._extras import require
-from .tables import MASKS, Named, Table, Tree, as_numbers
+from .tables import MASKS, Named, Table, Tree, as_numbers, beside
 
 Dataset = Any  # a MinariDataset; the library is optional
 _ID = re.compile(r"[-\w]+(/[-\w]+)*-v\d+")
@@ -45,7 +45,7 @@ def _with_dicts(nest: Tree) -> Tree:
     return nest
 
 
-def tables(dataset: Dataset, mask: str | None) -> Iterator[Table]:
+def tables(dataset: Dataset, mask: str | None, limits: Sequence[str]) -> Iterator[Table]:
     for episode in dataset.iterate_episodes():
         if not (steps := len(episode.rewards)):
             continue
@@ -55,6 +55,8 @@ def tables(dataset: Dataset, mask: str | None) -> Iterator[Table]:
         obs, actions, rewards, *masks = (
             Named(key, as_numbers(key, _with_dicts(x))) for key, x in columns.items()
         )
+        for name in (name for name in limits if name in infos):
+            obs = beside(obs, name, as_numbers(name, _with_dicts(infos[name])), [mask, *limits])
         terminated = np.asarray(episode.terminations[-1:], bool)
         truncated = np.asarray(episode.truncations[-1:], bool) & ~terminated
         title = f"{dataset.id}, episode {episode.id}"

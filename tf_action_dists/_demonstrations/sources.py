@@ -76,8 +76,10 @@ def as_provider(
     if alignment != "auto":
         raise ValueError(f"An alignment is for .demo files only, and {source} is none.")
     if dataset is not None:
-        title, tables = dataset.id, list(minari.tables(dataset, mask))
-        own = dataset.observation_space, dataset.action_space
+        title, tables = dataset.id, list(minari.tables(dataset, mask, limits))
+        observed = dataset.observation_space  # Limits from the infos make it another.
+        is_whole = all(name in getattr(observed, "spaces", ()) for name in limits)
+        own = observed if is_whole else None, dataset.action_space
         spaces = (
             own[0] if spaces[0] is None else spaces[0],
             own[1] if spaces[1] is None else spaces[1],

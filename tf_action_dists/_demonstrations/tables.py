@@ -197,6 +197,13 @@ def _with_finals(obs: Tree, later: Tree, ends: np.ndarray) -> Tree:
     return None if obs is None else np.insert(obs, ends, later[ends - 1], 0)
 
 
+def beside(obs: Named, name: str, limits: Tree, names: Sequence[str | None]) -> Named:
+    """Put limits into observations, as a policy observes those that its env offers by `names`."""
+    has_names = isinstance(obs.value, Mapping) and set(names) & set(obs.value)
+    own = obs.value if has_names else {"observation": obs.value}
+    return Named(obs.name, {**own, name: limits})
+
+
 def from_arrays(
     title: str, arrays: Mapping[str, Any], mask: str | None, limits: Sequence[str] = ()
 ) -> Table:
@@ -226,9 +233,7 @@ def from_arrays(
         for name in limits:
             if named := found.get(f"limits {name!r}"):
                 check_length(named, rows, of, or_else=rows + finals)
-                has_names = isinstance(obs.value, Mapping) and {mask, *limits} & set(obs.value)
-                own = obs.value if has_names else {"observation": obs.value}
-                obs = Named(obs.name, {**own, name: named.value})
+                obs = beside(obs, name, named.value, [mask, *limits])
     except ValueError as error:
         raise ValueError(f"{title}: {error}.") from None
     parts = obs, found["actions"], found.get("masks"), found.get("rewards")
