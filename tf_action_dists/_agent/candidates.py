@@ -85,17 +85,17 @@ class Candidates:
                 raise ValueError(f"{user} needs rows of features, but {key!r} {what}.")
             self.rows[key] = rows.rows_at(path, space, unmasked, user)
         taken = {p for each in self.rows.values() for table in each.tables for p in table.parts}
-        columns = {p: np.arange(at, at + p.width, dtype=np.int32) for p, at in starts.items()}
+        columns = encoding.columns()
         rest, self.images = [], list[tuple[gym.spaces.Box, np.ndarray]]()
         for part in (part for part in unmasked if part not in taken):
             if isinstance(part, Repeated):
                 name = _spaces.path_name(part.path)
                 self.rows[name] = rows.rows_at(part.path, part.space, starts, name)
             elif isinstance(part.space, gym.spaces.Box) and images.is_image(part.space):
-                self.images.append((part.space, columns[part]))
+                self.images.append((part.space, columns[part.path].ravel()))
             else:
                 rest.append(part)
-        joined = np.concatenate([np.zeros(0, np.int32), *(columns[part] for part in rest)])
+        joined = np.hstack([np.zeros(0, np.int32), *(columns[p.path].ravel() for p in rest)])
         self.context = Table(tuple(rest), joined[None])
         self.sizes = {key: len(each) for key, each in self.rows.items()}
         for leaf in self.leaves:

@@ -127,7 +127,7 @@ class Part:
             elements, values = self._one_hots
             x = arrays.cast(x, np.int64)
             if self.leaf.size > 1:
-                x = (np.take if module is np else module.gather)(x, elements, axis=1)
+                x = arrays.take(x, elements, 1)
             x = module.equal(x, values)
         x = arrays.cast(x, np.float32)
         if self.is_centred:

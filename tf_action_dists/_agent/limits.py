@@ -15,7 +15,7 @@ from .. import _spaces
 from .._heads import ActionHead, limits
 from .._heads.limits import Limit, Limits
 from .._heads.rules import Leaves
-from .._numerics.interval import LARGEST_BOUND, inward
+from .._numerics.interval import finite_ends, inward
 from .._spaces import Leaf, arrays
 from .._types import Array, Nest, Path, Space
 from .encoding import Encoding
@@ -131,7 +131,7 @@ class LimitReader:
         def taken(at: np.ndarray | None) -> Array:
             if at is None:
                 return None
-            own = x[:, at] if module is np else tf.gather(x, at, axis=1)
+            own = arrays.take(x, at, 1)
             return own * self._scales[at[0]] if at[0] in self._scales else own
 
         for place in self._head.checks:
@@ -139,11 +139,7 @@ class LimitReader:
             low, high, total = map(taken, self.columns.get(place, Limit()))
             if part.key in present and (low is not None or module is np):
                 leaf, is_there = part.env, self._of_elements(place, present)
-                ends = (
-                    np.clip([leaf.low, leaf.high], -LARGEST_BOUND, LARGEST_BOUND)
-                    if low is None
-                    else (low, high)
-                )
+                ends = finite_ends(leaf) if low is None else (low, high)
                 blank = leaf.blank.astype(np.float32)
                 low, high = (module.where(is_there, end, blank) for end in ends)
             if low is not None or total is not None:
@@ -153,8 +149,8 @@ class LimitReader:
     def _of_elements(self, place: int, present: Present) -> Array:
         part = self._head.parts[place]
         rows = np.arange(part.env.size) // (part.env.size // part.length)
-        take = np.take if isinstance(there := present[part.key], np.ndarray) else tf.gather
-        return take(there, rows, axis=1) if part.env.size > part.length else there
+        there = present[part.key]
+        return arrays.take(there, rows, 1) if part.env.size > part.length else there
 
     def limited(self, x: tf.Tensor, present: Present) -> Limits:
         """Float bounds move inward, since the env may have rounded its own to observe them."""
@@ -182,9 +178,9 @@ class LimitReader:
         if not all(part.family.fills_box for part in parts):
             return None
         at = np.hstack([self.columns[place][:2] for place in self._head.checks])
-        ends = np.hstack([[part.env.low, part.env.high] for part in parts])
+        ends = np.hstack([finite_ends(part.env) for part in parts])
         scales = [self._scales.get(column, 1) for column in at[0]]
-        least, most = (np.clip(ends, -LARGEST_BOUND, LARGEST_BOUND) / scales).astype(np.float32)
+        least, most = (ends / scales).astype(np.float32)
         return [at, least, most]
 
     def check(self, x: np.ndarray, present: Present | None = None) -> None:

@@ -143,7 +143,7 @@ class Budget(Summed):
 
     def _region(self, inputs: tf.Tensor) -> Region:
         *ends, total = self.limits_in(inputs)
-        low, high = within(self.leaf.low, self.leaf.high, *ends)
+        low, high = within(self.leaf, *ends)
         if (ruled_out := self._ruled_out(inputs)) is not None:
             high = tf.where(ruled_out < 0.5, high, low)
         low, high, total = (tf.cast(x, tf.float64) for x in (low, high, replace_nan(total)))

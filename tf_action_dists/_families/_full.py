@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._numerics import masks, ops
-from .._numerics.interval import LARGEST_BOUND, Interval
+from .._numerics.interval import Interval, finite_ends
 from .._numerics.shapes import dims, with_tail
 from .._spaces import Kind, Leaf, check_width
 from .._types import Options
@@ -186,8 +186,7 @@ class FullFamily(Family):
         """Give the limits of a step that brings none, with the leading axes of `like`."""
         found: list[np.ndarray] = []
         if self.carries_bounds:
-            ends = np.clip([self.leaf.low, self.leaf.high], -LARGEST_BOUND, LARGEST_BOUND)
-            found += Interval(*ends).ends(like)
+            found += Interval(*finite_ends(self.leaf)).ends(like)
         if self.budget is not None:
             found.append(np.array([math.nan if isinstance(self.budget, str) else self.budget]))
         return [tf.zeros_like(like[..., :1]) + x.astype(like.dtype.as_numpy_dtype) for x in found]

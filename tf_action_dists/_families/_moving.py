@@ -41,7 +41,7 @@ class Moving(Held):
         return self.family.support, "with bounds for each step"
 
     def row_bounds(self, inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return within(self.leaf.low, self.leaf.high, *self.limits_in(inputs))
+        return within(self.leaf, *self.limits_in(inputs))
 
     def extent(self, inputs: tf.Tensor) -> Extent:
         low, high = self.row_bounds(inputs)

@@ -19,7 +19,8 @@ UNIFORM_STD = 1 / math.sqrt(3)  # It is measured in half ranges.
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Spread(FullFamily):
-    """
+    """Unless a subclass says otherwise, its inputs are a place and a log-std for each element.
+
     Attributes:
         initial_std: that of the draws at inputs of zero, which is where a network starts. It is a
             fraction of half the range, or in the leaf's units where there is none.
@@ -35,6 +36,14 @@ class Spread(FullFamily):
         if options.get("initial_std") is not None:
             check_positive(options["initial_std"], "initial_std")
         check_flag(options.get("state_independent_std", False), "state_independent_std")
+
+    @property
+    def width(self) -> int:
+        return 2 * self.size
+
+    @property
+    def log_stds(self) -> range:
+        return range(self.width - self.size, self.width)
 
     def check_initial_std(self, most: float) -> None:
         if self.initial_std is not None and self.initial_std > most:

@@ -73,14 +73,6 @@ class Summed(Spread):
         return self.total is None
 
     @property
-    def width(self) -> int:
-        return 2 * self.size
-
-    @property
-    def log_stds(self) -> range:
-        return range(self.size, self.width)
-
-    @property
     def support(self) -> object:
         return self._env.low.tolist(), self._env.high.tolist(), self.has_slack
 

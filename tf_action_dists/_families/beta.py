@@ -76,8 +76,8 @@ class Beta(Bounded, Spread):
         return (TunedBeta if is_tuned else cls)(leaf, **options)
 
     @property
-    def width(self) -> int:
-        return 2 * self.size
+    def log_stds(self) -> range:
+        return range(0)
 
     @functools.cached_property
     def log_span(self) -> np.ndarray:
@@ -146,10 +146,6 @@ class TunedBeta(Bounded, Spread):
         self.check_initial_std(UNIFORM_STD - 1e-4)
         if self._excess > _LARGEST_EXCESS:
             raise ValueError(f"Its std is at least 0.0001, above initial_std={self.initial_std}.")
-
-    @property
-    def width(self) -> int:
-        return 2 * self.size
 
     @property
     def log_stds(self) -> range:

@@ -58,14 +58,6 @@ class Normals(Spread):
     std_scale: float = 1.0
     annealed = "std_scale"
 
-    @property
-    def width(self) -> int:
-        return 2 * self.size
-
-    @property
-    def log_stds(self) -> range:
-        return range(self.size, self.width)
-
     def sample(self, p: Normal, seed: tf.Tensor) -> tf.Tensor:
         return self.from_normal(p, noise.normal(p.mean, seed), seed)
 

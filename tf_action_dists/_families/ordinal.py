@@ -36,10 +36,6 @@ class Ordinal(Categorical, Spread):
         return 2 * self.size
 
     @property
-    def log_stds(self) -> range:
-        return range(self.size, self.width)
-
-    @property
     def mask_size(self) -> int:
         return sum(self.sizes)
 

@@ -25,14 +25,6 @@ class Truncated(NamedTuple):
 class TruncatedGaussian(Bounded, Centred):
     """Inputs are `[means, log_stds]` of the normals, where the bounds are -1 and 1."""
 
-    @property
-    def width(self) -> int:
-        return 2 * self.size
-
-    @property
-    def log_stds(self) -> range:
-        return range(self.size, self.width)
-
     def check(self) -> None:
         super().check()
         self.check_initial_std(UNIFORM_STD - 1e-4)

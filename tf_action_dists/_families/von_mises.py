@@ -64,10 +64,6 @@ class VonMises(Bounded, Centred):
     def width(self) -> int:
         return 3 * self.size
 
-    @property
-    def log_stds(self) -> range:
-        return range(2 * self.size, self.width)
-
     def check(self) -> None:
         super().check()
         self.check_initial_std(UNIFORM_STD - 1e-4)

@@ -8,7 +8,7 @@ import operator
 import numpy as np
 import tensorflow as tf
 
-from .._numerics.interval import LARGEST_BOUND
+from .._numerics.interval import finite_ends
 from .._spaces import arrays
 from .._types import Array
 from .limits import Limit, as_mask, values_of
@@ -28,8 +28,7 @@ class Check:
 
     def __init__(self, part: Part, *, is_optional: bool) -> None:
         self._part, self._is_optional, leaf, family = part, is_optional, part.env, part.family
-        ends = np.clip([leaf.low, leaf.high], -LARGEST_BOUND, LARGEST_BOUND)
-        self._low, self._high = ends.astype(np.float32)
+        self._low, self._high = finite_ends(leaf).astype(np.float32)
         if family.is_finite:
             self._values, self._owners = values_of(part)
             self._firsts = np.flatnonzero(np.diff(self._owners, prepend=-1))

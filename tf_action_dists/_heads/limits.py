@@ -137,7 +137,6 @@ def values_of(part: Part) -> tuple[np.ndarray, np.ndarray]:
 
 
 def as_mask(values: np.ndarray, owners: np.ndarray, low: Array, high: Array) -> Array:
-    take = np.take if arrays.library(low) is np else tf.gather
-    low, high = (take(x, owners, axis=-1) if owners[-1] else x for x in (low, high))
+    low, high = (arrays.take(x, owners, -1) if owners[-1] else x for x in (low, high))
     values = values.astype(np.float32).astype(arrays.dtype_of(low))
     return (low <= values) & (high >= values)

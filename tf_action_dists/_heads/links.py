@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._numerics import ops
-from .._numerics.interval import LARGEST_BOUND
+from .._numerics.interval import LARGEST_BOUND, finite_ends
 from .._numerics.shapes import dims, with_tail
 from .._spaces import Leaf, codec
 from .steps import RANK, Condition, Scope, Step, Steps
@@ -89,7 +89,7 @@ def embed(step: Step, x: tf.Tensor, table: tf.Tensor, first: np.ndarray) -> tf.T
 
 def _scaled(leaf: Leaf, x: tf.Tensor) -> tf.Tensor:
     """Clip `x` as the env does. Map it onto [-1, 1] if it is bounded, and else through asinh."""
-    low, high = np.clip([leaf.low, leaf.high], -LARGEST_BOUND, LARGEST_BOUND)
+    low, high = finite_ends(leaf)
     is_bounded = (low > -LARGEST_BOUND) & (high < LARGEST_BOUND)
     x = ops.replace_nan(ops.clamp(x, ops.constant(low, x), ops.constant(high, x)))
     half = np.where(is_bounded & (high > low), high / 2 - low / 2, np.inf)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
+from .._spaces import Leaf
 from .ops import clamp, constant, positive, replace_nan, same, with_gradient
 
 _EPS = float(np.finfo(np.float32).eps)
@@ -71,11 +72,14 @@ class Interval:
         )
 
 
-def within(
-    least: np.ndarray, most: np.ndarray, low: tf.Tensor, high: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
+def finite_ends(leaf: Leaf) -> np.ndarray:
+    """Give its low and its high as `[2, size]`, no further out than `LARGEST_BOUND`."""
+    return np.clip([leaf.low, leaf.high], -LARGEST_BOUND, LARGEST_BOUND)
+
+
+def within(leaf: Leaf, low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Make a row's bounds sound, as those of padding or of a last observation may not be."""
-    ends = Interval(*np.clip([least, most], -LARGEST_BOUND, LARGEST_BOUND))
+    ends = Interval(*finite_ends(leaf))
     low = ends.project(low)
     return low, tf.maximum(ends.project(high), low)
 

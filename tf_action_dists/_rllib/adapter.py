@@ -238,7 +238,7 @@ class Adapter:
     @classmethod
     def _check_limits(cls, config: ParsedConfig, part: Part) -> None:
         """Refuse what could not keep a leaf within its bounds or to its total."""
-        said = f"{'dist=' + repr(part.name) if part.family.shares_total else 'action_bounds'}"
+        said = f"dist={part.name!r}" if part.family.shares_total else "action_bounds"
         if not cls._takes_limits(config, part):
             raise ValueError(
                 f"{said}, for {part.env}, cannot work with {cls._ALGORITHM}. Use PPO, APPO, IMPALA "

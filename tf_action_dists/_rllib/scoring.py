@@ -37,15 +37,12 @@ def provider_for(given: Policy, source: Demonstrations) -> DemonstrationProvider
     agent = agent_of(policy)
     observed, mask = agent.encoding.space, agent.mask_key
     limits = [offer.name for offer in agent.offers if offer.name != mask]
-    rest = (
-        [(key, x) for key, x in getattr(observed, "spaces", {}).items() if key != mask]
-        if mask
-        else []
-    )
-    if (limits and mask) or [key for key, _ in rest] == [INNER]:
-        with contextlib.suppress(ValueError):
-            own = gym.spaces.Dict(rest) if limits else rest[0][1]
-            return as_provider(source, (own, policy.action_space), mask, limits=limits)
+    if mask and isinstance(observed, gym.spaces.Dict):
+        rest = gym.spaces.Dict([(key, x) for key, x in observed.items() if key != mask])
+        if limits or list(rest) == [INNER]:
+            with contextlib.suppress(ValueError):
+                own = rest if limits else rest[INNER]
+                return as_provider(source, (own, policy.action_space), mask, limits=limits)
     return as_provider(source, (observed, policy.action_space), mask, limits=limits)
 
 

@@ -17,7 +17,6 @@ from .. import _spaces
 from .._agent import Candidates, Player, resizing
 from .._agent.candidates import Sizes
 from .._agent.encoding import Repeated, item
-from .._agent.offers import Bounds
 from .._agent.rows import MOST_ROWS, Table, check_count, default_edges
 from .._spaces import one_of
 from . import observations
@@ -161,8 +160,7 @@ class ResizingPlayer:
             obs = {**obs, key: tree.map_structure(lambda x: x[0], grown)}
         if name := room.limits and room.limits.bounds_key:
             grown = resizing.grown_bounds(room, bounds, sizes)
-            convert = Bounds(name).converter(room.encoding.space[name], room.head.space)
-            obs = {**obs, name: convert(grown)}
+            obs = twin.agent.joined(obs, {name: grown})
         room.encoding.check_finite(obs)
         action = player(obs, reward, explore=explore)
         return action if player is self._own else _shrunk(room, action, sizes)

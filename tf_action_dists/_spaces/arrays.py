@@ -35,5 +35,10 @@ def concat(columns: Sequence[Array]) -> Array:
     return (np.concatenate if module is np else module.concat)(columns, -1)
 
 
+def take(x: Array, places: np.ndarray, axis: int) -> Array:
+    module = library(x)
+    return (np.take if module is np else module.gather)(x, places, axis=axis)
+
+
 def split(x: Array, sizes: Sequence[int]) -> list[Array]:
     return library(x).split(x, np.cumsum(sizes)[:-1] if library(x) is np else sizes, -1)

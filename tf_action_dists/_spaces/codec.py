@@ -81,8 +81,7 @@ def one_hots(x: Array, sizes: Sequence[int]) -> Array:
     """Side by side, one for each index of `[..., len(sizes)]`. One out of range gives zeros."""
     if len(sizes) > 1:
         owners = np.repeat(np.arange(len(sizes)), sizes)
-        module = arrays.library(x)
-        x = (np.take if module is np else module.gather)(x, owners, axis=-1)
+        x = arrays.take(x, owners, -1)
     positions = np.concatenate([np.arange(n, dtype=arrays.dtype_of(x)) for n in sizes])
     return cast(arrays.library(x).equal(x, positions), np.float32)
 
