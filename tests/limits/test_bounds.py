@@ -12,6 +12,8 @@ from scipy import integrate, special, stats
 
 import tf_action_dists as tfad
 from tf_action_dists import ActionHead
+from tf_action_dists._distributions.for_head import class_for_part
+from tf_action_dists._heads.choice import HeadSpec
 
 BOX = spaces.Box(-10, 10, (3,))
 LOW, HIGH = np.float32([-3, 0.25, 2]), np.float32([1, 0.25, 9.5])
@@ -173,6 +175,14 @@ def test_a_family_that_could_not_keep_to_bounds_is_refused(space, dist):
     head = ActionHead(space, dist)
     with pytest.raises(ValueError, match=f"{dist} cannot keep .* within bounds for each step"):
         head(inputs(head), bounds=(0, 1))
+
+
+def test_an_option_given_to_a_policys_class_keeps_the_bounds():
+    cls = class_for_part(*HeadSpec("truncated_gaussian", bounded=["action"]).parts(BOX))
+    d = cls([[0.3] * 6 + [*LOW, *HIGH]], None, initial_std=0.2)
+    same = ActionHead(BOX, "truncated_gaussian", initial_std=0.2)([[0.3] * 6], bounds=(LOW, HIGH))
+    action, logp = same.sample_logp()
+    assert_allclose(d.logp(action), logp, 1e-4)
 
 
 def test_a_users_bounded_family_serves():

@@ -13,6 +13,7 @@ import tensorflow as tf
 from .._families import Family, FullFamily, as_full, option_names
 from .._families._held import Pinned
 from .._families._moving import Moving
+from .._families._padded import Padded
 from .._families.categorical import Categorical
 from .._spaces import Leaf
 from .._types import Options, Seed
@@ -70,15 +71,20 @@ class Part:
         options, found = {k: v for k, v in self.options.items() if k in option_names(cls)}, []
         for i in range(self.leaf.size):
             leaf = self.leaf.element(i)
-            if isinstance(self.family, Moving):
-                family: FullFamily = Moving(leaf, make_family(cls, Moving.unit(leaf), options))
-            elif leaf.fixed.all() and not leaf.is_discrete:
-                family = Pinned(leaf, make_family(cls, Pinned.freed(leaf), options))
+            if leaf.fixed.all() and not (leaf.is_discrete or isinstance(self.family, Moving)):
+                family: FullFamily = Pinned(leaf, make_family(cls, Pinned.freed(leaf), options))
             else:
-                family = make_family(cls, leaf, options)
+                family = self._remade(cls, leaf, options)
             env = leaf if leaf.is_discrete else self.env.element(i)
             found.append(Part(self.name, cls, self.options, env, family))
         return found
+
+    def _remade(self, cls: type[Family], leaf: Leaf, options: Options) -> FullFamily:
+        """Make a family that follows a step's bounds or absent rows as this part's does."""
+        if isinstance(self.family, Moving):
+            return Moving(leaf, make_family(cls, Moving.unit(leaf), options))
+        family = make_family(cls, leaf, options)
+        return Padded(leaf, family) if isinstance(self.family, Padded) else family
 
     @property
     def key(self) -> str:
@@ -123,7 +129,7 @@ class Part:
             return self
         own = {k: v for k, v in self.options.items() if k not in SHARED_OPTIONS} | dict(options)
         if issubclass(self.cls, Family):
-            family = make_family(self.cls, self.leaf, own)
+            family = self._remade(self.cls, self.leaf, own)
             return dataclasses.replace(self, options={**self.options, **options}, family=family)
         raise TypeError(f"Give the options {list(options)} of {self.name} to distribution_for.")
 
