@@ -16,11 +16,10 @@ from .._heads import ActionHead, limits
 from .._heads.limits import Limit, Limits
 from .._heads.rules import Leaves
 from .._numerics.interval import finite_ends, inward
-from .._spaces import Leaf, arrays
+from .._spaces import Leaf, arrays, holds
 from .._types import Array, Nest, Path, Space
 from .encoding import Encoding
 from .mask import columns_by_leaf, nest_of, traced_width
-from .offers import holds
 
 Present = Mapping[str, Array]  # For each key whose rows vary, it has `[batch, rows]`.
 

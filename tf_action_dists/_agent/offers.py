@@ -17,16 +17,11 @@ import numpy as np
 from .. import _spaces
 from .._heads import limits
 from .._heads.rules import Leaves
-from .._spaces import Leaf, one_of
+from .._spaces import INNER, Leaf, holds, one_of
 from .._types import Array, Nest, Space, Tree
 from .mask import as_space, nest_of
-from .rows import INNER
 
 Convert = Callable[[Nest], Tree]  # It takes what the env gave, or None at an episode's end.
-
-
-def holds(space: Space | None, name: str | None) -> bool:
-    return isinstance(space, gym.spaces.Dict) and name in space.spaces
 
 
 @dataclasses.dataclass(frozen=True)

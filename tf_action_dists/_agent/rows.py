@@ -9,12 +9,11 @@ import gymnasium as gym
 import numpy as np
 
 from .. import _names, _spaces
-from .._spaces import arrays
+from .._spaces import INNER, arrays
 from .._types import Array, Path, Space
 from .encoding import Part, Repeated
 
 MOST_ROWS, MOST_EDGES = 2**14, 2**20
-INNER = "observation"  # This is the key of an env's own observation, as beside a mask.
 NODES, EDGES, LINKS = "nodes", "edges", "edge_links"  # A GraphInstance has these fields.
 
 

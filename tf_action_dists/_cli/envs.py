@@ -50,13 +50,6 @@ def of_policy(
     return make_env({"env": env, "env_config": arguments, "remote_worker_envs": False}, wrappers)
 
 
-def spaces_of(
-    env_id: str, wrappers: Sequence[str], /, **arguments: object
-) -> tuple[gym.Space, gym.Space]:
-    with make(env_id, wrappers, **arguments) as env:
-        return env.observation_space, env.action_space
-
-
 def frame_of(env: gym.Env) -> object:
     try:
         return env.render()

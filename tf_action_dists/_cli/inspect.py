@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 import gymnasium as gym
 import numpy as np
 
-from .. import _spaces
 from .._action_tuple import ActionSpec
 from .._demonstrations.arrays import ArrayProvider, Spaces
 from .._demonstrations.local import notes_of
 from .._demonstrations.sources import as_provider
 from .._demonstrations.spec import observation_leaves, provenance
 from .._demonstrations.trajectory import breaks_mask, join
+from .._spaces import INNER, children, holds
 from .._types import Options, Space
 from ..demonstrations import (
     BehaviorSpec,
@@ -75,9 +75,9 @@ def _check_recording(
 ) -> None:
     """A .demo file has spaces of its own, which arrays take from the env."""
     if observed is not None and acted is not None and _is_flat(observed):
-        recorded, keys = spec.observation_space, _spaces.children(observed) or {}
-        if "observation" not in keys:  # The recorder may have put limits beside the env's own.
-            recorded = (_spaces.children(recorded) or {}).get("observation", recorded)
+        recorded = spec.observation_space
+        if not holds(observed, INNER):  # The recorder may have put limits beside the env's own.
+            recorded = (children(recorded) or {}).get(INNER, recorded)
         ours = spec.action_spec, gym.spaces.flatdim(recorded)
         if ours != (ActionSpec.from_space(acted), gym.spaces.flatdim(observed)):
             raise ValueError(

@@ -91,7 +91,7 @@ def _check_fit(policy: Policy, spaces: members.Spaces, who: str) -> Sizes | None
     if not (agent.candidates or _is_within(ours, theirs)):
         raise ValueError(f"{who} acts in {ours}, but the env takes {spaces.acted}.")
     observed = agent.encoding.space
-    for x in (x for x in agent.offers if x.name not in getattr(spaces.observed, "spaces", ())):
+    for x in (x for x in agent.offers if not _spaces.holds(spaces.observed, x.name)):
         raise ValueError(f"{who} needs the {x.what} {x.name!r}, which the env does not offer.")
     if agent.candidates:
         return twins.sizes_in(policy, spaces.observed, theirs, who)

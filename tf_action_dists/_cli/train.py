@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     source = given and _runs.find_checkpoint(given, best=not args.resume)
     is_plain = not (source or any(key.startswith("env_config") for key, _ in args.set))
     if args.env and is_plain and not _env_paths.is_path(args.env):
-        envs.spaces_of(args.env, args.wrappers)  # a mistyped id need not wait for TensorFlow
+        envs.make(args.env, args.wrappers).close()  # a mistyped id need not wait for TensorFlow
     outputs = _outputs(args, source)
     with running(outputs, args.ray_address) as (terminal, stop), outputs.held():
         from .best import Best, Champion

@@ -15,6 +15,7 @@ import numpy as np
 
 from .._action_tuple import ActionSpec, ActionTuple
 from .._files import draft_of
+from .._spaces import holds
 from . import messages
 from .masks import flat_mask
 from .reader import read_action_spec
@@ -90,7 +91,7 @@ def _with_limits(
 
     named, additions = offers.named(mask, bounds, totals), list[offers.Addition]()
     for offer in offers.named(None, bounds, totals):
-        if offers.holds(env.observation_space, offer.name):
+        if holds(env.observation_space, offer.name):
             continue
         if offer.name not in (info := env.reset()[1]) and not offers.method_of(env, offer.name):
             raise ValueError(f"The env has no {offer.name!r} in its observation, info or methods.")
@@ -136,7 +137,7 @@ class _Writer:
     ) -> None:
         self._file, self._mask_key = file, mask_key
         self._space = _padded(env.observation_space, max_rows or {})
-        self._in_obs = isinstance(self._space, gym.spaces.Dict) and mask_key in self._space.spaces
+        self._in_obs = holds(self._space, mask_key)
         if any(isinstance(part, gym.spaces.OneOf) for part, _ in observation_leaves(self._space)):
             raise ValueError(f"A recording cannot hold observations of a OneOf: {self._space}.")
         self.spec = spec = ActionSpec.from_space(env.action_space)

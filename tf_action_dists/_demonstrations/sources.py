@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium as gym
 
 from .. import _names
+from .._spaces import holds
 from . import minari, npz
 from .arrays import ArrayProvider, Spaces
 from .local import LocalDemonstrationProvider, files_in
@@ -78,7 +79,7 @@ def as_provider(
     if dataset is not None:
         title, tables = dataset.id, list(minari.tables(dataset, mask, limits))
         observed = dataset.observation_space  # Limits from the infos make it another.
-        is_whole = all(name in getattr(observed, "spaces", ()) for name in limits)
+        is_whole = all(holds(observed, name) for name in limits)
         own = observed if is_whole else None, dataset.action_space
         spaces = (
             own[0] if spaces[0] is None else spaces[0],

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tree
 
+from .._spaces import INNER
 from .ends import Marks, find_ends
 
 Tree = Any  # an array, or nested dicts of them: which is checked as they are read; None is text
@@ -200,7 +201,7 @@ def _with_finals(obs: Tree, later: Tree, ends: np.ndarray) -> Tree:
 def beside(obs: Named, name: str, limits: Tree, names: Sequence[str | None]) -> Named:
     """Put limits into observations, as a policy observes those that its env offers by `names`."""
     has_names = isinstance(obs.value, Mapping) and set(names) & set(obs.value)
-    own = obs.value if has_names else {"observation": obs.value}
+    own = obs.value if has_names else {INNER: obs.value}
     return Named(obs.name, {**own, name: limits})
 
 

@@ -158,7 +158,7 @@ class Batch:
         leaf, inputs = self.family.leaf, self.rows
         x = rows(x, leaf.size)
         if not leaf.is_discrete:
-            safe = 1 / leaf.shape[-1] if leaf.kind == "simplex" else np.clip(0, leaf.low, leaf.high)
+            safe = 1 / leaf.shape[-1] if leaf.kind == "simplex" else leaf.blank
             is_nan = tf.reduce_any(tf.math.is_nan(inputs), 1, keepdims=True)
             return tf.where(is_nan, ops.constant(safe, x), x)
         index, wrong = ops.checked_index(tf.cast(x, tf.float64), self.family.last)

@@ -363,9 +363,10 @@ def _check(config: AlgorithmConfig, adapter: type[Adapter]) -> list[str]:
         if head := own._head_for(translated, *spaces):
             messages += own._remarks(translated, head)
             if observed is not None:
-                candidates = observations.candidates_for(translated, observed, head)
-                messages += candidates.remarks() if candidates else []
-                observations.limits_for(translated, observed, head)
+                if candidates := observations.candidates_for(translated, observed, head):
+                    messages += candidates.remarks()
+                else:  # Candidates have checked their own limits.
+                    observations.limits_for(translated, observed, head)
             parts += head.parts
             heads.append(head)
     if parts:

@@ -11,9 +11,9 @@ import numpy as np
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from .. import _spaces
-from .._agent.offers import Addition, Mask, Observing, Offer, holds, method_of
+from .._agent.offers import Addition, Mask, Observing, Offer, method_of
 from .._demonstrations.tables import MASKS
-from .._spaces import one_of
+from .._spaces import holds, one_of
 from .teams import members
 from .teams.members import ALL, SeeThrough, TeamWrapper
 from .types import Space, Stock, Tree

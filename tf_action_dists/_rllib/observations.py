@@ -18,8 +18,8 @@ from .._agent import (
     limits,
     rows,
 )
-from .._agent.offers import holds
 from .._heads.rules import Leaves
+from .._spaces import holds
 from .candidates.encoder import check_attended
 from .candidates.spaces import padded
 from .config.settings import BOUNDED, ParsedConfig
@@ -51,8 +51,10 @@ def _bounds_key(config: ParsedConfig, observed: Space) -> str | None:
     return key if len(config["policies"]) == 1 or holds(observed, key) else None
 
 
-def limits_for(config: ParsedConfig, obs_space: Space, head: ActionHead) -> LimitReader | None:
-    if not head.checks:
+def limits_for(
+    config: ParsedConfig, obs_space: Space, head: ActionHead | None
+) -> LimitReader | None:
+    if not (head and head.checks):
         return None
     space, mask = original(obs_space), mask_reader(config, obs_space, head)
     encoded, key = _encoding(config, space, flattens=True, head=head), _bounds_key(config, space)

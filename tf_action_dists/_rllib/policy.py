@@ -99,7 +99,6 @@ class Configured(Adapter, OnTowers):
         self._read_mask = (
             observations.mask_reader(config, observation_space, head) if head else None
         )
-        self._limits = observations.limits_for(config, observation_space, head) if head else None
         self._parts = PartRecorder(head) if head and settings.record_parts else None
 
         models = {key: config[key] for key in ("model", *self._MODEL_CONFIGS)}
@@ -114,7 +113,9 @@ class Configured(Adapter, OnTowers):
             flags = settings.row_attention, self._frees_log_std, actor["use_lstm"]
             self._design, encoding = Design(candidates, *flags), candidates.encoding
             filter_ = None if config["observation_filter"] == "NoFilter" else RowFilter(candidates)
+            self._limits = candidates.limits
         else:
+            self._limits = observations.limits_for(config, observation_space, head)
             sees_images = image_network.suits(actor, observation_space)
             encoding = observations.encoding_for(config, observation_space, head)
             filter_ = observations.filter_for(

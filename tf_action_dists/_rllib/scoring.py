@@ -11,13 +11,13 @@ import tensorflow as tf
 from .. import _spaces
 from .._action_tuple import ActionTuple, LogProbsTuple
 from .._agent import DIST_INPUTS, OBS
-from .._agent.rows import INNER
 from .._demonstrations.provider import DemonstrationProvider
 from .._demonstrations.sources import Demonstrations, as_provider
 from .._demonstrations.spec import BehaviorSpec
 from .._demonstrations.trajectory import Columns
 from .._heads import head_for
 from .._numerics.ops import IMPOSSIBLE
+from .._spaces import INNER
 from .._spaces.masks import flat_sizes
 from .adapter import adapter_of
 from .agents import agent_of

@@ -14,6 +14,7 @@ from .leaf import MAX_WIDTH, Leaf, leaf, path_name
 
 MAX_DEPTH = 32
 MAX_LEAVES = 4096
+INNER = "observation"  # This is the key of an env's own observation, as beside a mask.
 
 
 class Empty(gym.spaces.Tuple):
@@ -22,6 +23,11 @@ class Empty(gym.spaces.Tuple):
     def __init__(self, box: gym.spaces.Box) -> None:
         super().__init__(())
         self.box = box
+
+
+def holds(space: Space | None, name: str | None) -> bool:
+    """Whether it is a Dict with this key."""
+    return isinstance(space, gym.spaces.Dict) and name in space.spaces
 
 
 def children(space: Space | None) -> dict[Any, Space] | None:

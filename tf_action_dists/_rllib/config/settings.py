@@ -113,7 +113,7 @@ class Settings:
 
     def check_rules_used(self, heads: Sequence[ActionHead]) -> None:
         """With several policies, each rule must fit one of them."""
-        spaces = [rules.Leaves(head.space) for head in heads]
+        spaces = [head.leaves for head in heads]
         keys = {part.key for head in heads for part in head.parts}
         for what, found in self.rules.items():
             for rule in found:
