@@ -111,6 +111,12 @@ class Filter:
         parts = [self._scaled(i, x, update) for i, x in enumerate(tree.flatten(obs))]
         return tree.unflatten_as(obs, parts)
 
+    def clipped(self, obs: np.ndarray) -> np.ndarray:
+        """Filter a batch that the statistics were not gathered from, and limit its scores."""
+        x, spared = np.asarray(self.batch(obs, update=False)), self._spared[0]
+        limited = np.clip(x, -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        return limited if spared is None else np.where(spared, x, limited)
+
     def _scaled(self, i: int, x: Array, update: bool) -> Array:
         moments, spared, dtype = self.moments[i], self._spared[i], self.dtypes[i]
         if spared is not None and spared.all():
@@ -170,6 +176,9 @@ class RowFilter(Filter):
         self.features = np.full(candidates.encoding.width, -1, np.int32)
         for table, end, width in zip(self._tables, np.cumsum(widths), widths, strict=True):
             self.features[table.columns] = np.arange(end - width, end)
+
+    def clipped(self, obs: np.ndarray) -> np.ndarray:
+        return self.batch(obs, update=False)
 
     def shifts_and_gains(self) -> np.ndarray:
         """Give `[2, features + 1]`. The last pair changes nothing."""

@@ -14,6 +14,17 @@ from .values import at_least, distribution, one_of, setting
 ALGORITHMS = ("ppo", "appo", "impala", "sac", "dqn")
 EPISODES = 10
 GAMES = 200  # A game says little: it is won, drawn or lost.
+_DEMONSTRATIONS = "a CSV, TSV, Parquet, .npz, HDF5 or .demo file, a folder, or a Minari dataset"
+_COLUMNS = {
+    "--observations": "in order, as in cos,sin,joint_*; or by part, as in place=x,y,gear=g",
+    "--actions": "in the same way, and in the env's units",
+    "--rewards": "the reward of each row's action",
+    "--terminations": "true where an episode ends",
+    "--truncations": "true where a time limit ends it",
+    "--episode-ids": "a label for each episode",
+    "--next-observations": "the observation after each row's action",
+    "--mask-columns": "true for each value that is allowed",
+}
 _RUN = "a run's folder, or a checkpoint"
 
 
@@ -91,6 +102,13 @@ def _add_train(train: _Parser) -> None:
         metavar="BETA",
         help="correlate a Gaussian's noise over time, for sparse rewards: 1 is pink, 2 is red",
     )
+    add(
+        "--demonstrations",
+        type=pathlib.Path,
+        metavar="PATH",
+        help=f"also learn from {_DEMONSTRATIONS}",
+    )
+    _add_reading(train)
 
 
 def _add_evaluate(evaluate: _Parser) -> None:
@@ -137,10 +155,20 @@ def _add_demonstrations(command: _Parser) -> None:
         "path",
         metavar="PATH",
         type=pathlib.Path,
-        help="a .demo or .npz file, a folder of them, or a Minari dataset",
+        help=_DEMONSTRATIONS,
     )
     add("--env", metavar="ENV", help="the Gymnasium id of the env that they come from")
     add("--mask", metavar="NAME", help="the name of their masks, and of the env's")
+    _add_reading(command)
+
+
+def _add_reading(command: _Parser) -> None:
+    add = command.add_argument_group("a table's columns, unless they have usual names").add_argument
+    for flag, text in _COLUMNS.items():
+        add(flag, metavar="NAMES", help=text)
+    add = command.add_argument_group("reading demonstrations").add_argument
+    add("--decimal", choices=[".", ","], metavar="MARK", help=". or , (default: detect)")
+    add("--encoding", metavar="NAME", help="that of a CSV file (default: UTF-8)")
     add(
         "--alignment",
         choices=["auto", "recorder", "older"],

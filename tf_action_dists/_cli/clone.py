@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Literal, TextIO
 
 import numpy as np
 
+from .._demonstrations.recording import Recording
 from .._demonstrations.spec import provenance
-from .._demonstrations.trajectory import Columns, join, learnable, trajectory_of
+from .._demonstrations.trajectory import Columns, learnable, trajectory_of
 from ..demonstrations import BehaviorSpec, DemonstrationProvider, DemonstrationTrajectory, Scores
 from . import envs, picture
 from .arguments import EPISODES
 from .evaluate import FIRST_SEED
-from .inspect import load, returns_of
+from .inspect import load
 from .outputs import Outputs
 from .recipes import build
 from .report import baseline, report
@@ -49,7 +50,7 @@ class _Part(DemonstrationProvider):
 def run(args: argparse.Namespace) -> int:
     env_config, settings = _settings(args)
     provider = load(args, env_config, _offers(args, settings))
-    spec, steps = provider.get_behavior_spec(), join(episodes := provider.pop_trajectories())
+    spec, steps = provider.get_behavior_spec(), (recording := Recording.of(provider)).steps
     usable, note = learnable(steps, spec.action_spec)
     if note:
         print(f"warning: {note}", file=sys.stderr)
@@ -142,9 +143,8 @@ def run(args: argparse.Namespace) -> int:
         played = _played(args, outputs) if args.env and not stop.signal else None
     if played:
         print(played)
-        ended = steps.done[np.cumsum(list(map(len, episodes))) - 1]
-        if (returns := returns_of(episodes)[ended]).any():
-            print(f"The demonstrations' mean return is {figure(returns.mean(), 2)}.")
+        if mean := recording.mean_return():
+            print(f"The demonstrations' mean return is {figure(mean, 2)}.")
     print(
         f"Trained on {cuts[1]} steps, kept the weights that did best on {cuts[2] - cuts[1]}, "
         f"held out {n - cuts[2]}."

@@ -9,22 +9,16 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import gymnasium as gym
-import numpy as np
 
-from .._action_tuple import ActionSpec
-from .._demonstrations.arrays import ArrayProvider, Spaces
+from .._demonstrations.arrays import ArrayProvider
 from .._demonstrations.local import notes_of
+from .._demonstrations.reading import Reading
+from .._demonstrations.recording import Recording
 from .._demonstrations.sources import as_provider
-from .._demonstrations.spec import observation_leaves, provenance
-from .._demonstrations.trajectory import breaks_mask, join
-from .._spaces import INNER, children, holds
+from .._demonstrations.spec import Spaces, check_fit, provenance
+from .._demonstrations.trajectory import breaks_mask
 from .._types import Options, Space
-from ..demonstrations import (
-    BehaviorSpec,
-    DemonstrationProvider,
-    DemonstrationTrajectory,
-    LocalDemonstrationProvider,
-)
+from ..demonstrations import DemonstrationProvider, LocalDemonstrationProvider
 from . import envs
 from .text import shown
 
@@ -44,18 +38,13 @@ def load(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         warnings.simplefilter("ignore", DeprecationWarning)
-        provider = as_provider(
-            args.path,
-            spaces,
-            args.mask,
-            limits=limits,
-            alignment=args.alignment,
-            salvage=args.salvage,
-        )
+        provider = as_provider(args.path, spaces, args.mask, limits, Reading.of(vars(args)))
     for warning in caught:
         print(f"warning: {shown(warning.message)}", file=sys.stderr)
     if isinstance(provider, LocalDemonstrationProvider):
-        _check_recording(args, provider.get_behavior_spec(), *spaces)
+        check_fit(spec := provider.get_behavior_spec(), *spaces, args.path, args.env)
+        if args.mask and args.mask != (key := provenance(spec).mask_key) and key:
+            raise ValueError(f"{args.path} observes its mask as {key!r}, not {args.mask!r}.")
     return provider
 
 
@@ -65,39 +54,12 @@ def _observing(env: gym.Env, offers: Sequence[Offer]) -> Space:
     return observing(env, offers, masks=False).observation_space
 
 
-def _is_flat(space: Space) -> bool:
-    """Rows that vary are checked once a policy has padded them."""
-    return all(part.shape is not None for part, _ in observation_leaves(space))
-
-
-def _check_recording(
-    args: argparse.Namespace, spec: BehaviorSpec, observed: Space | None, acted: Space | None
-) -> None:
-    """A .demo file has spaces of its own, which arrays take from the env."""
-    if observed is not None and acted is not None and _is_flat(observed):
-        recorded = spec.observation_space
-        if not holds(observed, INNER):  # The recorder may have put limits beside the env's own.
-            recorded = (children(recorded) or {}).get(INNER, recorded)
-        ours = spec.action_spec, gym.spaces.flatdim(recorded)
-        if ours != (ActionSpec.from_space(acted), gym.spaces.flatdim(observed)):
-            raise ValueError(
-                f"{args.path} has {ours[1]} observed values and actions in {spec.action_space}, "
-                f"but {args.env} has {gym.spaces.flatdim(observed)} and {acted}."
-            )
-    if args.mask and args.mask != (key := provenance(spec).mask_key) and key:
-        raise ValueError(f"{args.path} observes its mask as {key!r}, not {args.mask!r}.")
-
-
-def returns_of(episodes: Sequence[DemonstrationTrajectory]) -> np.ndarray:
-    return np.array(
-        [join([episode], with_obs=False).reward.sum(dtype=float) for episode in episodes]
-    )
-
-
 def _origin(provider: DemonstrationProvider) -> list[tuple[str, str]]:
     if isinstance(provider, ArrayProvider):
-        rows = [("Source", shown(provider.title)), ("Not used", shown(", ".join(provider.unused)))]
-        return [row for row in rows if row[1]]
+        taken = [f"{name}: {', '.join(dict.fromkeys(x))}" for name, x in provider.columns.items()]
+        rows = [("Source", provider.title), *(("Columns" * (x == taken[0]), x) for x in taken)]
+        rows.append(("Not used", ", ".join(provider.unused)))
+        return [(label, shown(text)) for label, text in rows if text]
     assert isinstance(provider, LocalDemonstrationProvider)
     return [
         ("File", f"{shown(file)} ({notes.basis} alignment: {provider.alignments[file]})")
@@ -107,9 +69,9 @@ def _origin(provider: DemonstrationProvider) -> list[tuple[str, str]]:
 
 def run(args: argparse.Namespace) -> int:
     provider = load(args)
-    spec, episodes = provider.get_behavior_spec(), provider.pop_trajectories()
-    c, actions = join(episodes, with_obs=False), spec.action_spec
-    returns, done, truncated = returns_of(episodes), c.done.sum(), c.interrupted.sum()
+    spec, recording = provider.get_behavior_spec(), Recording.of(provider, with_obs=False)
+    c, actions, episodes = recording.steps, spec.action_spec, recording.ends
+    returns, done, truncated = recording.returns(), c.done.sum(), c.interrupted.sum()
     guess = " (guessed from the data; --env gives the real one)" * getattr(
         provider, "is_guessed", 0
     )
@@ -128,7 +90,7 @@ def run(args: argparse.Namespace) -> int:
             "Returns",
             f"mean {returns.mean():.4g}, min {returns.min():.4g}, max {returns.max():.4g}, sum "
             f"{returns.sum():.6g}"
-            if getattr(provider, "has_rewards", True)
+            if recording.has_rewards
             else "not recorded",
         ),
         (
@@ -148,5 +110,5 @@ def run(args: argparse.Namespace) -> int:
             ),
         )
     for label, text in rows:
-        print(f"{label + ':':14}{text}")
+        print(f"{label and label + ':':14}{text}")
     return 0

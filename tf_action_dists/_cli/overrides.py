@@ -23,6 +23,8 @@ _KEYWORDS: dict[str, Value] = {
     "for_each": None,
     "fixed_actions": 0,
     "max_rows": {},
+    "cloning_weight": 1.0,
+    "demonstration_share": 0.25,
 }  # of `configure`; and its flags:
 _KEYWORDS |= dict.fromkeys(
     (
@@ -38,7 +40,8 @@ _KEYWORDS |= dict.fromkeys(
     True,
 )
 _OPTIONS = {name for family in _names.FAMILIES for name in option_names(built_in(family))}
-_FLAGS = {"env": "ENV", "dist": "--dist", "num_cpus_per_env_runner": "--env-runners"}
+_FLAGS = {"env": "ENV", "demonstrations": "--demonstrations"}
+_FLAGS |= {"dist": "--dist", "num_cpus_per_env_runner": "--env-runners"}
 _USUAL = "gamma lr train_batch_size entropy_coeff model.fcnet_hiddens env_config.NAME temperature"
 _RETIRED = -1  # the value of a field that RLlib no longer reads
 _OPEN = ("env_config", "exploration_config", "replay_buffer_config", "custom_model_config")

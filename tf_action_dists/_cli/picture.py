@@ -37,6 +37,13 @@ def panels_of(rows: Sequence[Row]) -> list[Panel]:
         returns = {"against random play": returns.get("", []), "against earlier selves": selves[""]}
     elif len(returns) > 1:
         returns = {name or "all agents": points for name, points in returns.items()}
+    guidance = curves("demonstrations")
+    if expert := guidance.pop("return", None):
+        returns = {name or "policy": points for name, points in returns.items()} | {
+            "expert": expert
+        }
+    label = "cloning weight" + ", share of a batch" * ("share" in guidance)
+    found.insert(0, Panel(label, guidance))
     return [Panel("mean return", returns), *(p for p in found if p.curves)]
 
 

@@ -22,6 +22,7 @@ def row_of(result: dict[str, Any], point: Point | None, seconds: float) -> Row:
     if point:
         row |= {"mean_return": point.mean, "standard_error": point.error}
         row["episode_length"] = result["env_runners"]["episode_len_mean"]
+    row |= {f"demonstrations/{key}": x for key, x in result.get("demonstrations", {}).items()}
     is_alone = len(result["config"]["policies"]) == 1
     for name, diagnosis in result.get("diagnosis", {}).items():
         row["kl" if is_alone else f"kl/{name}"] = diagnosis.get("kl")

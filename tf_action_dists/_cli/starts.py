@@ -12,11 +12,13 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.policy.policy import PolicySpec
 
 from .. import _runs
+from .._demonstrations.reading import Reading
+from .._demonstrations.sources import Saved
 from .._exploration.colored import ColoredNoise
 from .._heads.rules import OVER_ROWS, as_mapping
 from .._rllib import inheritance, reading
-from .._rllib.config.settings import Settings
-from .._rllib.recipe import DEFAULT_STEPS, recipe
+from .._rllib.config.settings import Settings, demonstrations_in
+from .._rllib.recipe import DEFAULT_STEPS, fading, recipe
 from .._rllib.teams import members, seat
 from .._rllib.teams.assignment import Assignment, Policies, assign
 from .._types import Dist
@@ -76,6 +78,9 @@ class Start:
             pairs.append(("num_env_runners", args.env_runners))
         self._args, self._source, self.done = args, source, 0
         self.notes: list[str] = []
+        self._reading = Reading.of(vars(args))
+        if not args.demonstrations and self._reading != Reading():
+            raise ValueError("The flags that say how to read demonstrations need --demonstrations.")
         self._overrides = Overrides(pairs, {k: v for k, v in flags.items() if v is not None})
         try:
             if source is None:
@@ -84,6 +89,11 @@ class Start:
                 self.algo = self._resumed(source) if args.resume else self._inherited(source)
         except TypeError as error:  # as `configure` raises for an option's value
             raise ValueError(str(error)) from error
+        try:  # A resumed run reads its demonstrations anew, and must fail before it saves.
+            self.algo.guidance()
+        except BaseException:
+            self.algo.stop()
+            raise
 
     def _anew(
         self, name: str, env: str, policies: Policies = "shared", **settings: Any
@@ -105,6 +115,8 @@ class Start:
             self.notes.append(
                 "Two players take turns, so this is self-play. --set self_play=false turns it off."
             )
+        for key in ("cloning_weight", "demonstration_share"):  # They wait for the demonstrations.
+            settings.pop(key, None)
         config = recipe(
             env,
             dist,
@@ -135,6 +147,10 @@ class Start:
             config.num_envs_per_env_runner = max(total // max(config.num_env_runners, 1), 1)
         options = Settings.of(config).options if dist else {}
         settings = {"diagnose": True, **options, **self._overrides.settings}
+        if path := self._args.demonstrations:
+            settings["demonstrations"] = Saved(path, self._reading)
+            if not demonstrations_in(config):
+                settings.setdefault("cloning_weight", fading(self.done, self.goal))
         return inheritance.reconfigure(config, *dist, **settings)
 
     def _unchanged(self, config: AlgorithmConfig, states: list[dict[str, Any]]) -> AlgorithmConfig:

@@ -75,6 +75,8 @@ def run(args: argparse.Namespace) -> int:
     if best.score > -math.inf:
         score = f"{figure(best.score)}{opponent}"
         print(f"The best greedy return was {score}, after {best.steps:,} steps.")
+    if (expert := (start.record.rows or [{}])[-1].get("demonstrations/return")) is not None:
+        print(f"The demonstrations' mean return is {figure(expert)}.")
     print(*training.remarks, outputs, sep="\n")
     has_collapsed = bool(last and last.steps > best.steps and training.curve.has_collapsed)
     if has_collapsed:

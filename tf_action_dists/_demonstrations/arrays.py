@@ -13,17 +13,14 @@ import numpy as np
 from .. import _spaces
 from .._action_tuple import ActionSpec
 from .._spaces import one_of
-from .._types import Space
 from .checker import Checker, without_text
 from .guesses import guessed, widened
 from .masks import flat_mask
 from .observations import compact, expanded
 from .provider import DemonstrationProvider
-from .spec import BehaviorSpec, encoded_shape, observation_leaves
+from .spec import BehaviorSpec, Spaces, encoded_shape, observation_leaves
 from .tables import MASKS, Named, Table, column
 from .trajectory import Columns, DemonstrationTrajectory, trajectory_of
-
-Spaces = tuple[Space | None, Space | None]  # of the observations and the actions
 
 
 class ArrayProvider(DemonstrationProvider):
@@ -31,7 +28,8 @@ class ArrayProvider(DemonstrationProvider):
 
     Attributes:
         is_guessed: whether the action space was told from the data.
-        unused: the names of arrays that have no known role.
+        unused: the names of arrays or columns that have no known role.
+        columns: those that each array was taken from, if the source is a log.
     """
 
     def __init__(
@@ -41,7 +39,9 @@ class ArrayProvider(DemonstrationProvider):
             raise ValueError(f"{title} holds no episode.")
         observed, acted = spaces
         self.title, self.is_guessed = title, acted is None
-        self.unused = sorted({name for table in tables for name in table.unused})
+        self.unused = list(dict.fromkeys(name for table in tables for name in table.unused))
+        origins = [table.origin.columns for table in tables if table.origin]
+        self.columns = {name: x for each in origins for name, x in each.items()}
         self.has_rewards = all(table.rewards for table in tables)
         if observed is None:
             observed = guessed([t.observations.value for t in tables], is_action=False)

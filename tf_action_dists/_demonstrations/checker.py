@@ -11,7 +11,7 @@ import numpy as np
 from .. import _spaces
 from .._types import Space
 from .spec import COUNTED
-from .tables import Named, Table, Tree
+from .tables import SALVAGE, Named, Table, Tree, place
 
 _LARGEST = np.finfo(np.float32).max
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
@@ -48,8 +48,8 @@ class Checker:
     """
 
     def __init__(self, table: Table, salvage: bool) -> None:
-        self._ends, self._salvage = table.ends, salvage
-        self.flawed = np.zeros(table.ends[-1], bool)
+        self._ends, self._salvage, self._origin = table.ends, salvage, table.origin
+        self.flawed = table.origin.flawed.copy() if table.origin else np.zeros(table.ends[-1], bool)
         self.remarks = collections.Counter[str]()
 
     def _without_finals(self, x: np.ndarray) -> np.ndarray:
@@ -60,11 +60,12 @@ class Checker:
     def _refuse(self, name: str, x: np.ndarray, wrong: np.ndarray, why: str) -> None:
         wrong = np.reshape(wrong, (len(x), -1))
         if wrong.any() and not self._salvage:
-            row, place = divmod(wrong.argmax(), wrong.shape[1])
-            raise ValueError(
-                f"row {row} of {name!r} holds {x[row].ravel()[place]}, which is {why}. "
-                "salvage=True (or --salvage) leaves such steps out"
-            )
+            row, element = divmod(int(wrong.argmax()), wrong.shape[1])
+            value, ends = x[row].ravel()[element], self._ends
+            if self._origin and len(x) > ends[-1]:  # Each episode has gained a last observation.
+                row -= int(np.searchsorted(ends + np.arange(len(ends)), row, "right"))
+            where = place(self._origin, name, row, element)
+            raise ValueError(f"{where} holds {value}, which is {why}. {SALVAGE}")
         self.flawed |= self._without_finals(np.asarray(wrong.any(1)))
 
     def leaves(

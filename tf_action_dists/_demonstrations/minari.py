@@ -27,7 +27,9 @@ def find(path: pathlib.Path) -> Dataset | None:
     is_id = not path.exists() and _ID.fullmatch(path.as_posix())
     if not (is_id or (folder and path.exists() and not any(path.glob("*.demo")))):
         return None
-    minari = require("minari", "minari", f"{path} is no .demo or .npz file. Reading Minari's data")
+    minari = require(
+        "minari", "minari", f"{path} is no file of demonstrations. Reading Minari's data"
+    )
     try:
         return minari.MinariDataset(folder) if folder else minari.load_dataset(path.as_posix())
     except FileNotFoundError:

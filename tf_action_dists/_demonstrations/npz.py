@@ -9,8 +9,8 @@ import zlib
 from collections.abc import Sequence
 
 import numpy as np
-import psutil
 
+from .reading import check_size
 from .tables import Table, from_arrays
 
 
@@ -36,11 +36,7 @@ class _Checked(np.lib.npyio.NpzFile):
                 f"as an array of its own, such as '{key.partition('/')[0]}/speed'"
             )
         self._taken += math.prod(max(n, 1) for n in shape) * dtype.itemsize
-        if self._taken > (limit := psutil.virtual_memory().total // 2):
-            raise ValueError(
-                f"with {key!r}, of shape {shape}, its arrays take {self._taken / 2**30:,.1f} GiB. "
-                f"The limit is half of this machine's memory, {limit / 2**30:,.1f} GiB"
-            )
+        check_size(self._taken, f"with {key!r}, of shape {shape}, its arrays take")
         if math.prod(shape) * dtype.itemsize > member.file_size:
             raise EOFError(f"{key!r} holds fewer values than its shape {shape} needs")
         return super().__getitem__(key)

@@ -30,7 +30,7 @@ class Notes(NamedTuple):
     early_reward: float
 
 
-class Recording(NamedTuple):
+class DemoFile(NamedTuple):
     spec: BehaviorSpec
     alignment: str
     trajectories: list[DemonstrationTrajectory]
@@ -52,7 +52,7 @@ class Budget:
         self.left -= size
 
 
-def read(path: pathlib.Path, alignment: str, salvage: bool, budget: Budget) -> Recording:
+def read(path: pathlib.Path, alignment: str, salvage: bool, budget: Budget) -> DemoFile:
     try:
         with path.open("rb") as file:
             size = path.stat().st_size
@@ -87,7 +87,7 @@ def read(path: pathlib.Path, alignment: str, salvage: bool, budget: Budget) -> R
         remarks.append("Some observations are infinite.")
     if remarks:
         warnings.warn(f"{path}: {' '.join(remarks)}", stacklevel=3)
-    return Recording(spec, alignment, episodes.trajectories, Notes(basis, episodes.early_reward))
+    return DemoFile(spec, alignment, episodes.trajectories, Notes(basis, episodes.early_reward))
 
 
 def _look_ahead(file: Any, size: int, budget: Budget) -> None:

@@ -5,21 +5,43 @@ from __future__ import annotations
 import contextlib
 import os
 import pathlib
+import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import gymnasium as gym
 
 from .. import _names
 from .._spaces import holds
-from . import minari, npz
-from .arrays import ArrayProvider, Spaces
+from . import hdf5, minari, npz, sheets
+from .arrays import ArrayProvider
+from .frames import LogReader
 from .local import LocalDemonstrationProvider, files_in
 from .provider import DemonstrationProvider
-from .tables import from_arrays
+from .reading import Choice, Reading
+from .spec import Spaces
+from .tables import Table, from_arrays
 
-# The last may also be a MinariDataset.
-Demonstrations = str | os.PathLike | DemonstrationProvider | Mapping[str, Any]
+if TYPE_CHECKING:
+    import pandas as pd
+
+# It may also be a MinariDataset.
+Demonstrations: TypeAlias = (
+    "str | os.PathLike[str] | DemonstrationProvider | Mapping[str, Any] | pd.DataFrame"
+)
+_KINDS = {
+    ".demo": "demo",
+    **dict.fromkeys((".npz", *hdf5.SUFFIXES), "arrays"),
+    **dict.fromkeys(sheets.PARQUET_SUFFIXES, "table"),
+    **dict.fromkeys(sheets.TEXT_SUFFIXES, "text"),
+}
+
+
+class Saved(NamedTuple):
+    """A path, with the way to read it."""
+
+    path: pathlib.Path
+    reading: Reading
 
 
 def load_demonstrations(
@@ -28,22 +50,40 @@ def load_demonstrations(
     *,
     action_mask: str | None = None,
     salvage: bool = False,
+    observations: Choice | None = None,
+    actions: Choice | None = None,
+    rewards: str | None = None,
+    terminations: str | None = None,
+    truncations: str | None = None,
+    episode_ids: str | None = None,
+    next_observations: Choice | None = None,
+    mask_columns: Choice | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
 ) -> DemonstrationProvider:
     """Read demonstrations of any kind.
 
+    The keywords from `observations` to `mask_columns` name a table's columns, where those do not
+    have the usual names.
+
     Args:
-        source: a .demo or .npz file, or a folder of either; a Minari dataset, or its id or
-            folder; or a dict of arrays such as `{"observations": ..., "actions": ...}`.
-        env: an env or its id, whose spaces arrays must fit. Without it they are guessed.
-        action_mask: the name of the arrays' masks, if that is not "action_mask".
+        source: a CSV, TSV, Parquet, .npz, HDF5 or .demo file, or a folder of them; a DataFrame; a
+            Minari dataset, or its id or folder; or a dict such as `{"obs": ..., "actions": ...}`.
+        env: an env or its id, whose spaces the steps must fit. Without it they are guessed.
+        action_mask: the name of the masks, if that is not "action_mask".
         salvage: leave flawed steps out, with a warning, instead of raising.
+        observations: names and patterns in order, as `["cos", "sin", "joint_*"]` or
+            `"cos,sin,joint_*"`. For a nest it may be a mapping, with those of each part.
+        decimal: "." or ",", if a CSV file's numbers do not tell which.
+        encoding: that of a CSV file, if it is not UTF-8.
     """
+    reading = Reading.of(locals())
     with gym.make(env) if isinstance(env, str) else contextlib.nullcontext(env) as made:
         spaces = (None, None) if made is None else (made.observation_space, made.action_space)
-    return as_provider(source, spaces, action_mask, salvage=salvage)
+    return as_provider(source, spaces, action_mask, (), reading)
 
 
-def has_own_spaces(source: Demonstrations) -> bool:
+def has_own_spaces(source: Demonstrations | Saved) -> bool:
     """Whether it is a provider or .demo files, which no env need be made for."""
     if not isinstance(source, (str, os.PathLike)):
         return isinstance(source, DemonstrationProvider)
@@ -55,53 +95,75 @@ def as_provider(
     source: Demonstrations,
     spaces: Spaces = (None, None),
     mask: str | None = None,
-    *,
     limits: Sequence[str] = (),
-    salvage: bool = False,
-    alignment: str = "auto",
+    reading: Reading | None = None,
 ) -> DemonstrationProvider:
     """A .demo file and a provider have spaces and masks of their own.
 
     Args:
         limits: the names of bounds and totals. Arrays under those become parts of the observations.
     """
-    if isinstance(source, DemonstrationProvider):
-        return source
-    dataset: Any = source if minari.is_dataset(source) else None
-    files: list[pathlib.Path] = []
+    reading = reading or Reading()
+    dataset: minari.Dataset = source if minari.is_dataset(source) else None
+    log = LogReader(spaces, mask, limits, reading)
     if isinstance(source, (str, os.PathLike)):
-        path = pathlib.Path(source).expanduser()
-        dataset = minari.find(path)
-        if dataset is None and not (files := _npz_files(path)):
-            return LocalDemonstrationProvider(path, alignment=alignment, salvage=salvage)
-    if alignment != "auto":
-        raise ValueError(f"An alignment is for .demo files only, and {source} is none.")
+        dataset = minari.find(path := pathlib.Path(source).expanduser())
+    if isinstance(source, DemonstrationProvider):
+        reading.refuse_unused("a provider", "arrays")
+        return source
     if dataset is not None:
-        title, tables = dataset.id, list(minari.tables(dataset, mask, limits))
+        reading.refuse_unused(title := dataset.id, "arrays")
+        tables = list(minari.tables(dataset, mask, limits))
         observed = dataset.observation_space  # Limits from the infos make it another.
-        is_whole = all(holds(observed, name) for name in limits)
-        own = observed if is_whole else None, dataset.action_space
+        own = observed if all(holds(observed, name) for name in limits) else None
         spaces = (
-            own[0] if spaces[0] is None else spaces[0],
-            own[1] if spaces[1] is None else spaces[1],
+            own if spaces[0] is None else spaces[0],
+            dataset.action_space if spaces[1] is None else spaces[1],
         )
-    elif files:
-        title, tables = str(source), [npz.read(file, mask, limits) for file in files]
+    elif isinstance(source, (str, os.PathLike)):
+        files, kind = _files(path)
+        reading.refuse_unused(title := str(source), kind)
+        if kind == "demo":
+            options = {"alignment": reading.alignment, "salvage": reading.salvage}
+            return LocalDemonstrationProvider(path, **options)  # type: ignore[arg-type]
+
+        def table(file: pathlib.Path) -> Table:
+            if kind != "arrays":
+                return log(file)
+            return (npz if file.suffix.lower() == ".npz" else hdf5).read(file, mask, limits)
+
+        tables = list(map(table, files))
     elif isinstance(source, Mapping):
-        title = "The arrays"
-        tables = [from_arrays(title, source, mask, limits)]
+        reading.refuse_unused("a dict of arrays", "arrays")
+        tables = [from_arrays(title := "The arrays", source, mask, limits)]
+    elif isinstance(source, getattr(sys.modules.get("pandas"), "DataFrame", ())):
+        reading.refuse_unused("a DataFrame", "table")
+        title = (tables := [log(source)])[0].title
     else:
         raise TypeError(
-            "Expected a path or a DemonstrationProvider, a Minari dataset or a dict of arrays, not "
-            f"{type(source).__name__}."
+            "Expected a path or a DemonstrationProvider, a DataFrame, a Minari dataset or a dict "
+            f"of arrays, not {type(source).__name__}."
         )
-    return ArrayProvider(title, tables, spaces, mask, salvage)
+    return ArrayProvider(title, tables, spaces, mask, reading.salvage)
 
 
-def _npz_files(path: pathlib.Path) -> list[pathlib.Path]:
+def _files(path: pathlib.Path) -> tuple[list[pathlib.Path], str]:
+    """Give the files to read and their kind. Of a folder's kinds, the first in `_KINDS` is read."""
     if not path.exists():
-        beside = (str(p) for p in path.parent.glob("*") if p.suffix in (".npz", ".demo", ""))
+        beside = (str(p) for p in path.parent.glob("*") if p.suffix in (*_KINDS, ""))
         raise FileNotFoundError(f"{path} does not exist.{_names.hint(path, beside)}")
-    if path.is_dir():
-        return [] if files_in(path, ".demo") else files_in(path, ".npz")
-    return [path] if path.suffix.lower() == ".npz" else []
+    if not path.is_dir():
+        if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+            raise ValueError(f"{path} is a workbook. Save its sheet as CSV.")
+        return [path], _KINDS.get(path.suffix.lower(), "demo")
+    found: dict[str, list[pathlib.Path]] = {}
+    for suffix in (suffix for suffix in _KINDS if suffix != ".txt"):  # That would be a note.
+        for file in files_in(path, suffix):
+            found.setdefault(_KINDS[suffix], []).append(file)
+    if not found:
+        raise ValueError(
+            f"{path} holds no .demo file, and no other that is read: {', '.join(_KINDS)}."
+        )
+    if (kind := next(iter(found))) == "table" and "text" in found:
+        return sorted(found["table"] + found["text"]), "text"
+    return sorted(found[kind]), kind

@@ -13,6 +13,7 @@ import numpy as np
 from .. import _spaces
 from .._action_tuple import ActionSpec
 
+Spaces = tuple[gym.Space | None, gym.Space | None]  # of the observations and the actions
 COUNTED = (gym.spaces.Discrete, gym.spaces.MultiDiscrete)  # A policy sees these as one-hots.
 
 
@@ -122,6 +123,25 @@ def space_from_json(data: Any, budget: list[int]) -> Any:
 
         return Simplex(shape, dtype=dtype)
     return gym.spaces.Box(low, high, shape, dtype)  # type: ignore[arg-type]
+
+
+def check_fit(
+    spec: BehaviorSpec, observed: gym.Space | None, acted: gym.Space | None, name: object, env: str
+) -> None:
+    """A .demo file or a provider has spaces of its own, where arrays take the env's."""
+    if observed is None or acted is None:
+        return
+    if any(part.shape is None for part, _ in observation_leaves(observed)):
+        return  # Rows that vary are checked once a policy has padded them.
+    recorded = spec.observation_space
+    if not _spaces.holds(observed, _spaces.INNER):  # The recorder may have put limits beside it.
+        recorded = (_spaces.children(recorded) or {}).get(_spaces.INNER, recorded)
+    sizes = gym.spaces.flatdim(recorded), gym.spaces.flatdim(observed)
+    if spec.action_spec != ActionSpec.from_space(acted) or sizes[0] != sizes[1]:
+        raise ValueError(
+            f"{name} has {sizes[0]} observed values and actions in {spec.action_space}, but {env} "
+            f"has {sizes[1]} and {acted}."
+        )
 
 
 class Provenance(NamedTuple):

@@ -13,7 +13,8 @@ from .ends import Marks, find_ends
 
 Tree = Any  # an array, or nested dicts of them: which is checked as they are read; None is text
 MASKS = ("action_mask", "action_masks")
-_SPELLINGS = {
+SALVAGE = "salvage=True (or --salvage) leaves such steps out"
+SPELLINGS = {
     "observations": ("observations", "observation", "obs", "states", "state"),
     "next_observations": (
         *("next_observations", "next_observation", "next_obs", "new_obs"),
@@ -25,7 +26,7 @@ _SPELLINGS = {
     "truncations": ("truncations", "truncated", "truncateds", "timeouts"),
     "dones": ("dones", "done"),
     "episode_starts": ("episode_starts", "episode_start"),
-    "episode_ids": ("episode_ids", "episode_id", "eps_id"),
+    "episode_ids": ("episode_ids", "episode_id", "eps_id", "episode", "episode_index"),
     "indices": ("indices",),  # of each episode's first action, as the imitation library saves them
     "masks": MASKS,
 }
@@ -34,6 +35,21 @@ _SPELLINGS = {
 class Named(NamedTuple):
     name: str  # as it was given, for messages
     value: Tree
+
+
+class Origin(NamedTuple):
+    """Where the steps of a table lay in its source, and which had a cell that was no number."""
+
+    rows: np.ndarray
+    flawed: np.ndarray
+    columns: dict[str, list[str]]  # For each array, it has the column of each value in a row.
+
+
+def place(origin: Origin | None, name: str, row: int, element: int = 0) -> str:
+    """Say where a value lay, as a user would look for it."""
+    if origin and name in origin.columns:
+        return f"row {origin.rows[row]}, column {origin.columns[name][element]!r},"
+    return f"row {origin.rows[row] if origin else row} of {name!r}"
 
 
 class Table(NamedTuple):
@@ -48,6 +64,7 @@ class Table(NamedTuple):
     terminated: np.ndarray  # these two have an entry per episode
     truncated: np.ndarray
     unused: tuple[str, ...] = ()
+    origin: Origin | None = None
 
 
 def arrays_in(named: Named) -> Iterator[tuple[str, np.ndarray]]:
@@ -80,13 +97,26 @@ def as_numbers(name: str, value: Tree) -> Tree:
     return x
 
 
+def roles_of(mask: str | None, limits: Sequence[str]) -> dict[str, str]:
+    roles = {name: role for role, names in SPELLINGS.items() for name in names}
+    roles |= {mask.lower(): "masks"} if mask else {}
+    return roles | {name.lower(): f"limits {name!r}" for name in limits}
+
+
+def apart(ids: np.ndarray) -> np.ndarray | slice:
+    """Give the order that puts each id's rows together, with the ids as they first appear."""
+    firsts = np.flatnonzero(np.append(True, ids[1:] != ids[:-1]))
+    _, earliest, each = np.unique(ids[firsts], return_index=True, return_inverse=True)
+    if len(earliest) == len(firsts):
+        return slice(None)
+    return np.argsort(np.repeat(earliest[each], np.diff(firsts, append=len(ids))), kind="stable")
+
+
 def _gathered(
     arrays: Mapping[str, Any], mask: str | None, limits: Sequence[str]
 ) -> tuple[dict[str, Named], list[str]]:
     """By their roles. A key such as "obs/speed" is a part of a nest."""
-    roles = {name: role for role, names in _SPELLINGS.items() for name in names}
-    roles |= {mask.lower(): "masks"} if mask else {}
-    roles |= {name.lower(): f"limits {name!r}" for name in limits}
+    roles = roles_of(mask, limits)
     found: dict[str, Named] = {}
     unused, keys = [], {role: list[list[str]]() for role in roles.values()}
     for key in arrays:
@@ -99,7 +129,10 @@ def _gathered(
             if other[0] != name or other[:shared] == [name, *path][:shared]:
                 raise ValueError(f"both {'/'.join(other)!r} and {key!r} hold the {role}. Keep one")
         keys[role].append([name, *path])
-        value = as_numbers(key, arrays[key])
+        value = arrays[key]
+        if role == "episode_ids" and np.asarray(value).dtype.kind in "OSU":
+            value = np.unique(np.asarray(value), return_inverse=True)[1]
+        value = as_numbers(key, value)
         nest = found.setdefault(role, Named(name, {} if path else value)).value
         for step in path[:-1]:
             nest = nest.setdefault(step, {})
@@ -108,7 +141,7 @@ def _gathered(
     for role in ("observations", "actions"):
         if role not in found:
             raise ValueError(
-                f"it has no {role}, under any of the names {', '.join(_SPELLINGS[role])}. It has: "
+                f"it has no {role}, under any of the names {', '.join(SPELLINGS[role])}. It has: "
                 f"{', '.join(map(str, arrays)) or 'nothing'}"
             )
     return found, unused
@@ -131,13 +164,14 @@ def column(named: Named) -> np.ndarray:
     return x.ravel()
 
 
-def _flags(named: Named) -> np.ndarray:
-    if len(wrong := np.flatnonzero(~np.isin(x := column(named), (0, 1)))):
-        raise ValueError(f"row {wrong[0]} of {named.name!r} is {x[wrong[0]]}, not true or false")
+def _flags(named: Named, origin: Origin | None) -> np.ndarray:
+    if len(wrong := np.flatnonzero(((x := column(named)) != 0) & (x != 1))):
+        where = place(origin, named.name, wrong[0])
+        raise ValueError(f"{where} is {x[wrong[0]]:g}, not true or false")
     return x > 0
 
 
-def _marks(found: dict[str, Named], rows: int, of: str) -> Marks | None:
+def _marks(found: dict[str, Named], rows: int, of: str, origin: Origin | None) -> Marks | None:
     """The ends of all episodes but the last, if some array states them."""
     stated = []
     if named := found.get("indices"):
@@ -148,7 +182,7 @@ def _marks(found: dict[str, Named], rows: int, of: str) -> Marks | None:
             raise ValueError(f"row {min(wrong[0], len(ends) - 1)} of 'indices' begins no episode")
         stated.append(Marks(named.name, ends[ends > 0], are_terminal=False))
     if named := found.get("episode_starts"):
-        starts = np.flatnonzero(_flags(named)[1:]) + 1
+        starts = np.flatnonzero(_flags(named, origin)[1:]) + 1
         if len(named.value) == rows + len(starts) + 1:  # It has a row for each last observation.
             starts -= np.arange(len(starts)) + 1
         else:
@@ -170,12 +204,12 @@ def _marks(found: dict[str, Named], rows: int, of: str) -> Marks | None:
 
 
 def _end_flags(
-    found: dict[str, Named], marks: Marks | None, rows: int, of: str
+    found: dict[str, Named], marks: Marks | None, rows: int, of: str, origin: Origin | None
 ) -> dict[str, tuple[str, np.ndarray]]:
     """The name and a flag for each step, by role. Beside marks, a flag may be an episode's."""
     flags = {}
     for role in found.keys() & {"terminations", "truncations", "dones"}:
-        x = _flags(named := found[role])
+        x = _flags(named := found[role], origin)
         if marks and rows != len(x) == len(marks.ends) + 1:
             x = np.isin(np.arange(rows) + 1, np.append(marks.ends, rows)[x])
         else:
@@ -205,19 +239,35 @@ def beside(obs: Named, name: str, limits: Tree, names: Sequence[str | None]) -> 
     return Named(obs.name, {**own, name: limits})
 
 
+def _read_apart(found: dict[str, Named], rows: int, of: str) -> Origin | None:
+    """Put the rows of interleaved episodes together, if every array has a row for each step."""
+    if not (ids := found.get("episode_ids")) or isinstance(order := apart(column(ids)), slice):
+        return None
+    for role, named in found.items():
+        check_length(named, rows, of)
+        moved = tree.map_structure(lambda x: x if x is None else x[order], named.value)
+        found[role] = Named(named.name, moved)
+    return Origin(order, np.zeros(rows, bool), {})
+
+
 def from_arrays(
-    title: str, arrays: Mapping[str, Any], mask: str | None, limits: Sequence[str] = ()
+    title: str,
+    arrays: Mapping[str, Any],
+    mask: str | None,
+    limits: Sequence[str] = (),
+    origin: Origin | None = None,
 ) -> Table:
     try:
         found, unused = _gathered(arrays, mask, limits)
         of, rows = next(((n, len(x)) for n, x in arrays_in(found["actions"])), ("actions", 0))
         if not rows:
             raise ValueError(f"{of!r} has no rows")
+        origin = origin or _read_apart(found, rows, of)
         obs, later = found["observations"], found.get("next_observations")
         if later:
             check_length(obs, rows, of)
-        marks = _marks(found, rows, of)
-        flags = _end_flags(found, marks, rows, of)
+        marks = _marks(found, rows, of, origin)
+        flags = _end_flags(found, marks, rows, of, origin)
         ends, terminated, truncated = find_ends(
             rows, marks, flags, _pairs(obs, later) if later else []
         )
@@ -238,4 +288,4 @@ def from_arrays(
     except ValueError as error:
         raise ValueError(f"{title}: {error}.") from None
     parts = obs, found["actions"], found.get("masks"), found.get("rewards")
-    return Table(title, *parts, ends, terminated, truncated, tuple(unused))
+    return Table(title, *parts, ends, terminated, truncated, tuple(unused), origin)

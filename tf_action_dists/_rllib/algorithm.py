@@ -14,6 +14,7 @@ from ray.rllib.policy.sample_batch import DEFAULT_POLICY_ID
 
 from .._agent import OBS, Agent, Decoding
 from . import epochs
+from .algorithms.guided import Guided
 from .checkpoints.state import guarded
 from .connectors import first_row
 from .envs import id_and_creator
@@ -33,6 +34,10 @@ def _check_weights(policy: Policy, _: str) -> None:
 
 def _diagnosis(policy: Policy, name: str) -> tuple[str, object]:
     return name, isinstance(policy, Configured) and policy.diagnosis and policy.diagnosis.report()
+
+
+def _guidance(policy: Policy, _: str) -> Config | None:
+    return policy.guidance() if isinstance(policy, Guided) and policy.is_guided else None
 
 
 def _with_offers(agent: Agent, obs: Nest, info: Config | None) -> Nest:
@@ -90,7 +95,12 @@ class CorrectedAlgorithm(RunnerWatch):
             self.env_runner.foreach_policy_to_train(_check_weights)
         if found := {k: v for k, v in self.env_runner.foreach_policy_to_train(_diagnosis) if v}:
             result["diagnosis"] = found
-        return result
+        return result | self.guidance()
+
+    def guidance(self) -> Config:
+        """Give what a result says about demonstrations. This reads them, if none has yet."""
+        found = list(filter(None, self.env_runner.foreach_policy_to_train(_guidance)))
+        return {"demonstrations": found[0]} if found else {}
 
     def _grow_pool(self, pool: Pool) -> None:
         if pool.is_due(self.iteration):

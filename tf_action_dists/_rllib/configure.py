@@ -17,6 +17,7 @@ from ray.tune.registry import get_trainable_cls
 from .. import _env_paths, _names, _spaces, _wrappers
 from .._demonstrations.sources import Demonstrations
 from .._exploration import process
+from .._exploration.schedule import Schedule, check_number, check_schedule
 from .._families import REGISTERED
 from .._families._options import check_count
 from .._heads import choice
@@ -28,7 +29,7 @@ from .config import own_classes, searches
 from .config.audit import audit
 from .config.old_stack import use_old_stack
 from .config.ranges import check_ranges
-from .config.settings import KEY, OWN_EXPLORATION, ParsedConfig, Settings
+from .config.settings import KEY, OWN_EXPLORATION, ParsedConfig, Settings, demonstrations_in
 from .envs import make_env
 from .patches.keras_choice import refuse_keras_3
 from .patches.model_config import with_head_spec
@@ -67,6 +68,8 @@ def configure(
     record_parts: bool | None = None,
     diagnose: bool | None = None,
     demonstrations: Demonstrations | None = None,
+    cloning_weight: float | Sequence[tuple[float, float]] | None = None,
+    demonstration_share: float | None = None,
     fast: bool | None = None,
     normalize_values: bool | None = None,
     wrappers: Sequence[str] | None = None,
@@ -98,7 +101,11 @@ def configure(
         exploration: a process, or a mapping from keys of the action space to processes.
         record_parts: record each leaf's logp in rollouts, and report its entropy.
         diagnose: report how each leaf explores, and the KL, under "diagnosis" in each result.
-        demonstrations: for BC or MARWIL, a provider or anything that `load_demonstrations` takes.
+        demonstrations: a provider, or anything that `load_demonstrations` takes. BC and MARWIL
+            learn from them alone, and an algorithm that samples learns from them beside its env.
+        cloning_weight: that of the demonstrations' loss beside the algorithm's own, as a number or
+            as `(timestep, weight)` points. By default it fades from 1 to 0.
+        demonstration_share: how much of each batch of SAC or DQN they fill. It is 0.25 by default.
         fast: False keeps RLlib's own sampler and calls, and compiles nothing. True by default.
         normalize_values: for PPO, let the critic learn returns of any scale equally well.
         wrappers: for each env, as `"module.Class"` or `"module.Class(arguments)"`, innermost first.
@@ -137,6 +144,10 @@ def configure(
     for what, flag in flags.items():
         if flag is not None:
             setattr(settings, what, searches.each(bool, flag))
+    if cloning_weight is not None:
+        settings.cloning_weight = searches.each(_checked_weight, cloning_weight)
+    if demonstration_share is not None:
+        settings.demonstration_share = searches.each(_checked_share, demonstration_share)
     if wrappers is not None:
         settings.wrappers = searches.each(_checked_wrappers, wrappers)
     if exploration is not None:
@@ -146,14 +157,16 @@ def configure(
     adapter = _adapt_classes(draft)
     if settings.central_critic:
         settings.critic_width = _critic_width(draft, adapter, settings)
-    source = None if demonstrations is None else offline.sources(draft, demonstrations, settings)
-    if source:
-        offline.set_spaces(draft, adapter, source, settings)
+    source = None
+    if demonstrations is not None:
+        source = offline.sources(draft, adapter, demonstrations, settings)
+    has_demonstrations = bool(source or demonstrations_in(draft))
+    offline.check_settings(adapter, settings, is_given=has_demonstrations)
     _store(draft, adapter, settings)
-    for message in _check_trials(draft, adapter, is_offline=source is not None):
+    for message in _check_trials(draft, adapter, has_demonstrations=has_demonstrations):
         warnings.warn(message, stacklevel=2)
     if source:  # last, because it empties a provider
-        offline.attach(draft, source, settings)
+        offline.attach(draft, adapter, source, settings)
         _store(draft, adapter, settings)
     if config._is_frozen:
         return draft
@@ -196,6 +209,16 @@ def _checked_wrappers(wrappers: Sequence[str]) -> list[str]:
     for each in wrappers:
         _wrappers.parse(each)
     return list(wrappers)
+
+
+def _checked_weight(weight: Schedule) -> Schedule:
+    if callable(weight):
+        raise TypeError("cloning_weight must be a number, or a list of (timestep, weight).")
+    return check_schedule(weight, "cloning_weight")
+
+
+def _checked_share(share: float) -> float:
+    return check_number(share, "demonstration_share", 0, 1)
 
 
 def _checked_bounds(name: str) -> str:
@@ -311,14 +334,14 @@ def _store(config: AlgorithmConfig, adapter: type[Adapter], settings: Settings) 
 
 
 def _check_trials(
-    config: AlgorithmConfig, adapter: type[Adapter], *, is_offline: bool
+    config: AlgorithmConfig, adapter: type[Adapter], *, has_demonstrations: bool
 ) -> list[str]:
     """A search is refused only if no trial tried would build. Each checks itself when it does."""
     errors, messages = [], None
     for trial in searches.trials(config):
         try:
-            if is_offline:
-                offline.check(trial)
+            if has_demonstrations:
+                offline.check(trial, adapter)
             messages = _check(trial, adapter)
         except (TypeError, ValueError) as error:
             errors.append(error)

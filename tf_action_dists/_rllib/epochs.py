@@ -91,7 +91,7 @@ def _learn(policy: PPO, batch: SampleBatch, config: Config) -> Config:
         len(batch), config["minibatch_size"], config["num_epochs"], shuffles=shuffles
     )
     policy.health.inspect(batch)
-    policy.absorb_targets(batch, len(rows))
+    policy.absorb_targets(policy.add_cloning_columns(batch), len(rows))
     columns = numeric_columns(batch)
     with policy._lock:
         if session := policy.get_session():

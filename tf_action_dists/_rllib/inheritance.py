@@ -52,7 +52,8 @@ def adopt(config: AlgorithmConfig, source: AlgorithmConfig) -> None:
     if (theirs._IS_OFFLINE and source.framework_str == "tf") or not ours._NORMALIZES_VALUES:
         settings.normalize_values = own.normalize_values
     settings.exploration, settings.fast, settings.wrappers = own.exploration, own.fast, own.wrappers
-    settings.self_play = own.self_play
+    settings.self_play, settings.cloning_weight = own.self_play, own.cloning_weight
+    settings.demonstration_share = own.demonstration_share
     setattr(config, KEY, settings.to_dict())
 
 

@@ -1,8 +1,9 @@
-"""Feed demonstrations to BC and MARWIL. Checkpoints hold the paths of both classes here."""
+"""Put demonstrations in a config. Checkpoints hold the paths of both classes here."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import warnings
 from collections.abc import Sequence
@@ -12,19 +13,20 @@ import numpy as np
 from ray.rllib.offline.input_reader import InputReader
 from ray.rllib.offline.io_context import IOContext
 
-from .. import _spaces
 from .._action_tuple import ActionSpec
-from .._demonstrations.arrays import Spaces
-from .._demonstrations.sources import Demonstrations, as_provider, has_own_spaces
-from .._demonstrations.spec import BehaviorSpec, provenance
-from .._demonstrations.trajectory import Columns, join, learnable
-from .._spaces import codec
+from .._demonstrations.reading import Reading
+from .._demonstrations.recording import Recording
+from .._demonstrations.sources import Demonstrations, Saved, as_provider, has_own_spaces
+from .._demonstrations.spec import BehaviorSpec, Spaces, check_fit, provenance
+from .._demonstrations.trajectory import Columns
 from .adapter import Adapter
 from .config import searches
-from .config.settings import READER, Settings
+from .config.settings import READER, Settings, demonstrations_in
 from .env_offers import observing
 from .envs import make_env
-from .recordings import Translator, with_mask
+from .expert import Expert
+from .recordings import with_mask
+from .teams import members
 from .types import AlgorithmConfig, SampleBatch
 
 
@@ -32,91 +34,93 @@ class Source:
     """The demonstrations in a config. It is pickled as its path if it has one, else as arrays."""
 
     def __init__(
-        self, given: Demonstrations, spaces: Spaces, mask: str | None, limits: Sequence[str]
+        self, given: Demonstrations | Saved, spaces: Spaces, mask: str | None, limits: Sequence[str]
     ) -> None:
-        self._path = None
+        given, self._reading = given if isinstance(given, Saved) else (given, Reading())
+        self._path, self._mask, self._limits = None, mask, limits
         if isinstance(given, (str, os.PathLike)):  # what does not exist is a Minari dataset's id
             path = os.path.expanduser(given)
             self._path = os.path.abspath(path) if os.path.exists(path) else path
-        self._provider: Any = as_provider(given, spaces, mask, limits=limits)
-        self._limits = limits
-        self._mask, self.spec = mask, self._provider.get_behavior_spec()
-        self._steps: tuple[Columns, np.ndarray] | None = None
+        self._provider: Any = as_provider(given, spaces, mask, limits, self._reading)
+        self.spec = self._provider.get_behavior_spec()
+        self._recording: Recording | None = None
 
-    def steps(self) -> tuple[Columns, np.ndarray]:
-        """All steps, and the length of each episode."""
-        if self._steps is None:
+    def recording(self) -> Recording:
+        if self._recording is None:
             spaces = self.spec.observation_space, self.spec.action_space
-            given: Any = self._provider or self._path
-            provider = as_provider(given, spaces, self._mask, limits=self._limits)
-            trajectories = provider.pop_trajectories()
-            self._steps, self._provider = (
-                (join(trajectories), np.array([len(t) for t in trajectories])),
-                None,
+            provider = self._provider or as_provider(
+                str(self._path), spaces, self._mask, self._limits, self._reading
             )
-        return self._steps
+            self._recording, self._provider = Recording.of(provider), None
+        return self._recording
 
     def __deepcopy__(self, memo: object) -> Source:
         return self  # RLlib copies its config many times over
 
     def __getstate__(self) -> dict[str, Any]:
         spec = self.spec
-        state = {
-            "path": self._path,
-            "mask": self._mask,
-            "limits": self._limits,
-            "spec": (spec.observation_shapes, spec.action_space, *provenance(spec)),
-        }
-        return (
-            state
-            if self._path
-            else {**state, "columns": tuple(self.steps()[0]), "lengths": self.steps()[1]}
-        )
+        state = {"path": self._path, "mask": self._mask, "limits": self._limits}
+        state |= {"spec": (spec.observation_shapes, spec.action_space, *provenance(spec))}
+        if self._path:
+            return state | {"reading": vars(self._reading)}
+        steps, ends, *rest = self.recording()
+        return state | {"columns": tuple(steps), "lengths": np.diff(ends, prepend=0), "rest": rest}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         shapes, space, *rest = state["spec"]
-        self._path, self._provider = state["path"], None
+        self._path, self._provider, self._recording = state["path"], None, None
         self._mask, self._limits = state.get("mask"), state.get("limits", ())
+        self._reading = Reading(**state.get("reading", {}))
         self.spec = BehaviorSpec(shapes, ActionSpec.from_space(space), *rest)
-        self._steps = None if self._path else (Columns(*state["columns"]), state["lengths"])
+        if not self._path:
+            ends = np.cumsum(state["lengths"])
+            rest = state.get("rest", (True, np.zeros(len(ends), bool), []))
+            self._recording = Recording(Columns(*state["columns"]), ends, *rest)
 
     def __repr__(self) -> str:
         return f"Source({self._path or 'a provider'})"
 
 
-def sources(config: AlgorithmConfig, given: Demonstrations, settings: Settings) -> Any:
-    """A Source, or a search over several. Arrays must fit the config's spaces, if it has any."""
-    spaces, mask = (None, None), settings.action_mask
-    if not all(map(has_own_spaces, searches.candidates(given))):
-        if config.env is not None:
-            with contextlib.closing(make_env(config, settings.wrappers)) as env:
-                spaces = (
-                    observing(env, settings.offers, masks=False).observation_space,
-                    env.action_space,
-                )
-        elif config.input_ != READER:  # else they are those of earlier demonstrations
-            spaces = config.observation_space, config.action_space
-    name = mask if isinstance(mask, str) else None
-    limits = [offer.name for offer in settings.offers if offer.what != "mask"]
-    return searches.each(lambda each: Source(each, spaces, name, limits), given)
+def _spaces_of(config: AlgorithmConfig, settings: Settings) -> Spaces:
+    if config.env is None:  # With our reader, they are those of earlier demonstrations.
+        is_given = config.input_ != READER
+        return (config.observation_space, config.action_space) if is_given else (None, None)
+    with contextlib.closing(make_env(config, settings.wrappers)) as env:
+        each = members.spaces_of(observing(env, settings.offers, masks=False)).values()
+    return next(iter(each), None) or (
+        getattr(env, "observation_space", None),
+        getattr(env, "action_space", None),
+    )
 
 
-def set_spaces(
-    config: AlgorithmConfig, adapter: type[Adapter], given: Any, settings: Settings
-) -> None:
-    """`given` is a Source, or a search over several."""
+def sources(
+    config: AlgorithmConfig,
+    adapter: type[Adapter],
+    given: Demonstrations | Saved,
+    settings: Settings,
+) -> Any:
+    """Give a Source, or a search over several. They must fit the config's spaces, if it has any."""
     if not adapter._TAKES_DEMONSTRATIONS:
         raise ValueError(
-            f"demonstrations= needs BCConfig or MARWILConfig, not {type(config).__name__}."
+            f"demonstrations= cannot work with {type(config).__name__}. Use BC, MARWIL, PPO, APPO, "
+            "IMPALA, SAC or DQN."
         )
     if config.input_ not in ("sampler", READER):
         raise ValueError(
-            f"demonstrations= would replace your input {config.input_!r}. Give one or the other."
+            f"demonstrations= cannot work with your input {config.input_!r}. Give one or the other."
         )
-    specs = [source.spec for source in searches.candidates(given)]
+    needs_no_env = adapter._IS_OFFLINE and all(map(has_own_spaces, searches.candidates(given)))
+    spaces = (None, None) if needs_no_env else _spaces_of(config, settings)
+    mask = settings.action_mask if isinstance(settings.action_mask, str) else None
+    limits = [offer.name for offer in settings.offers if offer.what != "mask"]
+    found = searches.each(lambda each: Source(each, spaces, mask, limits), given)
+    specs = [source.spec for source in searches.candidates(found)]
     if not specs or any(spec != specs[0] for spec in specs):
         raise ValueError("A search over demonstrations must list recordings with equal spaces.")
     spec = specs[0]
+    if not adapter._IS_OFFLINE:
+        check_fit(spec, *spaces, "The recording", "the env")
+        return found
     if settings.action_mask is None:
         settings.action_mask = provenance(spec).mask_key
     if config.env is None:
@@ -126,31 +130,49 @@ def set_spaces(
             if settings.action_mask
             else spec.observation_space
         )
+    return found
 
 
-def check(config: AlgorithmConfig) -> None:
-    """Refuse what cannot learn from demonstrations, and name our reader as the config's input."""
-    config.input_ = READER
-    if (
-        config.model["use_lstm"]
-        or config.model["use_attention"]
-        or list(config.policies) != ["default_policy"]
-    ):
+def check_settings(adapter: type[Adapter], settings: Settings, *, is_given: bool) -> None:
+    """Refuse a weight or a share that would have no effect."""
+    if settings.cloning_weight is not None and (adapter._IS_OFFLINE or not is_given):
+        raise ValueError("cloning_weight needs demonstrations, and an algorithm that samples.")
+    if settings.demonstration_share is not None and not (is_given and adapter._DEMONSTRATION_SHARE):
+        raise ValueError("demonstration_share needs demonstrations, and SAC or DQN.")
+
+
+def check(config: AlgorithmConfig, adapter: type[Adapter]) -> None:
+    """Refuse what cannot learn from demonstrations. An offline config gets our reader as input."""
+    is_recurrent = config.model["use_lstm"] or config.model["use_attention"]
+    names = list(config.policies)
+    if is_recurrent or (names != ["default_policy"] if adapter._IS_OFFLINE else len(names) > 1):
         raise ValueError("demonstrations= needs a single feed-forward policy.")
-    if config.observation_filter != "NoFilter":
-        raise ValueError(
-            "RLlib does not filter offline observations. Set observation_filter='NoFilter'."
-        )
+    if config._disable_preprocessor_api:
+        raise ValueError("demonstrations= needs RLlib's preprocessors, which are switched off.")
+    if adapter._IS_OFFLINE:
+        config.input_ = READER
+        if config.observation_filter != "NoFilter":
+            raise ValueError(
+                "RLlib does not filter offline observations. Set observation_filter='NoFilter'."
+            )
 
 
-def attach(config: AlgorithmConfig, given: Any, settings: Settings) -> None:
+def attach(config: AlgorithmConfig, adapter: type[Adapter], given: Any, settings: Settings) -> None:
     sources = searches.candidates(given)
-    has_masks = not np.all([source.steps()[0].mask.all() for source in sources])
-    if has_masks and settings.action_mask is None and config.env is None:
-        settings.action_mask = "action_mask"
-        config.observation_space = with_mask(sources[0].spec, settings.action_mask, settings.offers)
-    config.input_, config.actions_in_input_normalized = READER, True
+    recordings = [source.recording() for source in sources]
     config.input_config = {**config.input_config, "demonstrations": given}
+    if adapter._IS_OFFLINE:
+        config.input_, config.actions_in_input_normalized = READER, True
+        has_masks = not all(recording.steps.mask.all() for recording in recordings)
+        if has_masks and settings.action_mask is None and config.env is None:
+            settings.action_mask = key = "action_mask"
+            config.observation_space = with_mask(sources[0].spec, key, settings.offers)
+    elif not all(recording.has_rewards for recording in recordings):
+        unused = ", and are not replayed" * bool(adapter._DEMONSTRATION_SHARE)
+        message = (
+            f"The demonstrations have no rewards, so they serve only the cloning loss{unused}."
+        )
+        warnings.warn(message, stacklevel=3)
 
 
 class Reader(InputReader):
@@ -158,50 +180,26 @@ class Reader(InputReader):
 
     def __init__(self, ioctx: IOContext) -> None:
         self._ioctx, self._config = ioctx, ioctx.config
-        seed = self._config.seed
-        self._rng = np.random.default_rng(None if seed is None else [seed, ioctx.worker_index])
-        self._translator: Translator | None = None
+
+    @functools.cached_property
+    def _expert(self) -> Expert:
+        source = demonstrations_in(self._config)
+        return Expert(self._ioctx.worker.get_policy(), source.spec, source.recording())
+
+    @functools.cached_property
+    def _returns(self) -> np.ndarray:
+        return self._expert.recording.discounted_returns(self._config.gamma)
 
     def next(self) -> SampleBatch:
-        source, policy = (
-            self._config.input_config["demonstrations"],
-            self._ioctx.worker.get_policy(),
-        )
-        columns, lengths = source.steps()
-        if self._translator is None:
-            self._translator = Translator(policy, source.spec)
-            self._returns = _discounted_returns(columns.reward, lengths, self._config.gamma)
-            is_masked = bool(self._translator.mask_key)
-            self._usable, note = learnable(
-                columns,
-                ActionSpec.from_space(policy.action_space),
-                is_masked=is_masked,
-                conditions=getattr(getattr(policy, "_head", None), "conditions", None),
-            )
-            self._usable, other = self._translator.feasible(columns, self._usable)
-            for message in filter(None, (note, other)):
-                warnings.warn(message, stacklevel=1)
         size = -(-self._config.train_batch_size // max(self._config.num_env_runners, 1))
-        index = self._usable[self._rng.integers(len(self._usable), size=size)]
-        steps, space = columns.rows(index), policy.action_space
-        actions = self._translator.actions(steps)
-        is_flat = _spaces.children(space) and not self._config._disable_action_flattening
+        rows, steps = self._expert.rows(size), self._expert.recording.steps
+        done, interrupted = steps.done[rows], steps.interrupted[rows]
         return SampleBatch(
             {
-                SampleBatch.OBS: self._translator.observations(steps),
-                SampleBatch.ACTIONS: codec.to_columns(space, actions)
-                if is_flat
-                else _spaces.pack(space, actions),
-                SampleBatch.REWARDS: steps.reward,
-                SampleBatch.TERMINATEDS: steps.done & ~steps.interrupted,
-                SampleBatch.TRUNCATEDS: steps.done & steps.interrupted,
-                "advantages": self._returns[index],  # MARWIL's name for them
+                **self._expert.decisions(rows),
+                SampleBatch.REWARDS: steps.reward[rows],
+                SampleBatch.TERMINATEDS: done & ~interrupted,
+                SampleBatch.TRUNCATEDS: done & interrupted,
+                "advantages": self._returns[rows],  # This is MARWIL's name for them.
             }
         )
-
-
-def _discounted_returns(rewards: np.ndarray, lengths: np.ndarray, gamma: float) -> np.ndarray:
-    returns, ends, later = rewards.tolist(), set(np.cumsum(lengths).tolist()), 0.0
-    for t in reversed(range(len(returns))):
-        later = returns[t] = returns[t] + (0.0 if t + 1 in ends else gamma * later)
-    return np.array(returns, np.float32)

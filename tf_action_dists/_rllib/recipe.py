@@ -75,7 +75,14 @@ def recipe(
         observed, acted, dist, int(steps), 1 if settings.get("self_play") else movers, settings
     )
     own = tune(_in_one_process(config, task), task)
+    if settings.get("demonstrations") is not None:
+        own["cloning_weight"] = fading(0, int(steps))
     return configure(config, dist, **{**own, **settings})
+
+
+def fading(start: int, end: int) -> list[tuple[int, float]]:
+    """The cloning loss is gone when half of the steps are left for passing the teacher."""
+    return [(start, 1.0), ((start + end) // 2 + 1, 0.0)]
 
 
 class _Task(NamedTuple):

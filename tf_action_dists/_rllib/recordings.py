@@ -65,6 +65,11 @@ class Translator:
         leaves = _spaces.leaves(policy.action_space)
         self.leaves = [(leaf, agent.decoding.as_emitted(leaf)) for leaf in leaves]
 
+    @property
+    def sees_finals(self) -> bool:
+        """Whether a recorded last observation is all that the policy observes. It has no mask."""
+        return self._mask_at is None
+
     def observations(self, c: Columns) -> np.ndarray:
         """As the agent encodes them, before any filter."""
         encode = self.agent.encoding.of_columns

@@ -42,8 +42,8 @@ def provider_for(given: Policy, source: Demonstrations) -> DemonstrationProvider
         if limits or list(rest) == [INNER]:
             with contextlib.suppress(ValueError):
                 own = rest if limits else rest[INNER]
-                return as_provider(source, (own, policy.action_space), mask, limits=limits)
-    return as_provider(source, (observed, policy.action_space), mask, limits=limits)
+                return as_provider(source, (own, policy.action_space), mask, limits)
+    return as_provider(source, (observed, policy.action_space), mask, limits)
 
 
 class Scorer:

@@ -52,7 +52,7 @@ class CQL(SAC):
     _ALGORITHM = "CQL"
     _STOCK_CONFIGS = (stock.CQLConfig,)
     _ROWS = _ROWS
-    _IS_OFFLINE = True
+    _IS_OFFLINE, _TAKES_DEMONSTRATIONS = True, False
 
     @classmethod
     def _check_head(cls, config: ParsedConfig, head: ActionHead) -> None:

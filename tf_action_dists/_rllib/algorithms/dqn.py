@@ -23,6 +23,7 @@ from ..._agent.columns import Columns
 from ..._distributions.factory import class_for
 from ..._exploration.epsilon_greedy import EachBranch, EpsilonGreedy
 from ..._exploration.process import Process
+from ..._heads import Distribution
 from ..._numerics.masks import is_allowed
 from ..._q_learning import dqn
 from ..._q_learning.branches import Branches, OneBranch
@@ -240,6 +241,11 @@ class DQN(ValuePolicy):
         is_branched = isinstance(policy._layout, Branches)
         policy.q_values = values if is_branched else inputs[:, : values.shape[1]]
         return inputs
+
+    def _distribution_at(self, obs: tf.Tensor) -> Distribution:
+        """The Q-values are its logits, which makes cloning a soft form of DQfD's margin loss."""
+        assert self._acting_class
+        return self._acting_class(self._q_values(self.model, obs).inputs, self.model)
 
     def _acting_fetches(self) -> Columns:
         return {"q_values": self.q_values, **super()._acting_fetches()}

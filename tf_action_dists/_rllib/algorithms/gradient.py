@@ -4,18 +4,23 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..policy import Configured
 from ..types import ModelV2, SampleBatch, Stock
+from .guided import Guided
 
 
-class GradientPolicy(Configured):
+class GradientPolicy(Guided):
     def loss(self, model: ModelV2, dist_class: Stock, train_batch: SampleBatch) -> Any:
         with self._learning():
-            return super().loss(model, dist_class, train_batch)
+            if not self.clones:
+                return super().loss(model, dist_class, train_batch)
+            cloning = self._cloning_term(train_batch)
+            loss = super().loss(model, dist_class, train_batch)
+        # With a separate optimizer for the critic, the actor's loss comes first.
+        return [loss[0] + cloning, *loss[1:]] if isinstance(loss, (list, tuple)) else loss + cloning
 
     def extra_action_out_fn(self) -> dict[str, Any]:
         return {**super().extra_action_out_fn(), **self._part_fetches()}
 
     def stats_fn(self, train_batch: SampleBatch) -> dict[str, Any]:
         parts = self._part_stats(self.model.last_output, train_batch) if self._parts else {}
-        return {**super().stats_fn(train_batch), **parts}
+        return {**super().stats_fn(train_batch), **parts, **self._cloning_stats()}

@@ -39,7 +39,7 @@ class MARWIL(GradientPolicy):
     _ALGORITHM = "MARWIL"
     _STOCK_CONFIGS = (MARWILConfig, BCConfig)
     _ROWS = _ROWS
-    _IS_OFFLINE = _TAKES_DEMONSTRATIONS = _NEEDS_LOGP = True
+    _IS_OFFLINE = _NEEDS_LOGP = True
 
     @classmethod
     def _takes_limits(cls, config: ParsedConfig, part: Part) -> bool:

@@ -6,7 +6,9 @@ RLlib builds these from functions. `updates` gives ours, for its `with_updates`.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -17,7 +19,7 @@ from ray.rllib.utils.tf_utils import make_tf_callable
 from ... import _spaces
 from ..._agent import ACTIONS, OBS
 from ..._agent.columns import REWARDS, Columns
-from ..._heads import Part
+from ..._heads import Distribution, Part
 from ..._q_learning.elements import Elements
 from ..._q_learning.transitions import (
     DEFAULTS,
@@ -34,8 +36,8 @@ from ..._spaces import codec
 from ..config.fields import Case, Row
 from ..config.settings import ParsedConfig
 from ..patches.towers import Gradients
-from ..policy import Configured
-from ..types import ActionHead, Array, SampleBatch, Space, Stock, Tree
+from ..types import ActionHead, Array, Config, SampleBatch, Space, Stock, Tree
+from .guided import Guided
 
 LOSS_COLUMNS = (OBS, ACTIONS, REWARDS, NEXT_OBS, TERMINATEDS, WEIGHTS, N_STEP)
 
@@ -71,7 +73,9 @@ FEED_FORWARD = Row(
 )
 
 
-class ValuePolicy(Configured):
+class ValuePolicy(Guided):
+    _CLONING_WEIGHT: ClassVar = [(0, 1.0), (20_000, 0.0)]
+    _DEMONSTRATION_SHARE = 0.25
     _elements: Elements | None = None  # It is None if the head keeps RLlib's networks.
     _latest: Losses  # RLlib asks for the loss, and then for its gradients and its statistics.
 
@@ -174,8 +178,37 @@ class ValuePolicy(Configured):
 
     def _total_loss(self, batch: SampleBatch) -> tf.Tensor:
         with self._learning():
+            cloning = self._cloning_term(batch) if self.clones else None
             self._latest = self._losses_of(self._transitions(batch))
-        return tf.add_n(list(self._latest.parts.values()))
+        parts = self._latest.parts
+        if cloning is not None:
+            parts["actor" if "actor" in parts else "q"] += cloning
+        return tf.add_n(list(parts.values()))
+
+    def _distribution_at(self, obs: tf.Tensor) -> Distribution:
+        return self._acting_class(self._inputs_for(self, obs), self.model)
+
+    @functools.cached_property
+    def _demonstration_share(self) -> float:
+        given = self.settings.demonstration_share
+        share = self._DEMONSTRATION_SHARE if given is None else given
+        return share if self.is_guided and share and self.expert.has_transitions else 0.0
+
+    def guidance(self) -> Config:
+        return super().guidance() | {"share": self._demonstration_share}
+
+    def mix_in_demonstrations(self, batch: SampleBatch) -> int:
+        """Put an expert's steps in the last rows of a replayed batch, and count the others."""
+        size = len(batch[REWARDS])
+        if not (count := min(math.ceil(size * self._demonstration_share), size - 1)):
+            return size
+        if WEIGHTS in batch:  # Importance weights are at most 1, and often far less.
+            batch[WEIGHTS][-count:] = np.mean(batch[WEIGHTS])
+        for name, x in missing(batch, size).items():
+            batch[name] = x
+        for name, x in self.expert.mixed(batch, count).items():
+            batch[name] = x
+        return size - count
 
     def _gradients(self, optimizer: tf.compat.v1.train.Optimizer, total: tf.Tensor) -> Gradients:
         """A lone loss is taken from RLlib, which has added a model's `custom_loss` to it."""
@@ -190,7 +223,7 @@ class ValuePolicy(Configured):
 
     def _q_stats(self, batch: SampleBatch) -> Columns:
         parts = self._part_stats(lambda: self._inputs_for(self, batch[OBS]), batch)
-        return self._latest.stats | parts
+        return self._latest.stats | parts | self._cloning_stats()
 
     def compute_td_error(self, obs: Tree, actions: Tree, *rest: Array) -> Array:
         """The `rest` are the rewards, the next observations, the ends and the weights."""

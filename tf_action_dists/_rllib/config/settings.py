@@ -47,6 +47,8 @@ class Settings:
     standardizes: bool = False  # whether the model shifts and scales its observations
     own: dict[str, own_classes.Stored] = dataclasses.field(default_factory=dict)  # by their names
     wrappers: list[str] = dataclasses.field(default_factory=list)
+    cloning_weight: float | list[tuple[float, float]] | None = None  # None is the algorithm's own.
+    demonstration_share: float | None = None
     legacy: migrate.Legacy = dataclasses.field(default_factory=migrate.Legacy)
 
     @classmethod
@@ -126,6 +128,11 @@ class Settings:
     def processes(self, config: Config, head: ActionHead) -> list[process.Process | None]:
         """That of each leaf. With several policies, a rule need not fit each of them."""
         return process.assign(self.exploration, head.parts, strict=len(config["policies"]) == 1)
+
+
+def demonstrations_in(config: Config) -> Any:
+    """Give the `offline.Source` of a config, or a search over several, or None."""
+    return (config.get("input_config") or {}).get("demonstrations")
 
 
 def _own_options(dist: Any) -> Iterator[Mapping[str, Any]]:

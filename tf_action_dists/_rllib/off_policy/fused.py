@@ -18,6 +18,7 @@ from ..._agent import ACTIONS, NOISE_IN, NOISE_OUT, OBS
 from ..._agent.columns import Columns
 from ..._calls import Function
 from .. import private
+from ..algorithms.guided import CLONING_COLUMNS
 from ..algorithms.value import LOSS_COLUMNS, ValuePolicy
 from ..hooks import is_users, is_watched
 from ..sampler.batched import BatchedSampler
@@ -37,7 +38,7 @@ def suits(algo: Algorithm) -> bool:
         algo.env_runner_group.num_remote_workers() or policy._towers,
         not getattr(algo.local_replay_buffer, "has_arrays", False),
         not (session or config.eager_tracing),
-        session and set(policy._loss_input_dict) - set(LOSS_COLUMNS),
+        session and set(policy._loss_input_dict) - {*LOSS_COLUMNS, *CLONING_COLUMNS},
         config.batch_mode != "truncate_episodes" or config.num_epochs > 1,
         (config.minibatch_size or np.inf) < config.total_train_batch_size,
         config.output or config.compress_observations or config.fake_sampler,
@@ -67,6 +68,7 @@ class Update:
         self._policy, self._session = policy, policy.get_session()
         self.moves_target = not policy.config["target_network_update_freq"]
         self._names: list[str] = []
+        self._columns = LOSS_COLUMNS + CLONING_COLUMNS * policy.clones
         if self._session is None:
             self._call: Callable[..., Any] = Function(self._eager, policy._compiler)
             return
@@ -78,7 +80,7 @@ class Update:
             flags, (applied, learned) = placeholder(tf.int64, [2]), private.update_fetches(policy)
             with tf.control_dependencies([applied]):
                 fetches = self._after_update(learned, inputs, flags)
-        columns = [policy._loss_input_dict[name] for name in LOSS_COLUMNS]
+        columns = [policy._loss_input_dict[name] for name in self._columns]
         fed, is_nested = tree.flatten([columns, inputs, flags]), any(map(tree.is_nested, columns))
 
         def call(rows: list[Tree], inputs: Columns, flags: np.ndarray) -> Tree:
@@ -89,8 +91,8 @@ class Update:
         self._call = call
 
     def _eager(self, rows: list[Tree], inputs: Columns, flags: tf.Tensor) -> Tree:
-        learned = private.learn_eagerly(self._policy, dict(zip(LOSS_COLUMNS, rows, strict=True)))
-        return self._after_update(learned, inputs, flags)
+        batch = dict(zip(self._columns, rows, strict=True))
+        return self._after_update(private.learn_eagerly(self._policy, batch), inputs, flags)
 
     def _after_update(self, learned: Any, inputs: Columns, flags: tf.Tensor) -> Tree:
         policy, exploration, moves = self._policy, self._policy.exploration, []
@@ -123,7 +125,7 @@ class Update:
         """Give the outputs of the agent's step, and the TD errors."""
         self._policy.agent.check(inputs)
         flags = np.array([self._policy.config["explore"], timestep], np.int64)
-        columns = [rows[name] for name in LOSS_COLUMNS]
+        columns = [rows[name] for name in self._columns]
         outputs, self._numbers, self._others = self._call(columns, inputs, flags)
         return outputs, self._numbers[: -len(self._names)]
 

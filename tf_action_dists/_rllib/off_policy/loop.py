@@ -9,7 +9,7 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.dqn.dqn import calculate_rr_weights
 from ray.rllib.execution import train_ops
 from ray.rllib.execution.rollout_ops import synchronous_parallel_sample
-from ray.rllib.policy.sample_batch import DEFAULT_POLICY_ID
+from ray.rllib.policy.sample_batch import DEFAULT_POLICY_ID, MultiAgentBatch
 from ray.rllib.utils import metrics
 from ray.rllib.utils.replay_buffers import utils
 
@@ -21,6 +21,16 @@ from ..diagnosis import MOST_BATCHES
 from ..sampler.rollout import Rollout
 from ..types import Config, SampleBatch
 from . import fused
+
+
+def _own(batch: SampleBatch, results: Config, counts: dict[str, int]) -> tuple[SampleBatch, Config]:
+    """Cut the demonstrations off a batch and its TD errors, since they have no priorities."""
+    for name, count in counts.items():  # Only a lone policy has demonstrations.
+        own = batch.as_multi_agent().policy_batches[name]
+        if ROWS in own:
+            errors = {name: {"td_error": results[name]["td_error"][:count]}}
+            return MultiAgentBatch({name: SampleBatch({ROWS: own[ROWS][:count]})}, count), errors
+    return batch, results
 
 
 class Loop:
@@ -90,8 +100,13 @@ class Loop:
                 batch = utils.sample_min_n_steps_from_buffer(buffer, size, by_agent)
             if change := config.get("before_learn_on_batch"):
                 batch = change(batch, group, config)
+            counts = {
+                name: policy.mix_in_demonstrations(own)
+                for name, own in batch.as_multi_agent().policy_batches.items()
+                if getattr(policy := algo.get_policy(name), "is_guided", False)
+            }
             results = learn(algo, batch)
-            utils.update_priorities_in_replay_buffer(buffer, config, batch, results)
+            utils.update_priorities_in_replay_buffer(buffer, config, *_own(batch, results, counts))
             if self._target_is_due():
                 algo.env_runner.foreach_policy_to_train(lambda policy, _: policy.update_target())
         with algo._timers[metrics.SYNCH_WORKER_WEIGHTS_TIMER]:
@@ -128,9 +143,12 @@ class Loop:
                 policy.on_global_var_update(self._global_vars())
             for _ in range(updates):
                 latest.append(rows := steps.sample(size, beta))
+                own = policy.mix_in_demonstrations(rows)
+                rows |= policy.cloning_columns(size)
                 outputs, td_errors = update(rows, inputs, self._steps)
                 if steps.priorities:
-                    steps.prioritize(rows[ROWS], np.abs(td_errors) + buffer.prioritized_replay_eps)
+                    priorities = np.abs(td_errors[:own]) + buffer.prioritized_replay_eps
+                    steps.prioritize(rows[ROWS][:own], priorities)
                 if self._target_is_due() and not update.moves_target:
                     policy.update_target()
             policy.num_grad_updates += updates
