@@ -14,33 +14,35 @@ import numpy as np
 from gymnasium import spaces
 
 THRUST, TURN, BRAKE = range(3)
-MOST_STEPS, BERTH = 100, 0.1
+MOST_STEPS, BERTH, MOORING = 100, 0.15, 5
 
 
 class Docking(gym.Env):
-    """Bring a boat to rest in a berth, which lies 1 to 1.5 away in any direction.
+    """Steer a boat to a berth that lies 2 to 2.4 away, and brake there five times running.
 
     A move is a thrust of some force, a turn by some angle, or braking. The only reward comes on
     docking: 1, less 0.01 for each step that it took. The boat sees the berth's distance and
-    bearing, and its own speed.
+    bearing, its own speed, and how long it has braked in the berth.
     """
 
     action_space = spaces.OneOf(
         [spaces.Box(0, 1, (1,)), spaces.Box(-1, 1, (1,)), spaces.Discrete(1)]
     )
-    observation_space = spaces.Box(-4, 4, (3,))
+    observation_space = spaces.Box(-4, 4, (4,))
 
     def __init__(self, config: Any = None) -> None:
-        self.berth, self.speed, self.steps = 0j, 0.0, 0
+        self.berth, self.speed, self.steps, self.held = 0j, 0.0, 0, 0
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)
-        distance, bearing = self.np_random.uniform([1, -math.pi], [1.5, math.pi])
-        self.berth, self.speed, self.steps = distance * np.exp(1j * bearing), 0.0, 0
+        distance, bearing = self.np_random.uniform([2, -math.pi], [2.4, math.pi])
+        self.berth, self.speed, self.steps, self.held = distance * np.exp(1j * bearing), 0.0, 0, 0
         return self._observe(), {}
 
     def _observe(self) -> np.ndarray:
-        return np.float32([abs(self.berth), np.angle(self.berth), 10 * self.speed])
+        return np.float32(
+            [abs(self.berth), np.angle(self.berth), 10 * self.speed, self.held / MOORING]
+        )
 
     def step(self, action: tuple[int, Any]) -> Any:
         move, amount = action[0], float(np.ravel(action[1])[0])
@@ -50,18 +52,19 @@ class Docking(gym.Env):
             change = 0.04 * amount if move == THRUST else -0.05
             self.speed = min(max(self.speed + change, 0.0), 0.15)
         self.berth, self.steps = self.berth - self.speed, self.steps + 1
-        is_docked = bool(abs(self.berth) < BERTH and not self.speed)
-        is_over = is_docked or abs(self.berth) > 2
+        self.held = self.held + 1 if move == BRAKE and abs(self.berth) < BERTH else 0
+        is_docked = self.held == MOORING
+        is_over = bool(is_docked or abs(self.berth) > 2.5)
         reward = is_docked * (1 - 0.01 * self.steps)
         return self._observe(), reward, is_over, self.steps == MOST_STEPS, {}
 
 
 def timid(obs: np.ndarray) -> tuple[int, Any]:
-    """It turns gently, and crawls at a fifth of the top speed."""
-    distance, bearing, speed = obs
+    """It turns gently, and crawls at a quarter of the top speed."""
+    distance, bearing, speed, _ = obs
     if distance < 0.7 * BERTH:
         return BRAKE, 0
-    if speed < 0.25 and abs(bearing) < 0.3:
+    if speed < 0.35 and abs(bearing) < 0.3:
         return THRUST, np.float32([0.25])
     return TURN, np.float32([np.clip(bearing, -0.4, 0.4)])
 

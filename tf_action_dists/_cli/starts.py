@@ -18,7 +18,7 @@ from .._exploration.colored import ColoredNoise
 from .._heads.rules import OVER_ROWS, as_mapping
 from .._rllib import inheritance, reading
 from .._rllib.config.settings import Settings, demonstrations_in
-from .._rllib.recipe import DEFAULT_STEPS, fading, recipe
+from .._rllib.recipe import DEFAULT_STEPS, for_demonstrations, recipe
 from .._rllib.teams import members, seat
 from .._rllib.teams.assignment import Assignment, Policies, assign
 from .._types import Dist
@@ -133,6 +133,8 @@ class Start:
         config.fault_tolerance(
             delay_between_env_runner_restarts_s=0, env_runner_restore_timeout_s=300
         )
+        if self._args.demonstrations and not demonstrations_in(config):
+            for_demonstrations(config, self.done, self.goal)
         self._overrides.apply(config)
         total = count * max(runners, 1)
         if self._args.ray_address:
@@ -149,8 +151,6 @@ class Start:
         settings = {"diagnose": True, **options, **self._overrides.settings}
         if path := self._args.demonstrations:
             settings["demonstrations"] = Saved(path, self._reading)
-            if not demonstrations_in(config):
-                settings.setdefault("cloning_weight", fading(self.done, self.goal))
         return inheritance.reconfigure(config, *dist, **settings)
 
     def _unchanged(self, config: AlgorithmConfig, states: list[dict[str, Any]]) -> AlgorithmConfig:

@@ -38,6 +38,16 @@ class Recording(NamedTuple):
             [np.array(x, np.float32) for x in zip(*known, strict=True)],
         )
 
+    @property
+    def has_transitions(self) -> bool:
+        """Whether some step has a reward, and a next observation or no need of one."""
+        is_led_on = len(self.steps.done) > len(self.ends) or self.has_finals.any()
+        return self.has_rewards and bool(is_led_on or self.terminated.any())
+
+    @property
+    def terminated(self) -> np.ndarray:
+        return (self.steps.done & ~self.steps.interrupted)[self.ends - 1]
+
     def finals(self, episodes: np.ndarray) -> Columns:
         """Give these episodes' last steps, with the observations that followed them."""
         places = np.cumsum(self.has_finals)[episodes] - 1

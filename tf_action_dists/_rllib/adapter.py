@@ -60,7 +60,6 @@ class Adapter:
     _MODEL_CONFIGS: ClassVar[tuple[str, ...]] = ("model",)  # the first is that of the actor
     _IS_OFFLINE = False
     _TAKES_DEMONSTRATIONS = False
-    _CLONING_WEIGHT: ClassVar[list[tuple[float, float]]] = [(0, 1.0), (150_000, 0.0)]
     _DEMONSTRATION_SHARE = 0.0  # It is the default, and is zero for an algorithm without a buffer.
     _NEEDS_LOGP = False  # it learns nothing at all from a constant one
     _NEEDS_BEHAVIOUR_LOGP = False

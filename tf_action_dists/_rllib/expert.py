@@ -64,8 +64,7 @@ class Expert:
         """
         recording, rows = self.recording, self._usable
         steps, ends = recording.steps, recording.ends
-        is_known = (steps.done & ~steps.interrupted)[ends - 1]
-        is_known |= recording.has_finals & self._translator.sees_finals
+        is_known = recording.terminated | (recording.has_finals & self._translator.sees_finals)
         lasts = np.append(np.flatnonzero(np.diff(rows) > 1), len(rows) - 1)
         stops = np.union1d(ends, rows[lasts] + 1)
         stops = stops[stops.searchsorted(rows, "right")]
@@ -82,7 +81,7 @@ class Expert:
 
     @property
     def has_transitions(self) -> bool:
-        return self.recording.has_rewards and len(self._spans[0]) > 0
+        return self.recording.has_transitions and len(self._spans[0]) > 0
 
     def transitions(self, count: int) -> Columns:
         """Draw rows like a replay buffer's, with sums of the policy's `n_step` rewards."""

@@ -53,7 +53,7 @@ def adopt(config: AlgorithmConfig, source: AlgorithmConfig) -> None:
         settings.normalize_values = own.normalize_values
     settings.exploration, settings.fast, settings.wrappers = own.exploration, own.fast, own.wrappers
     settings.self_play, settings.cloning_weight = own.self_play, own.cloning_weight
-    settings.demonstration_share = own.demonstration_share
+    settings.cloning_span, settings.demonstration_share = own.cloning_span, own.demonstration_share
     setattr(config, KEY, settings.to_dict())
 
 

@@ -33,6 +33,8 @@ from .types import AlgorithmConfig, SampleBatch
 class Source:
     """The demonstrations in a config. It is pickled as its path if it has one, else as arrays."""
 
+    has_transitions = False  # It is known once they have been read, and then even without the file.
+
     def __init__(
         self, given: Demonstrations | Saved, spaces: Spaces, mask: str | None, limits: Sequence[str]
     ) -> None:
@@ -52,6 +54,7 @@ class Source:
                 str(self._path), spaces, self._mask, self._limits, self._reading
             )
             self._recording, self._provider = Recording.of(provider), None
+            self.has_transitions = self._recording.has_transitions
         return self._recording
 
     def __deepcopy__(self, memo: object) -> Source:
@@ -61,6 +64,7 @@ class Source:
         spec = self.spec
         state = {"path": self._path, "mask": self._mask, "limits": self._limits}
         state |= {"spec": (spec.observation_shapes, spec.action_space, *provenance(spec))}
+        state |= {"has_transitions": self.has_transitions}
         if self._path:
             return state | {"reading": vars(self._reading)}
         steps, ends, *rest = self.recording()
@@ -70,6 +74,7 @@ class Source:
         shapes, space, *rest = state["spec"]
         self._path, self._provider, self._recording = state["path"], None, None
         self._mask, self._limits = state.get("mask"), state.get("limits", ())
+        self.has_transitions = state.get("has_transitions", False)
         self._reading = Reading(**state.get("reading", {}))
         self.spec = BehaviorSpec(shapes, ActionSpec.from_space(space), *rest)
         if not self._path:
@@ -167,12 +172,12 @@ def attach(config: AlgorithmConfig, adapter: type[Adapter], given: Any, settings
         if has_masks and settings.action_mask is None and config.env is None:
             settings.action_mask = key = "action_mask"
             config.observation_space = with_mask(sources[0].spec, key, settings.offers)
-    elif not all(recording.has_rewards for recording in recordings):
-        unused = ", and are not replayed" * bool(adapter._DEMONSTRATION_SHARE)
-        message = (
-            f"The demonstrations have no rewards, so they serve only the cloning loss{unused}."
-        )
-        warnings.warn(message, stacklevel=3)
+    elif adapter._DEMONSTRATION_SHARE and not all(source.has_transitions for source in sources):
+        lack = "next observations" if all(each.has_rewards for each in recordings) else "rewards"
+        message = f"The demonstrations have no {lack}, so they serve only the cloning loss"
+        if settings.cloning_weight == 0:
+            raise ValueError(f"{message}, and cloning_weight is 0.")
+        warnings.warn(f"{message}, and are not replayed.", stacklevel=3)
 
 
 class Reader(InputReader):

@@ -19,7 +19,7 @@ from .._families import FullFamily
 from .._heads import HeadSpec
 from .._heads.rules import OVER_ROWS
 from .._types import Dist, Options, Space
-from .config.settings import Settings
+from .config.settings import KEY, Settings
 from .configure import configure
 from .envs import make_env
 from .teams import members
@@ -76,13 +76,18 @@ def recipe(
     )
     own = tune(_in_one_process(config, task), task)
     if settings.get("demonstrations") is not None:
-        own["cloning_weight"] = fading(0, int(steps))
+        for_demonstrations(config, 0, int(steps))
     return configure(config, dist, **{**own, **settings})
 
 
-def fading(start: int, end: int) -> list[tuple[int, float]]:
+def for_demonstrations(config: AlgorithmConfig, start: int, end: int) -> None:
     """The cloning loss is gone when half of the steps are left for passing the teacher."""
-    return [(start, 1.0), ((start + end) // 2 + 1, 0.0)]
+    settings = Settings.of(config).to_dict(cloning_span=(start, (start + end) // 2 + 1))
+    setattr(config, KEY, settings)
+    if isinstance(config, sac.SACConfig) and not start:
+        config.training(initial_alpha=0.01)  # A larger bonus hides a sparse reward.
+    if isinstance(config, appo.APPOConfig):
+        config.training(num_epochs=4)  # With one, too few updates go to cloning.
 
 
 class _Task(NamedTuple):

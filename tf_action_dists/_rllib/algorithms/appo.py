@@ -36,6 +36,9 @@ class APPO(IMPALA):
     _ROWS = _ROWS
     _SUMS_LOSS = False
 
+    def _advantage_size(self) -> tf.Tensor:
+        return tf.sqrt(2 * self._mean_vf_loss)
+
     def loss(self, model: ModelV2, dist_class: Stock, train_batch: SampleBatch) -> Any:
         """RLlib scores the behaviour from its stored inputs, which say nothing of exploration.
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import tensorflow as tf
+
 from ..types import ModelV2, SampleBatch, Stock
 from .guided import Guided
 
@@ -15,8 +17,13 @@ class GradientPolicy(Guided):
                 return super().loss(model, dist_class, train_batch)
             cloning = self._cloning_term(train_batch)
             loss = super().loss(model, dist_class, train_batch)
+        cloning *= tf.stop_gradient(tf.maximum(self._advantage_size(), 1.0))
         # With a separate optimizer for the critic, the actor's loss comes first.
         return [loss[0] + cloning, *loss[1:]] if isinstance(loss, (list, tuple)) else loss + cloning
+
+    def _advantage_size(self) -> tf.Tensor | float:
+        """Give that of the latest loss. PPO standardises its advantages."""
+        return 1.0
 
     def extra_action_out_fn(self) -> dict[str, Any]:
         return {**super().extra_action_out_fn(), **self._part_fetches()}

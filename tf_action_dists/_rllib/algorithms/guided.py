@@ -11,19 +11,26 @@ from ray.rllib.evaluation.episode_v2 import EpisodeV2
 
 from ..._agent.columns import ACTIONS, OBS, Columns
 from ..._heads import Distribution
+from ..._heads.blur import blurred
 from ..._numerics.ops import IMPOSSIBLE
 from ..config.settings import demonstrations_in
 from ..expert import Expert
 from ..policy import Configured
-from ..recorded_actions import as_emitted
 from ..types import Config, SampleBatch, Tree
 
 # Each row that a policy learns from has an expert's step beside it, and the loss's weight.
 CLONING_COLUMNS = EXPERT_OBS, EXPERT_ACTIONS, WEIGHT = "expert_obs", "expert_actions", "cloning"
+# An exact copy of a scripted expert has no spread left to explore with, and one update ruins it.
+_BLUR = 0.2
 
 
 class Guided(Configured):
     _TAKES_DEMONSTRATIONS = True
+    _CLONING_STEPS = 150_000  # By default the weight fades over so many.
+
+    @property
+    def _clones_by_default(self) -> bool:
+        return True
 
     @property
     def is_guided(self) -> bool:
@@ -37,9 +44,10 @@ class Guided(Configured):
 
     @functools.cached_property
     def _weights(self) -> np.ndarray:
-        """The timesteps of the schedule, above its values."""
-        given = self.settings.cloning_weight
-        given = self._CLONING_WEIGHT if given is None else given
+        """Give the timesteps of the schedule, above its values."""
+        if (given := self.settings.cloning_weight) is None:
+            start, end = self.settings.cloning_span or (0, self._CLONING_STEPS)
+            given = [(start, float(self._clones_by_default)), (end, 0.0)]
         return np.array(given if isinstance(given, list) else [(0, given)]).T
 
     @functools.cached_property
@@ -102,8 +110,10 @@ class Guided(Configured):
 
     def _cloning_term(self, batch: SampleBatch) -> tf.Tensor:
         """Call it before the other losses, since a model remembers only its latest outputs."""
-        actions = as_emitted(self._head, batch[EXPERT_ACTIONS])
-        logp = self._distribution_at(batch[EXPERT_OBS]).logp(actions)
+        dist, actions = self._distribution_at(batch[EXPERT_OBS]), batch[EXPERT_ACTIONS]
+        if self._head and any(part.family.fills_box for part in self._head.parts):
+            actions = blurred(dist, self._head.space, actions, _BLUR)
+        logp = dist.logp(actions)
         costs = tf.where(logp > IMPOSSIBLE, -logp, 0.0)
         self._cloning_loss = tf.reduce_mean(costs)
         return (tf.reduce_sum if self._SUMS_LOSS else tf.reduce_mean)(batch[WEIGHT] * costs)

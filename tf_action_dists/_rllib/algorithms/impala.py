@@ -118,6 +118,9 @@ class IMPALA(GradientPolicy):
     def action_space(self, space: Space) -> None:
         self._action_space = space
 
+    def _advantage_size(self) -> tf.Tensor:
+        return tf.sqrt(2 * self.vtrace_loss.mean_vf_loss)
+
     def loss(self, model: ModelV2, dist_class: Stock, train_batch: SampleBatch) -> Any:
         actions = train_batch[SampleBatch.ACTIONS]
         if self._head and tf.nest.is_nested(actions):  # V-trace takes only one tensor

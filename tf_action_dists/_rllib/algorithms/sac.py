@@ -27,7 +27,7 @@ from ..._q_learning.expectations import Actions, Drawn, PerLeaf, Tabulated, repe
 from ..._q_learning.transitions import Losses, Transitions
 from ..candidates.networks import SoftModel
 from ..config.fields import NETWORK, Row, is_number
-from ..config.settings import ParsedConfig
+from ..config.settings import ParsedConfig, demonstrations_in
 from ..networks.adapting import chosen_model
 from ..networks.feature_model import FeatureModel, joining
 from ..patches.towers import Gradients
@@ -262,6 +262,12 @@ class SAC(ValuePolicy):
             functools.partial(self._critics, self.target_model),
             self.model.log_alpha,
         )
+
+    @property
+    def _clones_by_default(self) -> bool:
+        """Beside replayed demonstrations, cloning only holds the actor at its teacher's level."""
+        source = demonstrations_in(self.config)
+        return self.settings.demonstration_share == 0 or not source.has_transitions
 
     def _losses_of(self, batch: Transitions) -> Losses:
         return sac.loss(batch, self._networks, self._actions)

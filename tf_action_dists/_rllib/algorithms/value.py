@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -74,8 +73,7 @@ FEED_FORWARD = Row(
 
 
 class ValuePolicy(Guided):
-    _CLONING_WEIGHT: ClassVar = [(0, 1.0), (20_000, 0.0)]
-    _DEMONSTRATION_SHARE = 0.25
+    _CLONING_STEPS, _DEMONSTRATION_SHARE = 20_000, 0.25
     _elements: Elements | None = None  # It is None if the head keeps RLlib's networks.
     _latest: Losses  # RLlib asks for the loss, and then for its gradients and its statistics.
 

@@ -48,6 +48,7 @@ class Settings:
     own: dict[str, own_classes.Stored] = dataclasses.field(default_factory=dict)  # by their names
     wrappers: list[str] = dataclasses.field(default_factory=list)
     cloning_weight: float | list[tuple[float, float]] | None = None  # None is the algorithm's own.
+    cloning_span: tuple[int, int] | None = None  # A recipe has that fade over these timesteps.
     demonstration_share: float | None = None
     legacy: migrate.Legacy = dataclasses.field(default_factory=migrate.Legacy)
 
