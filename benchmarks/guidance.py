@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import argparse
 import concurrent.futures
-import contextlib
 import functools
 import json
 import multiprocessing
 import os
 import pathlib
+import subprocess
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -50,7 +50,6 @@ def play(env: gym.Env, act: Act) -> float:
 def measure(out: pathlib.Path, job: tuple[str, int]) -> dict[str, float]:
     """Give the greedy return of each arm's last policy."""
     import tf_action_dists as tfad
-    from tf_action_dists._cli.main import main as command
 
     name, seed = job
     env, folder = docking.Docking() if name == DOCKING else gym.make(name), out / f"{name}-{seed}"
@@ -66,8 +65,9 @@ def measure(out: pathlib.Path, job: tuple[str, int]) -> dict[str, float]:
     found = {"teacher": play(env, teacher(name, seed))}
     for arm, words in arms.items():
         if not (score := folder / f"{arm}.json").exists():
-            with contextlib.redirect_stdout(sys.stderr):
-                command([*map(str, words), "--seed", str(seed), "--out", str(folder / arm)])
+            words = [sys.executable, "-m", "tf_action_dists", *words, "--out", folder / arm]
+            # A run that has lost what it learned exits with 1, and counts like any other.
+            subprocess.run([*map(str, words), "--seed", str(seed)], stdout=sys.stderr, check=False)
             score.write_text(str(play(env, tfad.load_policy(folder / arm))))
         found[arm] = json.loads(score.read_text())
     return found

@@ -106,8 +106,8 @@ def test_a_refusal_leaves_the_provider_full(tmp_path):
     provider = LocalDemonstrationProvider(
         record_demonstrations(gym.make("CartPole-v1"), lambda obs: 0, tmp_path / "a.demo")
     )
-    with pytest.raises(ValueError, match="needs BCConfig or MARWILConfig"):
-        tfad.configure(small_config("PPO"), demonstrations=provider)
+    with pytest.raises(ValueError, match="cannot work with CQLConfig"):
+        tfad.configure(small_config("CQL"), demonstrations=provider)
     with pytest.raises(ValueError, match="Beta cannot serve"):
         tfad.configure(BCConfig(), "beta", demonstrations=provider)
     assert len(provider.pop_trajectories()) == 1

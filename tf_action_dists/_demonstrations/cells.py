@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import math
+import numbers
 import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -15,6 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+_GROUPED = r"[-+]?[1-9]\d{{0,2}}([{}\s']\d{{3}})+([{}]\d+)?"  # Its thousands are set off.
 
 
 class Block(NamedTuple):
@@ -35,35 +40,33 @@ class Cells(NamedTuple):
     flawed: np.ndarray
 
 
-def _parsed(cells: pd.Series, decimal: str) -> np.ndarray:
-    import pandas as pd
+@functools.lru_cache(256)
+def _parsed(text: str, decimal: str) -> float:
+    text, other = text.strip().lower().replace("−", "-"), "," if decimal == "." else "."
+    if re.fullmatch(_GROUPED.format(other, decimal), text):
+        text = re.sub(rf"[{other}\s']", "", text)
+    try:
+        return math.nan if other in text else float(_WORDS.get(text, text.replace(decimal, ".")))
+    except ValueError:
+        return math.nan
 
-    codes, texts = pd.factorize(cells)
-    texts = pd.Series(texts, dtype=object).map(lambda x: x if isinstance(x, str) else None)
-    group = "," if decimal == "." else "."
-    plain = texts.astype("string").str.strip().str.lower().str.replace("−", "-").replace(_WORDS)
-    grouped = rf"[-+]?[1-9]\d{{0,2}}([{group} \u00a0\u202f']\d{{3}})+({re.escape(decimal)}\d+)?"
-    is_grouped = plain.map(lambda x: bool(re.fullmatch(grouped, str(x)))).astype(bool)
-    plain = plain.mask(is_grouped, plain.str.replace(f"[{group} \u00a0\u202f']", "", regex=True))
-    plain = plain.str.replace(group, "?").str.replace(decimal, ".")
-    found = pd.to_numeric(plain, errors="coerce").to_numpy(float, na_value=np.nan)
-    return np.append(found, np.nan)[codes]
+
+def _number(cell: object, decimal: str) -> float:
+    if isinstance(cell, str):
+        return _parsed(cell, decimal)
+    return float(cell) if isinstance(cell, (numbers.Real, np.bool_, Decimal)) else math.nan
 
 
 def _numbers(cells: pd.Series, decimal: str) -> np.ndarray:
     """Give `[rows, values]`, with NaN wherever a cell holds no number."""
     if cells.dtype.kind in "biuf":
         return cells.to_numpy(float, na_value=np.nan)[:, None]
-    objects = cells.to_numpy(object)
-    if lists := [x for x in objects if isinstance(x, (list, tuple, np.ndarray))][:1]:
-        found = np.full((len(objects), len(_flat(lists[0]))), np.nan)
-        for row, x in zip(found, map(_flat, objects), strict=True):
-            row[:] = x if len(x) == len(row) and x.dtype.kind in "biuf" else np.nan
-        return found
-    found = _parsed(cells, decimal)
-    is_number = [isinstance(x, (int, float, np.number, np.bool_)) for x in objects]
-    found[is_number] = objects[is_number]
-    return found[:, None]
+    if not isinstance(first := next(iter(cells.dropna()), None), (list, tuple, np.ndarray)):
+        return np.array([_number(x, decimal) for x in cells.to_numpy(object)])[:, None]
+    found = np.empty((len(cells), len(_flat(first))))
+    for row, x in zip(found, map(_flat, cells), strict=True):
+        row[:] = x if len(x) == len(row) and x.dtype.kind in "biuf" else np.nan
+    return found
 
 
 def _flat(x: object) -> np.ndarray:
@@ -98,7 +101,7 @@ def read_cells(
     pieces: list[list[np.ndarray]] = []
     codes, widths = dict[str, int](), dict[int, int]()
     for chunk in rows.chunks:
-        columns = {i: _numbers(chunk[i], rows.decimal) for each, _ in groups for i in each}
+        columns = {i: _numbers(chunk[i], mark) for i, mark in rows.decimals.items()}
         if label is not None:
             columns[label] = _coded(chunk[label], codes)
         faults = {i: ~np.isfinite(x).all(1) for i, x in columns.items() if not np.isfinite(x).all()}
@@ -119,14 +122,14 @@ def read_cells(
         pieces.append([x[kept] for x in (*own, chunk.index.to_numpy(np.uint32), flawed)])
     if not pieces:
         raise ValueError("it has no rows")
-    *values, numbers, flawed = (np.concatenate(each) for each in zip(*pieces, strict=True))
+    *values, places, flawed = (np.concatenate(each) for each in zip(*pieces, strict=True))
     if flawed.all():
         raise ValueError(f"each of its {len(flawed)} steps is flawed")
     for x in values if flawed.any() else ():
         _fill(x)
     labels = None if label is None else values.pop()[:, 0]
     titles = [[names[i] for i in each for _ in range(widths[i])] for each, _ in groups]
-    return Cells(list(map(Block, values, titles)), labels, numbers, flawed)
+    return Cells(list(map(Block, values, titles)), labels, places, flawed)
 
 
 def _side_by_side(columns: Mapping[int, np.ndarray], places: list[int], dtype: type) -> np.ndarray:

@@ -20,7 +20,7 @@ from .cells import Block, read_cells
 from .headers import Header, folded, listed
 from .reading import Reading, flag
 from .spec import Spaces
-from .tables import MASKS, Origin, Table, Tree, apart, from_arrays
+from .tables import MASKS, SPELLINGS, Origin, Table, Tree, apart, from_arrays
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -151,10 +151,11 @@ class LogReader:
                 blocks["observations"] |= own
         spaces = {"observations": self._observed, "next_observations": self._observed}
         spaces |= {"actions": self._acted, "masks": _mask_space(self._acted)}
+        order = [*SPELLINGS, *self._offers]
         names = {"masks": self._mask or MASKS[0], **self._offers}
         return {
             (name := names.get(role, role)): fitted(spaces.get(role), name, role, own)
-            for role, own in blocks.items()
+            for role, own in sorted(blocks.items(), key=lambda each: order.index(each[0]))
         }
 
 

@@ -37,6 +37,10 @@ class Reading:
     salvage: bool = False
     alignment: str = "auto"
 
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}.")
+
     @classmethod
     def of(cls, given: Mapping[str, object]) -> Reading:
         """Take its settings from among keywords or flags."""

@@ -6,7 +6,8 @@ import csv
 import itertools
 import pathlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+import statistics
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from .reading import Reading, check_size
@@ -26,7 +27,7 @@ class Rows(NamedTuple):
     """The columns of a chunk go by their places in the header, and its index numbers the rows."""
 
     chunks: Iterator[pd.DataFrame]
-    decimal: str = "."
+    decimals: dict[int, str]  # It has the decimal mark of each column of numbers.
 
 
 class Sheet(NamedTuple):
@@ -42,7 +43,7 @@ def of_frame(frame: pd.DataFrame) -> Sheet:
     frame = frame.set_axis(range(len(names)), axis=1).set_axis(range(len(frame)))
     size = _CELLS_PER_CHUNK // max(len(names), 1) + 1
     chunks = (frame.iloc[start : start + size] for start in range(0, len(frame), size))
-    return Sheet(names, lambda numbers, labels: Rows(chunks))
+    return Sheet(names, lambda numbers, labels: Rows(chunks, dict.fromkeys(numbers, ".")))
 
 
 def of_parquet(path: pathlib.Path) -> Sheet:
@@ -68,7 +69,7 @@ def of_parquet(path: pathlib.Path) -> Sheet:
             if {column.path_in_schema, column.path_in_schema.partition(".list.")[0]} & wanted
         )
         check_size(8 * values, f"its {groups.num_rows:,} rows take")
-        return Rows(chunks(numbers + labels))
+        return Rows(chunks(numbers + labels), dict.fromkeys(numbers, "."))
 
     return Sheet(names, read)
 
@@ -97,8 +98,10 @@ def of_text(path: pathlib.Path, reading: Reading, fits: Callable[[list[str]], bo
     first = _split(lines, separator)[above + 1 :]
 
     def read(numbers: list[int], labels: list[int]) -> Rows:
-        cells = [(row[i].strip(), names[i]) for row in first for i in numbers if i < len(row)]
-        decimal = reading.decimal or _decimal_mark(cells, separator)
+        if reading.decimal:
+            marks = dict.fromkeys(numbers, reading.decimal)
+        else:
+            marks = _decimal_marks(first, names, numbers, separator)
         # A spare column shows which rows have more cells than the header has.
         width = max(map(len, [names, *first])) + 1
 
@@ -106,7 +109,7 @@ def of_text(path: pathlib.Path, reading: Reading, fits: Callable[[list[str]], bo
             with pd.read_csv(
                 path,
                 sep=separator,
-                decimal=decimal,
+                decimal=statistics.mode(marks.values()),
                 encoding=codec,
                 encoding_errors="backslashreplace",
                 header=None,
@@ -125,7 +128,7 @@ def of_text(path: pathlib.Path, reading: Reading, fits: Callable[[list[str]], bo
                     chunk.index += above + 2  # A spreadsheet numbers them so.
                     yield chunk
 
-        return Rows(chunks(), decimal)
+        return Rows(chunks(), marks)
 
     return Sheet(names, read)
 
@@ -139,20 +142,25 @@ def _count_names(row: list[str]) -> int:
     return sum(any(map(str.isalpha, x)) and not _NUMBER.fullmatch(x) for x in cells)
 
 
-def _decimal_mark(cells: Sequence[tuple[str, str]], separator: str) -> str:
-    """Tell it from the first cells. Each comes with the name of its column."""
-    marked = [(x, name) for x, name in cells if ("," in x or "." in x) and _NUMBER.fullmatch(x)]
-    sure: dict[str, str] = {}
-    for cell, name in marked:
-        mark = cell[max(cell.rfind(","), cell.rfind("."))]
-        is_usual = mark == "." and separator != ";"
-        if cell.count(mark) == 1 and (is_usual or not _MAY_BE_THOUSANDS.fullmatch(cell)):
-            sure.setdefault(mark, f"{cell!r} in column {name!r}")
-    if len(sure) > 1:
-        raise ValueError(f"it has both {sure['.']} and {sure[',']}. Give the --decimal mark")
-    if marked and not sure:
+def _decimal_marks(
+    first: list[list[str]], names: list[str], numbers: list[int], separator: str
+) -> dict[int, str]:
+    """Tell each column's from its first cells. One that does not tell has that of the others."""
+    sure, unsure = dict[int, str](), dict[int, str]()
+    for i in numbers:
+        for cell in (row[i].strip() for row in first if i < len(row)):
+            if (end := max(cell.rfind(","), cell.rfind("."))) < 0 or not _NUMBER.fullmatch(cell):
+                continue
+            is_usual = (mark := cell[end]) == "." and separator != ";"
+            if cell.count(mark) == 1 and (is_usual or not _MAY_BE_THOUSANDS.fullmatch(cell)):
+                sure[i] = mark
+                break
+            unsure.setdefault(i, cell)
+    found = set(sure.values())
+    for i in (i for i in unsure if i not in sure and len(found) != 1):
         raise ValueError(
-            f"the mark of {marked[0][0]!r} in column {marked[0][1]!r} may set off decimals or "
-            "thousands. Give --decimal . or --decimal ,"
+            f"the mark of {unsure[i]!r} in column {names[i]!r} may set off decimals or thousands. "
+            "Give --decimal . or --decimal ,"
         )
-    return next(iter(sure), "," if separator == ";" else ".")
+    usual = min(found, default="," if separator == ";" else ".")
+    return {i: sure.get(i, usual) for i in numbers}

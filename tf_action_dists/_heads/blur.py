@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
-from .._numerics import noise, ops
+from .._numerics import noise
 from .._spaces import codec
 from .._types import Nest, Space
 from . import acting
@@ -29,7 +29,7 @@ def blurred(dist: Distribution, space: Space, actions: Nest, share: float) -> Ne
         x = tf.reshape(tf.cast(x, like.dtype), [-1, *leaf.shape])
         if not node.family.fills_box:
             return x
-        low, high = node.row_bounds() or (ops.constant(end, x) for end in (leaf.low, leaf.high))
+        low, high = node.row_bounds() or (leaf.low, leaf.high)
         half = tf.reshape(tf.cast(high / 2 - low / 2, x.dtype), [-1, *leaf.shape])
         own = noise.fold(seed, places[0] * leaf.size + (element or 0))
         x += share * tf.where(half < np.inf, half, 1.0) * noise.normal(x, own)

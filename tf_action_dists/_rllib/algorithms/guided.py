@@ -13,6 +13,7 @@ from ..._agent.columns import ACTIONS, OBS, Columns
 from ..._heads import Distribution
 from ..._heads.blur import blurred
 from ..._numerics.ops import IMPOSSIBLE
+from ..._spaces import codec
 from ..config.settings import demonstrations_in
 from ..expert import Expert
 from ..policy import Configured
@@ -67,7 +68,13 @@ class Guided(Configured):
             return {}
         drawn = self.expert.decisions(self.expert.rows(rows))
         weight = np.full(rows, self.cloning_weight, np.float32)
-        return {EXPERT_OBS: drawn[OBS], EXPERT_ACTIONS: drawn[ACTIONS], WEIGHT: weight}
+        return {EXPERT_OBS: drawn[OBS], EXPERT_ACTIONS: self._fed(drawn[ACTIONS]), WEIGHT: weight}
+
+    def _fed(self, actions: Tree) -> np.ndarray:
+        """RLlib makes no placeholder for a nest or for unsigned numbers, but for its own actions."""
+        if tree.is_nested(actions):
+            return codec.to_columns(self.action_space, codec.by_leaf(self.action_space, actions))
+        return np.array(actions, np.int32 if np.asarray(actions).dtype.kind in "ub" else None)
 
     def add_cloning_columns(self, batch: SampleBatch) -> SampleBatch:
         if self.clones and self._is_built:
@@ -83,8 +90,8 @@ class Guided(Configured):
     ) -> SampleBatch:
         batch = super().postprocess_trajectory(sample_batch, other_agent_batches, episode)
         if self.clones and not self._is_built:  # A graph gets a placeholder for each column.
-            for name, like in ((EXPERT_OBS, OBS), (EXPERT_ACTIONS, ACTIONS)):
-                batch[name] = tree.map_structure(np.array, dict.__getitem__(batch, like))
+            batch[EXPERT_OBS] = np.array(dict.__getitem__(batch, OBS))
+            batch[EXPERT_ACTIONS] = self._fed(dict.__getitem__(batch, ACTIONS))
             batch[WEIGHT] = np.zeros(len(batch), np.float32)
         return batch
 

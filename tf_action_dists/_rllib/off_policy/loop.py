@@ -28,7 +28,7 @@ def _own(batch: SampleBatch, results: Config, counts: dict[str, int]) -> tuple[S
     for name, count in counts.items():  # Only a lone policy has demonstrations.
         own = batch.as_multi_agent().policy_batches[name]
         if ROWS in own:
-            errors = {name: {"td_error": results[name]["td_error"][:count]}}
+            errors = {name: results[name] | {"td_error": results[name]["td_error"][:count]}}
             return MultiAgentBatch({name: SampleBatch({ROWS: own[ROWS][:count]})}, count), errors
     return batch, results
 
