@@ -11,7 +11,7 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tf_action_dists._cli.main import main
-from tf_action_dists._demonstrations import reading, sheets
+from tf_action_dists._demonstrations import reading
 from tf_action_dists._demonstrations.trajectory import join
 from tf_action_dists.demonstrations import load_demonstrations
 
@@ -70,14 +70,13 @@ VARIANTS = {
     "minus signs": CLEAN.replace("-", "−"),
     "labels": CLEAN.replace("\na,", "\nNA,").replace("\nb,", "\nNone,"),
     "labels in cp1252": CLEAN.replace("\na,", "\né,").replace("\nb,", "\nè,").encode("cp1252"),
+    "labels like numbers": CLEAN.replace("\na,", "\n1.1,").replace("\nb,", "\n1.10,"),
     "interleaved": lines(HEADER, ROWS[0], ROWS[2], ROWS[3], ROWS[1]),
 }
 
 
-@pytest.mark.parametrize("chunk", [2**19, 8])
 @pytest.mark.parametrize("name", VARIANTS)
-def test_a_table_as_people_save_it_gives_the_same_steps(name, chunk, tmp_path, monkeypatch):
-    monkeypatch.setattr(sheets, "_CELLS_PER_CHUNK", chunk)
+def test_a_table_as_people_save_it_gives_the_same_steps(name, tmp_path):
     assert_clean(loaded(tmp_path, VARIANTS[name]))
 
 
@@ -106,7 +105,8 @@ def test_hdf5_and_arrays_read_interleaved_labels_apart(tmp_path):
     with h5py.File(tmp_path / "log.hdf5", "w") as file:
         file.update({name: np.array(x)[order] for name, x in arrays.items()})
         file["metadata/algorithm"] = "SAC"
-    assert (provider := load_demonstrations(tmp_path / "log.hdf5")).unused == ["metadata/algorithm"]
+    provider = load_demonstrations(tmp_path / "log.hdf5")
+    assert provider.unused == ["metadata/algorithm"]
     assert_clean(provider)
     with pytest.raises(ValueError, match="--actions is for tables"):
         load_demonstrations(tmp_path / "log.hdf5", actions="a")
@@ -211,7 +211,7 @@ def test_columns_find_the_parts_of_a_nest_by_key_by_name_or_in_order():
     order = ",".join({"place": "x,y", "lap": "n"}[key] for key in observed.spaces)
     with pytest.warns(UserWarning, match="space's order.*place=x,y"):
         check("x y n u o p", observations=order, actions=by_key)
-    with pytest.raises(ValueError, match="Unknown part 'plaice'. Did you mean 'place'"):
+    with pytest.raises(ValueError, match=r"Unknown part 'plaice'. Did you mean 'place'"):
         check("x y n u o p", observations="lap=n,plaice=x,y", actions=by_key)
 
 

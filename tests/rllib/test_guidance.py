@@ -113,9 +113,9 @@ def test_transitions_are_those_that_a_buffer_would_hold():
     env = Bandit({"task": "Discrete"})
     provider = tfad.demonstrations.load_demonstrations(LOG, env, salvage=True)
     tfad.configure(config.environment(clip_rewards=105.0), demonstrations=provider)
-    with built(pickle.loads(cloudpickle.dumps(config))) as algo:
-        with pytest.warns(UserWarning, match="those rewards are not replayed"):
-            drawn = algo.get_policy().expert.transitions(400)
+    warned = pytest.warns(UserWarning, match="those rewards are not replayed")
+    with built(pickle.loads(cloudpickle.dumps(config))) as algo, warned:
+        drawn = algo.get_policy().expert.transitions(400)
     names = "rewards", "n_step", "terminateds", "actions"
     rows = zip(drawn["obs"][:, 0], drawn["new_obs"][:, 0], *map(drawn.get, names), strict=True)
     expected = {(0, 2, 150.5, 2, 0, 0), (1, 2, 152, 2, 1, 1), (2, 2, 102, 1, 1, 2)}

@@ -6,7 +6,7 @@ import functools
 import math
 import numbers
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -35,7 +35,7 @@ class Block(NamedTuple):
 
 class Cells(NamedTuple):
     blocks: list[Block]
-    labels: np.ndarray | None  # They are numbered in the order in which they first appear.
+    labels: np.ndarray | None  # Each has a number.
     rows: np.ndarray  # These are the numbers by which a user finds them.
     flawed: np.ndarray
 
@@ -60,7 +60,8 @@ def _number(cell: object, decimal: str) -> float:
 def _numbers(cells: pd.Series, decimal: str) -> np.ndarray:
     """Give `[rows, values]`, with NaN wherever a cell holds no number."""
     if cells.dtype.kind in "biuf":
-        return cells.to_numpy(float, na_value=np.nan)[:, None]
+        is_plain = isinstance(cells.dtype, np.dtype)
+        return (cells.to_numpy() if is_plain else cells.to_numpy(float, na_value=np.nan))[:, None]
     if not isinstance(first := next(iter(cells.dropna()), None), (list, tuple, np.ndarray)):
         return np.array([_number(x, decimal) for x in cells.to_numpy(object)])[:, None]
     found = np.empty((len(cells), len(_flat(first))))
@@ -76,18 +77,38 @@ def _flat(x: object) -> np.ndarray:
     return np.concatenate(list(map(_flat, x))) if is_nested else x
 
 
-def _complaint(chunk: pd.DataFrame, row: int, place: int, names: Sequence[str]) -> str:
+def _is_blank(cell: object) -> bool:
     import pandas as pd
 
-    cell, where = chunk[place].iloc[row], f"row {chunk.index[row]}"
+    return not cell.strip() if isinstance(cell, str) else pd.isna(cell) is True
+
+
+def _complaint(rows: Rows, row: int, place: int, names: Sequence[str]) -> str:
+    cell, where = rows.frame[place].iloc[row], f"row {rows.first + row}"
     if place >= len(names):
         return f"{where} has more cells than the header has names. Quote a cell with a separator"
     where += f", column {names[place]!r},"
-    if pd.isna(cell) is True:
+    if _is_blank(cell):
         return f"{where} is empty. {SALVAGE}"
     shown = repr(cell[:40]) if isinstance(cell, str) else str(cell)[:40]
-    hint = " If that is its decimal mark, give --decimal." * bool(re.search(r"\d[.,]\d+'$", shown))
+    hint = " If that is its decimal mark, give --decimal." * bool(re.match(r"'[-\d.,]+'$", shown))
     return f"{where} holds {shown}, which is not a finite number.{hint} {SALVAGE}"
+
+
+def _labels(cells: pd.Series) -> np.ndarray:
+    """Number them, with -1 for an empty cell. Spaces around a label are no part of it."""
+    import pandas as pd
+
+    codes, labels = pd.factorize(cells)
+    known = {"": -1}
+    texts = (x.strip() if isinstance(x, str) else str(x).removesuffix(".0") for x in labels)
+    own = [known.setdefault(text, len(known)) for text in texts]
+    return np.array([*own, -1], np.int32)[codes]
+
+
+def _filled(x: np.ndarray, is_sound: np.ndarray) -> np.ndarray:
+    """A flawed cell takes the value above it, so that it widens no space and moves no row."""
+    return x[np.maximum.accumulate(np.where(is_sound, np.arange(len(x)), is_sound.argmax()))]
 
 
 def read_cells(
@@ -98,56 +119,39 @@ def read_cells(
     salvage: bool,
 ) -> Cells:
     """Give a block of each group of columns, in its dtype. Empty rows are passed over."""
-    pieces: list[list[np.ndarray]] = []
-    codes, widths = dict[str, int](), dict[int, int]()
-    for chunk in rows.chunks:
-        columns = {i: _numbers(chunk[i], mark) for i, mark in rows.decimals.items()}
-        if label is not None:
-            columns[label] = _coded(chunk[label], codes)
-        faults = {i: ~np.isfinite(x).all(1) for i, x in columns.items() if not np.isfinite(x).all()}
-        faults |= {i: chunk[i].notna().to_numpy() for i in chunk if i >= len(names)}
-        flawed = np.any([np.zeros(len(chunk), bool), *faults.values()], 0)
-        kept = ~chunk.isna().all(axis=1).to_numpy() if flawed.any() else slice(None)
-        if not salvage and flawed[kept].any():
-            row = int((flawed & kept).argmax())
-            place = max(faults, key=lambda i: (faults[i][row], i >= len(names), -i))
-            raise ValueError(_complaint(chunk, row, place, names))
-        if not len(flawed[kept]):
-            continue
-        for i, x in columns.items():
-            if widths.setdefault(i, x.shape[1]) != x.shape[1]:
-                raise ValueError(f"the lists in column {names[i]!r} differ in length")
-        own = [_side_by_side(columns, *group) for group in groups]
-        own += [_side_by_side(columns, [label], np.float64)] if label is not None else []
-        pieces.append([x[kept] for x in (*own, chunk.index.to_numpy(np.uint32), flawed)])
-    if not pieces:
-        raise ValueError("it has no rows")
-    *values, places, flawed = (np.concatenate(each) for each in zip(*pieces, strict=True))
+    frame = rows.frame
+    faults = {i: frame[i].notna().to_numpy() for i in frame if i >= len(names)}
+
+    def sound(place: int) -> np.ndarray:
+        x = _numbers(frame[place], rows.decimals[place])
+        if x.dtype.kind != "f" or (is_finite := np.isfinite(x)).all():
+            return x
+        faults[place] = ~is_finite.all(1)
+        return _filled(x, ~faults[place])
+
+    blocks, labels = [], None
+    for places, dtype in groups:
+        columns = list(map(sound, places))
+        titles = [names[i] for i, x in zip(places, columns, strict=True) for _ in x.T]
+        with np.errstate(over="ignore"):  # The checks of the steps name what float32 cannot hold.
+            blocks.append(Block(np.concatenate(columns, 1, dtype=dtype), titles))
+    if label is not None:
+        faults[label] = (labels := _labels(frame[label])) < 0
+        labels = _filled(labels, labels >= 0) if faults[label].any() else labels
+
+    flawed = np.any([np.zeros(len(frame), bool), *faults.values()], 0)
+    is_kept = ~flawed
+    is_kept[flawed] = [not all(map(_is_blank, row)) for row in frame[flawed].to_numpy(object)]
+    if not salvage and (wrong := flawed & is_kept).any():
+        row = int(wrong.argmax())
+        place = max(faults, key=lambda i: (faults[i][row], i >= len(names), -i))
+        raise ValueError(_complaint(rows, row, place, names))
     if flawed.all():
-        raise ValueError(f"each of its {len(flawed)} steps is flawed")
-    for x in values if flawed.any() else ():
-        _fill(x)
-    labels = None if label is None else values.pop()[:, 0]
-    titles = [[names[i] for i in each for _ in range(widths[i])] for each, _ in groups]
-    return Cells(list(map(Block, values, titles)), labels, places, flawed)
-
-
-def _side_by_side(columns: Mapping[int, np.ndarray], places: list[int], dtype: type) -> np.ndarray:
-    with np.errstate(over="ignore"):  # The checks of the steps name what float32 cannot hold.
-        return np.concatenate([columns[i] for i in places], 1, dtype=dtype)
-
-
-def _coded(cells: pd.Series, codes: dict[str, int]) -> np.ndarray:
-    import pandas as pd
-
-    own, labels = pd.factorize(cells)
-    known = [codes.setdefault(str(x).strip().removesuffix(".0"), len(codes)) for x in labels]
-    return np.append(known, np.nan)[own, None]
-
-
-def _fill(x: np.ndarray) -> None:
-    """A flawed cell takes the value above it, so that it widens no space and moves no row."""
-    for column in x.T:
-        is_sound = np.isfinite(column)
-        above = np.maximum.accumulate(np.where(is_sound, np.arange(len(x)), is_sound.argmax()))
-        column[:] = column[above]
+        raise ValueError("each of its rows is flawed" if is_kept.any() else "it has no rows")
+    kept = slice(None) if is_kept.all() else is_kept
+    return Cells(
+        [Block(x[kept], titles) for x, titles in blocks],
+        None if labels is None else labels[kept],
+        np.arange(rows.first, rows.first + len(frame), dtype=np.uint32)[kept],
+        flawed[kept],
+    )

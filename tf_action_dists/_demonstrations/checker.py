@@ -11,7 +11,7 @@ import numpy as np
 from .. import _spaces
 from .._types import Space
 from .spec import COUNTED
-from .tables import SALVAGE, Named, Table, Tree, place
+from .tables import SALVAGE, Named, Table, Tree, extremes, place
 
 _LARGEST = np.finfo(np.float32).max
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
@@ -107,8 +107,8 @@ class Checker:
         leaf = _spaces.leaf(space)
         low, high = (end.reshape(leaf.shape) for end in (leaf.low, leaf.high))
         if isinstance(space, gym.spaces.Box) and not leaf.is_discrete:
-            self._note_outliers(space, name, x, "is clipped, as an env clips it")
-            return np.clip(x, low, high)
+            has_outliers = self._note_outliers(space, name, x, "is clipped, as an env clips it")
+            return np.clip(x, low, high) if has_outliers else x
         if not leaf.is_discrete:
             self._refuse(name, x, _is_outside(x, low, high), f"outside {leaf}")
             return np.clip(x, low, high)
@@ -116,12 +116,14 @@ class Checker:
         self._refuse(name, x, x != kept, f"outside {leaf}")
         return kept.astype(np.int64, copy=False)
 
-    def _note_outliers(self, box: gym.spaces.Box, name: str, x: np.ndarray, fate: str) -> None:
-        if _is_outside(np.stack([x.min(0), x.max(0)]), box.low, box.high).any():
-            rows = _is_outside(x, box.low, box.high).reshape(len(x), -1).any(1).sum()
-            self.remarks[f"{name!r} lies outside {_spaces.describe(box, ())}, and {fate}"] += int(
-                rows
-            )
+    def _note_outliers(self, box: gym.spaces.Box, name: str, x: np.ndarray, fate: str) -> bool:
+        """Tell whether any value lies outside. It is remarked if that is more than rounding."""
+        if not np.isfinite([box.low, box.high]).any():
+            return False
+        if _is_outside(ends := extremes(x), box.low, box.high).any():
+            rows = int(_is_outside(x, box.low, box.high).reshape(len(x), -1).any(1).sum())
+            self.remarks[f"{name!r} lies outside {_spaces.describe(box, ())}, and {fate}"] += rows
+        return bool((ends[0] < box.low).any() or (ends[1] > box.high).any())
 
     def finite(self, named: Named) -> np.ndarray:
         name, x = named

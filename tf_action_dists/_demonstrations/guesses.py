@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from .._types import Space
-from .tables import MASKS, Table, Tree
+from .tables import MASKS, Table, Tree, extremes
 
 _MOST_GUESSED = 4096  # Whole numbers beyond it are taken for amounts, not for choices.
 
@@ -31,10 +31,12 @@ def guessed(nests: Sequence[Tree], *, is_action: bool) -> Space:
         return gym.spaces.Box(0, 255, first.shape[1:], np.uint8) if is_picture else widest
     if not (is_action or (first.dtype.kind in "biu" and first.ndim == 1)):
         return widest
-    x = np.concatenate([x for x in nests if np.shape(x)[1:] == first.shape[1:]], dtype=float)
-    x[~np.isfinite(x)] = np.nan  # Such rows are refused or left out later.
-    low, high = (np.nan_to_num(extreme.reduce(x)) for extreme in (np.fmin, np.fmax))
-    if not (x % 1 > 0).any() and np.abs([low, high]).max() < _MOST_GUESSED:
+    each = [x.astype(float, copy=False) for x in nests if np.shape(x)[1:] == first.shape[1:]]
+    # Rows that are not finite are refused or left out later.
+    each = [np.where(np.isinf(x), np.nan, x) if np.isinf(x).any() else x for x in each]
+    low, high = ends = np.nan_to_num(extremes(np.concatenate(list(map(extremes, each)))))
+    is_whole = not any((x % 1 > 0).any() for x in (ends, *each))
+    if is_whole and np.abs(ends).max() < _MOST_GUESSED:
         start, last = np.minimum(low, 0).astype(int), np.maximum(high, 1).astype(int)
         if start.size == 1:
             return gym.spaces.Discrete((last - start).item() + 1, start=start.item())

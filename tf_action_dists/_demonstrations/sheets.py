@@ -1,4 +1,4 @@
-"""A CSV file, a Parquet file or a DataFrame, as a header and chunks of rows."""
+"""A CSV file, a Parquet file or a DataFrame, as a header and a way to read its rows."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import itertools
 import pathlib
 import re
 import statistics
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from .reading import Reading, check_size
@@ -18,16 +19,17 @@ if TYPE_CHECKING:
 TEXT_SUFFIXES, PARQUET_SUFFIXES = (".csv", ".tsv", ".txt"), (".parquet", ".pq")
 _SEPARATORS = ",;\t|"
 _FIRST_ROWS, _MOST_ROWS_ABOVE, _LONGEST_LINE = 1000, 50, 2**22
-_CELLS_PER_CHUNK = 2**19
+# Text in another encoding stays distinct, so it matters only in the name of a used column.
+_ESCAPES = "backslashreplace"
 _NUMBER = re.compile(r"[-+−]?[\d.,]+([eE][-+]?\d+)?")
+_COUNT = re.compile(r"0?|[1-9]\d{0,14}")
 _MAY_BE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 class Rows(NamedTuple):
-    """The columns of a chunk go by their places in the header, and its index numbers the rows."""
-
-    chunks: Iterator[pd.DataFrame]
+    frame: pd.DataFrame  # Its columns go by their places in the header.
     decimals: dict[int, str]  # It has the decimal mark of each column of numbers.
+    first: int = 0  # A user knows the first row by this number.
 
 
 class Sheet(NamedTuple):
@@ -40,36 +42,29 @@ def of_frame(frame: pd.DataFrame) -> Sheet:
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
     names = ["/".join(filter(None, map(str, x))) if type(x) is tuple else str(x) for x in frame]
-    frame = frame.set_axis(range(len(names)), axis=1).set_axis(range(len(frame)))
-    size = _CELLS_PER_CHUNK // max(len(names), 1) + 1
-    chunks = (frame.iloc[start : start + size] for start in range(0, len(frame), size))
-    return Sheet(names, lambda numbers, labels: Rows(chunks, dict.fromkeys(numbers, ".")))
+    frame = frame.set_axis(range(len(names)), axis=1)
+    return Sheet(names, lambda numbers, labels: Rows(frame, dict.fromkeys(numbers, ".")))
 
 
 def of_parquet(path: pathlib.Path) -> Sheet:
     import pyarrow.parquet as pq
 
-    file = pq.ParquetFile(path)
-    names, groups = file.schema_arrow.names, file.metadata
-
-    def chunks(places: list[int]) -> Iterator[pd.DataFrame]:
-        wanted, start = [names[i] for i in places], 0
-        with file:
-            for batch in file.iter_batches(_CELLS_PER_CHUNK // len(places) + 1, columns=wanted):
-                frame = batch.select(wanted).to_pandas(ignore_metadata=True, split_blocks=True)
-                frame.columns, frame.index = places, range(start, start := start + len(frame))
-                yield frame
+    names, about = pq.read_schema(path).names, pq.read_metadata(path)
 
     def read(numbers: list[int], labels: list[int]) -> Rows:
-        wanted = {names[i] for i in numbers + labels}
+        wanted = [names[i] for i in numbers + labels]
         values = sum(
             column.num_values
-            for group in map(groups.row_group, range(groups.num_row_groups))
+            for group in map(about.row_group, range(about.num_row_groups))
             for column in map(group.column, range(group.num_columns))
-            if {column.path_in_schema, column.path_in_schema.partition(".list.")[0]} & wanted
+            if column.path_in_schema.partition(".list.")[0] in wanted
         )
-        check_size(8 * values, f"its {groups.num_rows:,} rows take")
-        return Rows(chunks(numbers + labels), dict.fromkeys(numbers, "."))
+        check_size(8 * values, f"its {about.num_rows:,} rows take")
+        with pq.ParquetFile(path) as file:
+            table = file.read(wanted).select(wanted)
+        frame = table.to_pandas(ignore_metadata=True, split_blocks=True, self_destruct=True)
+        frame.columns = numbers + labels
+        return Rows(frame, dict.fromkeys(numbers, "."))
 
     return Sheet(names, read)
 
@@ -79,9 +74,8 @@ def of_text(path: pathlib.Path, reading: Reading, fits: Callable[[list[str]], bo
     import pandas as pd
 
     check_size(path.stat().st_size, "it takes")
-    # Text in another encoding stays distinct, so it matters only in the name of a used column.
     codec = reading.encoding or "utf-8-sig"
-    with path.open(encoding=codec, errors="backslashreplace", newline="") as file:
+    with path.open(encoding=codec, errors=_ESCAPES, newline="") as file:
         lines = list(itertools.islice(iter(lambda: file.readline(_LONGEST_LINE), ""), _FIRST_ROWS))
     if any("\0" in line for line in lines[:1]):
         raise ValueError("it is not UTF-8 text. Give its --encoding, such as utf-16")
@@ -104,31 +98,29 @@ def of_text(path: pathlib.Path, reading: Reading, fits: Callable[[list[str]], bo
             marks = _decimal_marks(first, names, numbers, separator)
         # A spare column shows which rows have more cells than the header has.
         width = max(map(len, [names, *first])) + 1
-
-        def chunks() -> Iterator[pd.DataFrame]:
-            with pd.read_csv(
+        # Labels are text, so that 1.10 is not 1.1. Plain counts are read faster as numbers.
+        texts = {
+            i for i in labels for row in first if not _COUNT.fullmatch("".join(row[i : i + 1]))
+        }
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # Each cell is checked later.
+            frame = pd.read_csv(
                 path,
                 sep=separator,
                 decimal=statistics.mode(marks.values()),
                 encoding=codec,
-                encoding_errors="backslashreplace",
+                encoding_errors=_ESCAPES,
                 header=None,
                 names=range(width),
                 index_col=False,
                 skiprows=above + 1,
                 skip_blank_lines=False,
-                skipinitialspace=True,
+                skipinitialspace=any(f"{separator} " in line for line in lines),  # It is slower.
                 keep_default_na=False,
                 na_values=[""],
-                dtype=dict.fromkeys(labels, "category"),
-                chunksize=_CELLS_PER_CHUNK // width + 1,
-                low_memory=False,
-            ) as reader:
-                for chunk in reader:
-                    chunk.index += above + 2  # A spreadsheet numbers them so.
-                    yield chunk
-
-        return Rows(chunks(), marks)
+                dtype=dict.fromkeys(texts, str) or None,
+            )
+        return Rows(frame, marks, above + 2)
 
     return Sheet(names, read)
 

@@ -164,6 +164,17 @@ def column(named: Named) -> np.ndarray:
     return x.ravel()
 
 
+def extremes(x: np.ndarray) -> np.ndarray:
+    """Give the least and the greatest of the rows, leaving NaN out.
+
+    NumPy reduces short rows slowly, so many are first taken as one.
+    """
+    count = max(1024 // max(x[0].size, 1), 1)
+    wide = x[: (whole := len(x) // count * count)].reshape(whole // count, count, *x.shape[1:])
+    each = [(f, [f.reduce(wide)] if whole else []) for f in (np.fmin, np.fmax)]
+    return np.stack([f.reduce(np.concatenate([*first, x[whole:]])) for f, first in each])
+
+
 def _flags(named: Named, origin: Origin | None) -> np.ndarray:
     if len(wrong := np.flatnonzero(((x := column(named)) != 0) & (x != 1))):
         where = place(origin, named.name, wrong[0])

@@ -71,7 +71,7 @@ class Guided(Configured):
         return {EXPERT_OBS: drawn[OBS], EXPERT_ACTIONS: self._fed(drawn[ACTIONS]), WEIGHT: weight}
 
     def _fed(self, actions: Tree) -> np.ndarray:
-        """RLlib makes no placeholder for a nest or for unsigned numbers, but for its own actions."""
+        """RLlib makes no placeholder for an added column that is a nest, or is unsigned."""
         if tree.is_nested(actions):
             return codec.to_columns(self.action_space, codec.by_leaf(self.action_space, actions))
         return np.array(actions, np.int32 if np.asarray(actions).dtype.kind in "ub" else None)
