@@ -89,13 +89,17 @@ def test_frames_parquet_and_folders_give_the_same_steps(tmp_path):
     lists.assign(**{"observation.state": OBS}).to_parquet(tmp_path / "lists.parquet")
     assert_clean(load_demonstrations(tmp_path / "lists.parquet", "Pendulum-v1"))
     (folder := tmp_path / "folder").mkdir()
-    (folder / "notes.txt").write_text("It rained.")
+    for name in ("notes.txt", "metadata.json"):
+        (folder / name).write_text('"It rained."')
     frame[:2].to_parquet(folder / "1.parquet")
     frame[2:].iloc[:, ::-1].to_csv(folder / "2.tsv", sep="\t")
     assert_clean(load_demonstrations(folder, observations=["cos", "s*"], actions="torque"))
     frame.rename(columns={"sin": "sine"}).to_csv(folder / "3.csv")
     with pytest.raises(ValueError, match=r"3\.csv: .*'sine'.* an earlier file"):
         load_demonstrations(folder, observations="cos,s*", actions="torque")
+    np.savez(folder / "4.npz", obs=[1], acts=[0])
+    with pytest.warns(UserWarning, match=r"Not read: .*'2\.tsv'"):
+        load_demonstrations(folder)
 
 
 def test_hdf5_and_arrays_read_interleaved_labels_apart(tmp_path):

@@ -13,6 +13,7 @@ from .._extras import require
 from .tables import MASKS, Named, Table, Tree, as_numbers, beside
 
 Dataset = Any  # a MinariDataset; the library is optional
+_OTHERS = (".demo", ".npz", ".csv", ".tsv", ".parquet")  # A dataset's folder has none.
 _ID = re.compile(r"[-\w]+(/[-\w]+)*-v\d+")
 
 
@@ -22,10 +23,12 @@ def is_dataset(source: object) -> bool:
 
 def find(path: pathlib.Path) -> Dataset | None:
     """The dataset that this is the folder, a file or the id of. Nothing is downloaded."""
-    places = (path.parent,) if path.suffix in (".hdf5", ".json") else (path, path / "data")
+    is_part = path.name in ("main_data.hdf5", "metadata.json")
+    places = (path.parent,) if is_part else (path, path / "data")
     folder = next((place for place in places if (place / "metadata.json").is_file()), None)
     is_id = not path.exists() and _ID.fullmatch(path.as_posix())
-    if not (is_id or (folder and path.exists() and not any(path.glob("*.demo")))):
+    has_logs = any(file.suffix in _OTHERS for file in path.glob("*"))
+    if not (is_id or (folder and path.exists() and not has_logs)):
         return None
     minari = require(
         "minari", "minari", f"{path} is no file of demonstrations. Reading Minari's data"

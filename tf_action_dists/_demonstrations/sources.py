@@ -6,6 +6,7 @@ import contextlib
 import os
 import pathlib
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -16,6 +17,7 @@ from .._spaces import holds
 from . import hdf5, minari, npz, sheets
 from .arrays import ArrayProvider
 from .frames import LogReader
+from .headers import listed
 from .local import LocalDemonstrationProvider, files_in
 from .provider import DemonstrationProvider
 from .reading import Choice, Reading
@@ -121,7 +123,7 @@ def as_provider(
             dataset.action_space if spaces[1] is None else spaces[1],
         )
     elif isinstance(source, (str, os.PathLike)):
-        files, kind = _files(path)
+        files, kind = _files(path, "text" if reading.columns else "demo")
         reading.refuse_unused(title := str(source), kind)
         if kind == "demo":
             options = {"alignment": reading.alignment, "salvage": reading.salvage}
@@ -147,15 +149,19 @@ def as_provider(
     return ArrayProvider(title, tables, spaces, mask, reading.salvage)
 
 
-def _files(path: pathlib.Path) -> tuple[list[pathlib.Path], str]:
-    """Give the files to read and their kind. Of a folder's kinds, the first in `_KINDS` is read."""
+def _files(path: pathlib.Path, otherwise: str) -> tuple[list[pathlib.Path], str]:
+    """Give the files to read and their kind. Of a folder's kinds, the first in `_KINDS` is read.
+
+    Args:
+        otherwise: the kind of a file whose suffix is unknown.
+    """
     if not path.exists():
         beside = (str(p) for p in path.parent.glob("*") if p.suffix in (*_KINDS, ""))
         raise FileNotFoundError(f"{path} does not exist.{_names.hint(path, beside)}")
     if not path.is_dir():
         if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
             raise ValueError(f"{path} is a workbook. Save its sheet as CSV.")
-        return [path], _KINDS.get(path.suffix.lower(), "demo")
+        return [path], _KINDS.get(path.suffix.lower(), otherwise)
     found: dict[str, list[pathlib.Path]] = {}
     for suffix in (suffix for suffix in _KINDS if suffix != ".txt"):  # That would be a note.
         for file in files_in(path, suffix):
@@ -164,6 +170,11 @@ def _files(path: pathlib.Path) -> tuple[list[pathlib.Path], str]:
         raise ValueError(
             f"{path} holds no .demo file, and no other that is read: {', '.join(_KINDS)}."
         )
-    if (kind := next(iter(found))) == "table" and "text" in found:
-        return sorted(found["table"] + found["text"]), "text"
-    return sorted(found[kind]), kind
+    if "text" in found:  # The files of a log may be of both kinds.
+        found["text"] += found.pop("table", [])
+    (kind, files), *others = found.items()
+    if left := [file.name for _, each in others for file in each]:
+        warnings.warn(
+            f"{path} holds files of several kinds. Not read: {listed(left)}.", stacklevel=4
+        )
+    return sorted(files), kind
