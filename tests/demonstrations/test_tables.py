@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tf_action_dists._cli.main import main
 from tf_action_dists._demonstrations import reading
+from tf_action_dists._demonstrations.sources import as_provider
 from tf_action_dists._demonstrations.trajectory import join
 from tf_action_dists.demonstrations import load_demonstrations
 
@@ -228,6 +229,18 @@ def test_an_observed_mask_and_a_one_of_take_their_columns():
     steps = join(load_demonstrations(frame, env_of(observed, acted), **given).pop_trajectories())
     assert (steps.discrete.tolist(), steps.continuous.tolist()) == ([[0, 2], [1, 0]], [[0], [0.5]])
     assert_array_equal(steps.mask, [[1, 1, 1, 0, 1]] * 2)
+
+
+def test_limits_take_their_own_columns_beside_the_envs_nest():
+    own = spaces.Dict(state=spaces.Box(0, 9, (1,)), goal=spaces.Box(0, 9, (1,)))
+    bounds = spaces.Box(-9, 9, (2, 1))
+    both = spaces.Dict([("limits", bounds), ("observation", own)]), spaces.Box(-9, 9, (1,))
+    frame = pd.DataFrame([{"state": 1, "goal": 2, "limits_1": 5, "limits_0": -5, "action": 0}])
+    for given in ({}, {"observations": "state=state,goal=goal"}):
+        provider = as_provider(frame, both, None, ["limits"], reading.Reading(given))
+        limits, *rest = join(provider.pop_trajectories()).obs
+        assert limits.tolist() == [[[-5], [5]]]
+        assert dict(zip(own.spaces, np.ravel(rest), strict=True)) == {"state": 1, "goal": 2}
 
 
 def test_a_table_past_the_limit_is_refused_unread(tmp_path, monkeypatch):

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import csv
-import math
 import pathlib
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import gymnasium as gym
 import numpy as np
 
-from .. import _names, _spaces
-from .._spaces import one_of
+from .. import _spaces
+from .._spaces import INNER, one_of
 from .._types import Space
 from . import sheets
 from .cells import Block, read_cells
+from .fitting import Blocks, Fitter
 from .headers import Header, folded, listed
 from .reading import Reading, flag
 from .spec import Spaces
@@ -25,16 +24,8 @@ from .tables import MASKS, SPELLINGS, Origin, Table, Tree, apart, from_arrays
 if TYPE_CHECKING:
     import pandas as pd
 
-Blocks = Mapping[tuple[str, ...], Block]  # They go by the path of a part.
 _ENDS = ("terminations", "truncations", "dones")
 _ONE_COLUMN = (*_ENDS, "rewards", "episode_starts", "episode_ids")
-
-
-def _size(space: Space) -> int:
-    parts = [part for _, part in _spaces.walk(space) if not isinstance(part, gym.spaces.Text)]
-    for part in (part for part in parts if part.shape is None):
-        raise ValueError(f"its rows have a fixed size, which {part} has not")
-    return sum(math.prod(part.shape or ()) for part in parts)
 
 
 def _leaf_names(space: Space | None, prefixes: Sequence[str]) -> list[str]:
@@ -67,7 +58,12 @@ class LogReader:
         self._stems = {"masks": [mask] if mask else [], **{k: [v] for k, v in self._offers.items()}}
         self._stems["masks"] += _leaf_names(acted, [mask] if mask else MASKS)
         self._stems["actions"] = _leaf_names(acted, ("", "action", "actions", "act"))
-        self._stems["observations"] = _leaf_names(observed, ("", "obs", "observation", "state"))
+        own, self._is_wrapped = observed, False
+        if isinstance(observed, gym.spaces.Dict):
+            parts = {k: x for k, x in observed.items() if k not in self._offers.values()}
+            self._is_wrapped = list(parts) == [INNER]  # The env's own lies beside its offers.
+            own = parts[INNER] if self._is_wrapped else gym.spaces.Dict(list(parts.items()))
+        self._stems["observations"] = _leaf_names(own, ("", "obs", "observation", "state"))
         self._first: dict[tuple[str, tuple[str, ...]], list[str]] = {}
 
     def __call__(self, source: pathlib.Path | pd.DataFrame) -> Table:
@@ -112,11 +108,11 @@ class LogReader:
             self._reading.salvage,
         )
         order = slice(None) if cells.labels is None else apart(cells.labels)
-        blocks: dict[str, dict[tuple[str, ...], Block]] = {}
+        blocks: dict[str, Blocks] = {}
         for (role, path), block in zip(groups, cells.blocks, strict=True):
             blocks.setdefault(role, {})[path] = Block(block.values[order], block.names)
         origin = Origin(cells.rows[order], cells.flawed[order], {})
-        arrays = self._nested(blocks, _Fitter(title, origin.columns))
+        arrays = self._nested(blocks, Fitter(title, origin.columns))
         for role in arrays.keys() & _ENDS:
             arrays[role] = np.where(origin.flawed, 0, arrays[role])
         if cells.labels is not None:
@@ -142,9 +138,12 @@ class LogReader:
                     )
                 places.sort(key=lambda i: first.index(folded(names[i])))
 
-    def _nested(
-        self, blocks: dict[str, dict[tuple[str, ...], Block]], fitted: _Fitter
-    ) -> dict[str, Tree]:
+    def _nested(self, blocks: dict[str, Blocks], fitted: Fitter) -> dict[str, Tree]:
+        if self._is_wrapped:
+            given = blocks["observations"].items()
+            blocks["observations"] = {
+                p if p[:1] in [(), (INNER,)] else (INNER, *p): x for p, x in given
+            }
         for role, key in self._offers.items():
             if role in blocks and _spaces.holds(self._observed, key):
                 own = {(key, *path): block for path, block in blocks.pop(role).items()}
@@ -157,79 +156,3 @@ class LogReader:
             (name := names.get(role, role)): fitted(spaces.get(role), name, role, own)
             for role, own in sorted(blocks.items(), key=lambda each: order.index(each[0]))
         }
-
-
-class _Fitter:
-    """It shares columns out among the leaves of a space, and notes which leaf has which."""
-
-    def __init__(self, title: str, columns: dict[str, list[str]]) -> None:
-        self._title, self._columns = title, columns
-
-    def __call__(self, space: Space | None, name: str, role: str, blocks: Blocks) -> Tree:
-        parts = _spaces.children(space)
-        if parts is None and list(blocks) == [()]:
-            return self._leaf(space, name, role, blocks[()])
-        below: dict[str, dict[tuple[str, ...], Block]] = {}
-        for (key, *path), block in ((path, x) for path, x in blocks.items() if path):
-            below.setdefault(key, {})[tuple(path)] = block
-        if space is None:
-            if () in blocks:
-                raise ValueError(f"{flag(role)} gives {listed(blocks[()].names)} to no part")
-            return {key: self(None, f"{name}/{key}", role, own) for key, own in below.items()}
-        keys = space.spaces if isinstance(space, gym.spaces.Dict) else parts or {}
-        spaces = {str(key): (parts or {})[key] for key in keys}
-        for key in sorted(below.keys() - spaces):
-            raise ValueError(f"in {flag(role)}: {_names.unknown('part', key, spaces or ['none'])}")
-        if () in blocks:
-            sizes = {k: n for k, x in spaces.items() if k not in below and (n := _size(x))}
-            own = self._shared(blocks[()], sizes, name, role, isinstance(keys, dict) and space)
-            below |= {key: {(): block} for key, block in own.items()}
-        return {key: self(spaces[key], f"{name}/{key}", role, own) for key, own in below.items()}
-
-    def _shared(
-        self, block: Block, sizes: dict[str, int], name: str, role: str, space: object
-    ) -> dict[str, Block]:
-        """A Dict's parts take the columns that are named for them. Others take them in order."""
-        is_dict = isinstance(space, gym.spaces.Dict) and len(sizes) > 1
-        owners = [
-            max((k for k in sizes if f"_{folded(k)}_" in _words(x)), key=len, default=None)
-            for x in block.names
-        ]
-        if is_dict and all(owners):
-            named = {k: [i for i, owner in enumerate(owners) if owner == k] for k in sizes}
-            return {key: block.part(places) for key, places in named.items() if places}
-        self._check_count(block, sum(sizes.values()), name, role)
-        ends = np.cumsum(list(sizes.values()))
-        found = {
-            k: block.part(range(end - sizes[k], end)) for k, end in zip(sizes, ends, strict=True)
-        }
-        if is_dict:
-            said = ",".join(f"{key}={','.join(dict.fromkeys(x.names))}" for key, x in found.items())
-            message = (
-                f"{self._title}: the parts of {name!r} take their columns in the space's order"
-            )
-            warnings.warn(f"{message}. {flag(role)} {said} says so too.", stacklevel=1)
-        return found
-
-    def _check_count(self, block: Block, size: int, name: str, role: str) -> None:
-        if len(block.names) != size:
-            raise ValueError(
-                f"the env's {name!r} have {size} value{'s' * (size != 1)}, but the columns "
-                f"{listed(dict.fromkeys(block.names))} have {len(block.names)}. Name the right "
-                f"ones with {flag(role)}"
-            )
-
-    def _leaf(self, space: Space | None, name: str, role: str, block: Block) -> np.ndarray:
-        x, self._columns[name] = block
-        if space is not None:
-            self._check_count(block, _size(space), name, role)
-            return x.reshape(len(x), *space.shape or ())
-        if x.shape[1] > 1:
-            return x
-        is_guessed = role.endswith("observations") and np.abs(x).max() < 2**24 and not (x % 1).any()
-        return x[:, 0].astype(int) if is_guessed else x[:, 0]
-
-
-def _words(name: str) -> str:
-    """Give the name with `_` around each word, both with and without a number at its end."""
-    return f"_{folded(name)}_{folded(name).rstrip('0123456789')}_"

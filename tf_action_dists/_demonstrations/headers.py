@@ -57,8 +57,9 @@ class Header:
     def __init__(self, names: Sequence[str], stems: Mapping[str, Sequence[str]]) -> None:
         self.names, self._folded = [name.strip() for name in names], list(map(folded, names))
         self._stems = {role: set(each) for role, each in SPELLINGS.items() if role != "indices"}
-        for role, each in stems.items():
-            self._stems.setdefault(role, set()).update(map(folded, each))
+        self._further = {role: set(map(folded, each)) for role, each in stems.items()}
+        for role, each in self._further.items():
+            self._stems.setdefault(role, set()).update(each)
         self.chosen: dict[str, Parts] = {}
         self._taken: set[int] = set()
 
@@ -111,7 +112,7 @@ class Header:
         return self._distinct(places, role)[0]
 
     def _distinct(self, places: list[int], role: str) -> list[int]:
-        """Columns whose names differ only as text are different ones, if there are others too."""
+        """Refuse a repeated name. A pattern may take both `x+` and `x-`, beside other columns."""
         names = [self.names[i] for i in places]
         if len(set(names)) < len(names) or len({self._folded[i] for i in places}) == 1 < len(names):
             raise ValueError(
@@ -147,7 +148,7 @@ class Header:
             forms = [re.sub(r"[_\d]+$", "", own), folded(re.split(r"[/.]", name)[0])] * is_wide
             stem = next((x for x in (own, *forms) if x in self._stems[role]), None)
             if stem and i not in self._taken:
-                found[stem if stem in SPELLINGS.get(role, ()) else ""].append(i)
+                found["" if stem in self._further.get(role, ()) else stem].append(i)
         if len(found) > 1:
             names = " and ".join(repr(self.names[each[0]]) for each in found.values())
             raise ValueError(f"both {names} may hold the {role}. Choose with {flag(role)}")

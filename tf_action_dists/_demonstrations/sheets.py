@@ -86,7 +86,7 @@ def of_text(path: pathlib.Path, reading: Reading, fits: Callable[[list[str]], bo
         if _count_names(row)
     ]
     if not candidates:
-        raise ValueError("it has no header. Put the names of its columns in a row above them")
+        raise ValueError("it has no header. Name its columns in a row above them, between commas")
     candidates.sort(key=lambda each: -_count_names(each[2]))
     separator, above, names = next((x for x in candidates if fits(x[2])), candidates[0])
     first = _split(lines, separator)[above + 1 :]
@@ -126,6 +126,8 @@ def of_text(path: pathlib.Path, reading: Reading, fits: Callable[[list[str]], bo
 
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:
+    if not any(separator in line for line in lines):
+        return []  # A whole line may be longer than the longest cell that `csv` takes.
     return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
 
 
