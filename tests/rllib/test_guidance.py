@@ -188,7 +188,12 @@ def test_limits_and_rows_are_cloned_beside_their_envs(tmp_path):
         assert 0 != second < first < 100
 
 
-def test_what_cannot_work_is_said():
+def test_what_cannot_work_is_said(tmp_path):
+    demo = record_demonstrations("Taxi-v3", lambda _: 0, tmp_path / "a.demo", max_steps=2)
+    with pytest.warns(UserWarning, match="may lack the mask 'action_mask'"):
+        tfad.recipe("Taxi-v3", action_mask="action_mask", demonstrations=demo)
+    with pytest.raises(ValueError, match=r"recording has 500 observed values.*the env has 4"):
+        tfad.recipe("CartPole-v1", demonstrations=demo)
     log, task = log_of(Bandit({"task": "Discrete"})), {"task": "Discrete"}
     with pytest.warns(UserWarning, match="no rewards, so they serve only the cloning loss"):
         tfad.configure(small_config("DQN", **task), demonstrations=log)

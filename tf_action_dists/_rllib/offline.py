@@ -172,7 +172,15 @@ def attach(config: AlgorithmConfig, adapter: type[Adapter], given: Any, settings
         if has_masks and settings.action_mask is None and config.env is None:
             settings.action_mask = key = "action_mask"
             config.observation_space = with_mask(sources[0].spec, key, settings.offers)
-    elif adapter._DEMONSTRATION_SHARE and not all(source.has_transitions for source in sources):
+        return
+    is_unmasked = [
+        provenance(source.spec).mask_key is None and recording.steps.mask.all()
+        for source, recording in zip(sources, recordings, strict=True)
+    ]
+    if isinstance(name := settings.action_mask, str) and any(is_unmasked):
+        message = f"The demonstrations' masks forbid nothing, so they may lack the mask {name!r}."
+        warnings.warn(message, stacklevel=3)
+    if adapter._DEMONSTRATION_SHARE and not all(source.has_transitions for source in sources):
         lack = "next observations" if all(each.has_rewards for each in recordings) else "rewards"
         message = f"The demonstrations have no {lack}, so they serve only the cloning loss"
         if settings.cloning_weight == 0:
