@@ -67,6 +67,19 @@ def test_cloning_alone_teaches_an_env_that_pays_nothing(algorithm, framework, ta
     assert not result["demonstrations"].get("share")
 
 
+def test_bytes_are_cloned_in_images_and_in_actions():
+    class Screen(Bandit):
+        observation_space = spaces.Box(0, 255, (8, 8, 1), np.uint8)
+
+        def observe(self):
+            return np.full((8, 8, 1), 200, np.uint8)
+
+    env = Screen({"task": "uint8 Box"})
+    config = small_config("PPO", env=unrewarded(Screen), task="uint8 Box")
+    with built(tfad.configure(config, demonstrations=log_of(env))) as algo:
+        learn(algo, env, 1)
+
+
 def test_the_loss_is_the_masked_likelihood_and_its_weight_fades():
     obs = {"observation": np.zeros((2, 2, 2, 1)), "action_mask": [[0, 1, 1, 1, 0], [1, 0, 0, 0, 1]]}
     settings = {"action_mask": "action_mask", "cloning_weight": [(0, 3.0), (256, 0.0)]}

@@ -66,15 +66,17 @@ class Guided(Configured):
     def cloning_columns(self, rows: int) -> Columns:
         if not self.clones:
             return {}
-        drawn = self.expert.decisions(self.expert.rows(rows))
-        weight = np.full(rows, self.cloning_weight, np.float32)
-        return {EXPERT_OBS: drawn[OBS], EXPERT_ACTIONS: self._fed(drawn[ACTIONS]), WEIGHT: weight}
+        return self._as_columns(self.expert.decisions(self.expert.rows(rows)), self.cloning_weight)
 
-    def _fed(self, actions: Tree) -> np.ndarray:
+    def _as_columns(self, steps: Columns, weight: float) -> Columns:
         """RLlib makes no placeholder for an added column that is a nest, or is unsigned."""
-        if tree.is_nested(actions):
-            return codec.to_columns(self.action_space, codec.by_leaf(self.action_space, actions))
-        return np.array(actions, np.int32 if np.asarray(actions).dtype.kind in "ub" else None)
+        if tree.is_nested(actions := steps[ACTIONS]):
+            actions = codec.to_columns(self.action_space, codec.by_leaf(self.action_space, actions))
+        obs, actions = (
+            x.astype(np.result_type(x, np.int8)) for x in map(np.asarray, (steps[OBS], actions))
+        )
+        weights = np.full(len(obs), weight, np.float32)
+        return {EXPERT_OBS: obs, EXPERT_ACTIONS: actions, WEIGHT: weights}
 
     def add_cloning_columns(self, batch: SampleBatch) -> SampleBatch:
         if self.clones and self._is_built:
@@ -90,9 +92,8 @@ class Guided(Configured):
     ) -> SampleBatch:
         batch = super().postprocess_trajectory(sample_batch, other_agent_batches, episode)
         if self.clones and not self._is_built:  # A graph gets a placeholder for each column.
-            batch[EXPERT_OBS] = np.array(dict.__getitem__(batch, OBS))
-            batch[EXPERT_ACTIONS] = self._fed(dict.__getitem__(batch, ACTIONS))
-            batch[WEIGHT] = np.zeros(len(batch), np.float32)
+            for name, x in self._as_columns(dict(dict.items(batch)), 0.0).items():
+                batch[name] = x
         return batch
 
     def _keep_columns(self) -> None:
@@ -117,7 +118,8 @@ class Guided(Configured):
 
     def _cloning_term(self, batch: SampleBatch) -> tf.Tensor:
         """Call it before the other losses, since a model remembers only its latest outputs."""
-        dist, actions = self._distribution_at(batch[EXPERT_OBS]), batch[EXPERT_ACTIONS]
+        dist = self._distribution_at(tf.cast(batch[EXPERT_OBS], batch[OBS].dtype))
+        actions = batch[EXPERT_ACTIONS]
         if self._head and any(part.family.fills_box for part in self._head.parts):
             actions = blurred(dist, self._head.space, actions, _BLUR)
         logp = dist.logp(actions)
