@@ -33,6 +33,7 @@ NAMES = {
         "_disable_action_flattening _disable_preprocessor_api _fake_gpus _is_frozen "
         "_model_config _tf_policy_handles_more_than_one_loss"
     ),
+    "algorithms.appo.appo_tf_policy": "_mean_vf_loss",
     "algorithms.impala.impala": "_learner_thread _lr_vf _separate_vf_optimizer",
     "algorithms.marwil.marwil_tf_policy": "_marwil_loss _moving_average_sqd_adv_norm",
     "algorithms.ppo.ppo": "_training_step_old_api_stack",
