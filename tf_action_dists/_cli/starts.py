@@ -129,12 +129,12 @@ class Start:
         return config.debugging(seed=args.seed or 0)
 
     def _finished(self, config: AlgorithmConfig, *dist: Dist) -> AlgorithmConfig:
+        if self._args.demonstrations and not demonstrations_in(config):
+            for_demonstrations(config, self.done, self.goal)
         runners, count = config.num_env_runners, config.num_envs_per_env_runner
         config.fault_tolerance(
             delay_between_env_runner_restarts_s=0, env_runner_restore_timeout_s=300
         )
-        if self._args.demonstrations and not demonstrations_in(config):
-            for_demonstrations(config, self.done, self.goal)
         self._overrides.apply(config)
         total = count * max(runners, 1)
         if self._args.ray_address:

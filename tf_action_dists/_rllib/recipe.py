@@ -82,12 +82,16 @@ def recipe(
 
 def for_demonstrations(config: AlgorithmConfig, start: int, end: int) -> None:
     """The cloning loss is gone when half of the steps are left for passing the teacher."""
-    settings = Settings.of(config).to_dict(cloning_span=(start, (start + end) // 2 + 1))
-    setattr(config, KEY, settings)
-    if isinstance(config, sac.SACConfig) and not start:
+    middle = (start + end) // 2 + 1
+    setattr(config, KEY, Settings.of(config).to_dict(cloning_span=(start, middle)))
+    if start:  # A resumed run keeps its other settings.
+        return
+    if isinstance(config, sac.SACConfig):
         config.training(initial_alpha=0.01)  # A larger bonus hides a sparse reward.
-    if isinstance(config, appo.APPOConfig):
-        config.training(num_epochs=4)  # With one, too few updates go to cloning.
+    if isinstance(config, impala.IMPALAConfig):
+        # Cloning needs many updates. Several on each batch would make APPO lose what it learned.
+        config.env_runners(num_envs_per_env_runner=4).training(train_batch_size=64)
+        config.lr_schedule = [[0, config.lr], [middle, config.lr], [end + 2, config.lr / 20]]
 
 
 class _Task(NamedTuple):
