@@ -172,7 +172,7 @@ def test_minari_holds_bounds_in_its_infos(has_env, tmp_path, monkeypatch):
     config = small_config("BC", "tf2", Ramped).framework(eager_tracing=False)
     config.env = Ramped if has_env else None
     tfad.configure(config, action_bounds="limits", demonstrations=dataset)
-    found = config.input_config["demonstrations"].steps()[0].obs
+    found = config.input_config["demonstrations"].recording().steps.obs
     assert_allclose(found[0], limits[:8], rtol=1e-6)
     assert_allclose(found[1], obs[:8])
 

@@ -140,7 +140,7 @@ def test_transitions_are_those_that_a_buffer_would_hold():
 
 
 @pytest.mark.parametrize("fast", [True, False])
-def test_a_share_of_each_batch_outlasts_the_buffer_and_moves_no_priority(fast):
+def test_a_share_of_each_batch_outlasts_a_prioritised_buffer(fast):
     """The env pays nothing, and its observation is not the log's."""
     log = {"obs": -np.ones((4, 2)), "acts": range(4), "rews": [1, 4, 3, 2], "dones": [1] * 4}
     config = small_config("DQN", env=unrewarded(Bandit), task="Discrete").training(

@@ -39,9 +39,8 @@ def panels_of(rows: Sequence[Row]) -> list[Panel]:
         returns = {name or "all agents": points for name, points in returns.items()}
     guidance = curves("demonstrations")
     if expert := guidance.pop("return", None):
-        returns = {name or "policy": points for name, points in returns.items()} | {
-            "expert": expert
-        }
+        returns = {name or "policy": points for name, points in returns.items()}
+        returns["expert"] = expert
     label = "cloning weight" + ", share of a batch" * ("share" in guidance)
     found.insert(0, Panel(label, guidance))
     return [Panel("mean return", returns), *(p for p in found if p.curves)]
