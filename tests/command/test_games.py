@@ -117,8 +117,8 @@ def test_a_run_on_two_nodes_outlives_one_of_them(tmp_path):
         quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
         head = {**small, "include_dashboard": False, "_system_config": quick}
         cluster = Cluster(True, head_node_args=head)
+        ray.init(cluster.address, log_to_driver=False)  # Later, it might join through the second.
         second = cluster.add_node(**small)
-        ray.init(cluster.address, log_to_driver=False)
         journal = pathlib.Path("run/progress.jsonl")
         command = "-m", "tf_action_dists", "train", *sys.argv[1:], "--ray-address", cluster.address
 
