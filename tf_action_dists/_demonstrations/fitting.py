@@ -57,11 +57,7 @@ class Fitter:
         self, block: Block, sizes: dict[str, int], name: str, role: str, is_dict: bool
     ) -> dict[str, Block]:
         """A Dict's parts take the columns that are named for them. Others take them in order."""
-        owners = [
-            max((k for k in sizes if f"_{folded(k)}_" in _words(x)), key=len, default=None)
-            for x in block.names
-        ]
-        if is_dict and all(owners):
+        if is_dict and all(owners := _owners(block.names, list(sizes))):
             named = {k: [i for i, owner in enumerate(owners) if owner == k] for k in sizes}
             return {key: block.part(places) for key, places in named.items() if places}
         self._check_count(block, sum(sizes.values()), name, role)
@@ -96,6 +92,8 @@ class Fitter:
         return x[:, 0].astype(int) if is_guessed else x[:, 0]
 
 
-def _words(name: str) -> str:
-    """Give the name with `_` around each word, both with and without a number at its end."""
-    return f"_{folded(name)}_{folded(name).rstrip('0123456789')}_"
+def _owners(names: list[str], keys: list[str]) -> list[str | None]:
+    """Give the longest key among each name's words, with or without a number at its end."""
+    words = {key: f"_{folded(key)}_" for key in keys}
+    texts = (f"_{name}_{name.rstrip('0123456789')}_" for name in map(folded, names))
+    return [max((k for k in keys if words[k] in text), key=len, default=None) for text in texts]

@@ -17,9 +17,10 @@ from . import sheets
 from .cells import Block, read_cells
 from .fitting import Blocks, Fitter
 from .headers import Header, folded, listed
+from .masks import mask_size
 from .reading import Reading, flag
 from .spec import Spaces
-from .tables import MASKS, SPELLINGS, Origin, Table, Tree, apart, from_arrays
+from .tables import MASKS, SPELLINGS, Origin, Table, Tree, apart, from_arrays, limit_role
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,7 +37,7 @@ def _leaf_names(space: Space | None, prefixes: Sequence[str]) -> list[str]:
 
 def _mask_space(acted: Space | None) -> Space | None:
     def entries(path: object, part: Space) -> Space:
-        return gym.spaces.Box(0, 1, (sum(_spaces.leaf(part).branches),))
+        return gym.spaces.Box(0, 1, (mask_size(part),))
 
     is_nest = acted is not None and _spaces.children(acted)
     return _spaces.map_leaves(entries, acted) if is_nest else None  # type: ignore[arg-type]
@@ -52,7 +53,7 @@ class LogReader:
         self._observed, self._acted = observed, None if acted is None else one_of.as_tuples(acted)
         self._mask, self._limits, self._reading = mask, limits, reading
         # These roles have columns of their own, even where the observations hold them.
-        self._offers = {f"limits {name!r}": name for name in limits}
+        self._offers = {limit_role(name): name for name in limits}
         for name in [mask] if mask else MASKS:
             self._offers |= {"masks": name} if _spaces.holds(observed, name) else {}
         self._stems = {"masks": [mask] if mask else [], **{k: [v] for k, v in self._offers.items()}}

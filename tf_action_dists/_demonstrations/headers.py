@@ -142,7 +142,8 @@ class Header:
 
     def _usual(self, role: str) -> list[int]:
         """Find the columns that are named like `obs`, `obs_3`, `obs[3]` or `obs.speed`."""
-        found, is_wide = collections.defaultdict[str, list[int]](list), role in _WIDE or " " in role
+        found = collections.defaultdict[str, list[int]](list)
+        is_wide = role in _WIDE or role not in SPELLINGS  # The others are those of limits.
         for i, name in enumerate(self.names):
             own = self._folded[i]
             forms = [re.sub(r"[_\d]+$", "", own), folded(re.split(r"[/.]", name)[0])] * is_wide

@@ -18,12 +18,12 @@ class _Unfit(ValueError):
     """The mask has no flat form. That of a slate, or of a dependent leaf, has another size."""
 
 
-def _size(space: Space) -> int:
+def mask_size(space: Space) -> int:
     return sum(sum(_spaces.leaf(part).branches) for _, part in _spaces.walk(space))
 
 
 def _pieces(space: Space, named: Named, rows: int, is_observed: bool) -> Iterator[np.ndarray]:
-    (name, value), size, parts = named, _size(space), _spaces.children(space)
+    (name, value), size, parts = named, mask_size(space), _spaces.children(space)
     if not isinstance(value, Mapping):
         pieces = [value]
     elif parts is None:  # Gymnasium gives a MultiDiscrete a tuple of masks, one for each element.
@@ -33,12 +33,12 @@ def _pieces(space: Space, named: Named, rows: int, is_observed: bool) -> Iterato
         for key in sorted(given.keys() - map(str, parts)):
             raise ValueError(f"in {name!r}: {_names.unknown('action', key, map(str, parts))}"[:-1])
         for key, part in parts.items():
-            if _size(part) and str(key) in given:
+            if mask_size(part) and str(key) in given:
                 yield from _pieces(part, Named(f"{name}/{key}", given[str(key)]), rows, is_observed)
-            elif _size(part) and is_observed:
+            elif mask_size(part) and is_observed:
                 raise _Unfit
             else:
-                yield np.ones((rows, _size(part)), bool)
+                yield np.ones((rows, mask_size(part)), bool)
         return
     if (found := sum(math.prod(x.shape[1:]) for x in pieces)) != size:
         raise _Unfit(f"{name!r} has {found} entries, but the actions take {size}")

@@ -35,7 +35,7 @@ class Recording(NamedTuple):
             np.cumsum(list(map(len, episodes))),
             getattr(provider, "has_rewards", True),
             np.array([episode.final_obs is not None for episode in episodes]),
-            [np.array(x, np.float32) for x in zip(*known, strict=True)],
+            [np.array(x, np.float32) for x in zip(*known, strict=True) if with_obs],
         )
 
     @property
@@ -46,7 +46,7 @@ class Recording(NamedTuple):
 
     @property
     def terminated(self) -> np.ndarray:
-        return (self.steps.done & ~self.steps.interrupted)[self.ends - 1]
+        return self.steps.done[self.ends - 1] & ~self.steps.interrupted[self.ends - 1]
 
     def finals(self, episodes: np.ndarray) -> Columns:
         """Give these episodes' last steps, with the observations that followed them."""

@@ -49,7 +49,8 @@ def of_frame(frame: pd.DataFrame) -> Sheet:
 def of_parquet(path: pathlib.Path) -> Sheet:
     import pyarrow.parquet as pq
 
-    names, about = pq.read_schema(path).names, pq.read_metadata(path)
+    about = pq.read_metadata(path)
+    names = about.schema.to_arrow_schema().names
 
     def read(numbers: list[int], labels: list[int]) -> Rows:
         wanted = [names[i] for i in numbers + labels]
@@ -60,7 +61,7 @@ def of_parquet(path: pathlib.Path) -> Sheet:
             if column.path_in_schema.partition(".list.")[0] in wanted
         )
         check_size(8 * values, f"its {about.num_rows:,} rows take")
-        with pq.ParquetFile(path) as file:
+        with pq.ParquetFile(path, metadata=about) as file:
             table = file.read(wanted).select(wanted)
         frame = table.to_pandas(ignore_metadata=True, split_blocks=True, self_destruct=True)
         frame.columns = numbers + labels

@@ -22,7 +22,7 @@ from .local import LocalDemonstrationProvider, files_in
 from .provider import DemonstrationProvider
 from .reading import Choice, Reading
 from .spec import Spaces
-from .tables import Table, from_arrays
+from .tables import from_arrays
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -107,7 +107,6 @@ def as_provider(
     """
     reading = reading or Reading()
     dataset: minari.Dataset = source if minari.is_dataset(source) else None
-    log = LogReader(spaces, mask, limits, reading)
     if isinstance(source, (str, os.PathLike)):
         dataset = minari.find(path := pathlib.Path(source).expanduser())
     if isinstance(source, DemonstrationProvider):
@@ -128,19 +127,20 @@ def as_provider(
         if kind == "demo":
             options = {"alignment": reading.alignment, "salvage": reading.salvage}
             return LocalDemonstrationProvider(path, **options)  # type: ignore[arg-type]
-
-        def table(file: pathlib.Path) -> Table:
-            if kind != "arrays":
-                return log(file)
-            return (npz if file.suffix.lower() == ".npz" else hdf5).read(file, mask, limits)
-
-        tables = list(map(table, files))
+        if kind == "arrays":
+            tables = [
+                (npz if file.suffix.lower() == ".npz" else hdf5).read(file, mask, limits)
+                for file in files
+            ]
+        else:
+            tables = list(map(LogReader(spaces, mask, limits, reading), files))
     elif isinstance(source, Mapping):
         reading.refuse_unused("a dict of arrays", "arrays")
         tables = [from_arrays(title := "The arrays", source, mask, limits)]
     elif isinstance(source, getattr(sys.modules.get("pandas"), "DataFrame", ())):
         reading.refuse_unused("a DataFrame", "table")
-        title = (tables := [log(source)])[0].title
+        tables = [LogReader(spaces, mask, limits, reading)(source)]
+        title = tables[0].title
     else:
         raise TypeError(
             "Expected a path or a DemonstrationProvider, a DataFrame, a Minari dataset or a dict "

@@ -97,10 +97,14 @@ def as_numbers(name: str, value: Tree) -> Tree:
     return x
 
 
+def limit_role(name: str) -> str:
+    return f"limits {name!r}"
+
+
 def roles_of(mask: str | None, limits: Sequence[str]) -> dict[str, str]:
     roles = {name: role for role, names in SPELLINGS.items() for name in names}
     roles |= {mask.lower(): "masks"} if mask else {}
-    return roles | {name.lower(): f"limits {name!r}" for name in limits}
+    return roles | {name.lower(): limit_role(name) for name in limits}
 
 
 def apart(ids: np.ndarray) -> np.ndarray | slice:
@@ -293,7 +297,7 @@ def from_arrays(
             if role in found:
                 check_length(found[role], rows, of, or_else=rows + spare if spare else -1)
         for name in limits:
-            if named := found.get(f"limits {name!r}"):
+            if named := found.get(limit_role(name)):
                 check_length(named, rows, of, or_else=rows + finals)
                 obs = beside(obs, name, named.value, [mask, *limits])
     except ValueError as error:

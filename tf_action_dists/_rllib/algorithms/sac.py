@@ -232,6 +232,9 @@ class SAC(ValuePolicy):
     def _distribution(self, inputs: tf.Tensor) -> Distribution:
         return self._acting_class(inputs, self.model)
 
+    def _distribution_at(self, obs: tf.Tensor) -> Distribution:
+        return self._distribution(self._inputs_for(self, obs))
+
     @functools.cached_property
     def _actions(self) -> Actions:
         setting = self.config["target_entropy"]

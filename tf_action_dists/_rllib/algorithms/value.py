@@ -18,7 +18,7 @@ from ray.rllib.utils.tf_utils import make_tf_callable
 from ... import _spaces
 from ..._agent import ACTIONS, OBS
 from ..._agent.columns import REWARDS, Columns
-from ..._heads import Distribution, Part
+from ..._heads import Part
 from ..._q_learning.elements import Elements
 from ..._q_learning.transitions import (
     DEFAULTS,
@@ -157,7 +157,7 @@ class ValuePolicy(Guided):
             self.view_requirements.pop(name, None)
 
     def _completed(self, batch: SampleBatch) -> SampleBatch:
-        for name, x in missing(batch, len(batch)).items():
+        for name, x in missing(batch, len(batch[REWARDS])).items():
             batch[name] = x
         return batch
 
@@ -183,9 +183,6 @@ class ValuePolicy(Guided):
             parts["actor" if "actor" in parts else "q"] += cloning
         return tf.add_n(list(parts.values()))
 
-    def _distribution_at(self, obs: tf.Tensor) -> Distribution:
-        return self._acting_class(self._inputs_for(self, obs), self.model)
-
     @functools.cached_property
     def _demonstration_share(self) -> float:
         given = self.settings.demonstration_share
@@ -202,9 +199,7 @@ class ValuePolicy(Guided):
             return size
         if WEIGHTS in batch:  # Importance weights are at most 1, and often far less.
             batch[WEIGHTS][-count:] = np.mean(batch[WEIGHTS])
-        for name, x in missing(batch, size).items():
-            batch[name] = x
-        for name, x in self.expert.mixed(batch, count).items():
+        for name, x in self.expert.mixed(self._completed(batch), count).items():
             batch[name] = x
         return size - count
 
